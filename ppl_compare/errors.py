@@ -1,0 +1,50 @@
+"""The faults that a user can mend. Each message names the cause and the fix on one line."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """The data, model, option or stored run cannot be used as given."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
+    """The error for a name that is not among the valid ones, which it lists."""
+    return InputError(f"Unknown {kind} {name!r}; use one of: {listed(valid)}.")
+
+
+def listed(items: Iterable[object], most: int = 40) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def require_positive(name: str, value: object, alternative: str = "") -> float:
+    number = _as_number(value)
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be a positive number{alternative}, not {value!r}.")
+    return number
+
+
+def require_fraction(name: str, value: object, *, allow_zero: bool = False) -> float:
+    number = _as_number(value)
+    if not (0 < number < 1 or (allow_zero and number == 0)):
+        lowest = "at least 0" if allow_zero else "above 0"
+        raise InputError(f"{name} must be a number {lowest} and below 1, not {value!r}.")
+    return number
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def _as_number(value: object) -> float:
+    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan

@@ -1,0 +1,54 @@
+"""The ways of fitting. A method is one module with an `Options` class and a `fit` function.
+
+The modules import their back ends, so they are loaded only when a fit is asked for.
+"""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.problem import Problem
+from ppl_compare.errors import require_count, unknown
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.posterior import Posterior
+
+REFERENCE = "hmc"
+METHODS = {
+    "dropout": "ppl_compare.methods.dropout",
+    "meanfield": "ppl_compare.methods.meanfield",
+    REFERENCE: "ppl_compare.methods.hmc",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A fit whose inputs have all been checked."""
+
+    problem: Problem
+    method: str
+    seed: int
+    options: Any
+    run: Callable[..., Posterior]
+
+
+def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -> Plan:
+    if not isinstance(method, str) or method not in METHODS:
+        raise unknown("method", method, METHODS)
+    seed = require_count("seed", seed, minimum=0)
+    module = importlib.import_module(METHODS[method])
+    valid = [field.name for field in fields(module.Options)]
+    for name in options:
+        if name not in valid:
+            raise unknown(f"{method} option", name, valid)
+    return Plan(problem, method, seed, module.Options(**options).checked(problem), module.fit)
+
+
+def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:
+    """Fit `model` to every row of `data` by "dropout", "meanfield" or "hmc".
+
+    The options are those of the method's `Options`, listed in docs/python.md; others are refused.
+    """
+    checked = plan(Problem.pose(model, data), method, seed, options)
+    return checked.run(checked.problem, checked.seed, checked.options)

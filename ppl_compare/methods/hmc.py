@@ -1,0 +1,193 @@
+"""Hamiltonian Monte Carlo, run until it is certified as a reference or its budget ends."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl_compare import progress
+from ppl_compare.data.probes import make_probes, read_probes
+from ppl_compare.data.problem import Problem
+from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.methods.sampling import forecast
+from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains
+from ppl_compare.posterior.certificate import Certificate, certify, shortfall
+from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.posterior import Posterior, Record
+
+FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
+CHEAP = 1e7  # steps × rows × parameters in one draw
+CHECKPOINT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Options:
+    budget: float = 600  # seconds, those of a resumed fit included
+    chains: int = 4
+    draws: int | None = None  # stop at this many a chain, certified or not
+    probes: Any = None  # where to diagnose: a table of inputs, or one for each region
+    resume: Posterior | None = None  # an earlier fit of the same model, data and seed
+
+    def checked(self, problem: Problem) -> "Options":
+        if self.resume is not None and getattr(self.resume, "method", None) != "hmc":
+            raise InputError("resume takes the Posterior of an earlier hmc fit.")
+        return replace(
+            self,
+            budget=require_positive("budget", self.budget, " of seconds"),
+            chains=require_count("chains", self.chains, minimum=2),
+            draws=None if self.draws is None else require_count("draws", self.draws),
+            probes=None if self.probes is None else read_probes(problem.encoding, self.probes),
+        )
+
+
+def fit(
+    problem: Problem,
+    seed: int,
+    options: Options,
+    checkpoint: Callable[[Posterior], None] | None = None,
+) -> Posterior:
+    """`checkpoint` is handed, now and then, a posterior from which the fit can be resumed."""
+    run = _Run(problem, seed, options)
+    chains, clock_saved = run.chains, time.monotonic()
+    certificate, batch = None, 1
+    with progress.bar("hmc") as bar:
+        bar.update(0, 1, "compiling")
+        if warning := forecast.too_slow(chains, options.budget - run.seconds(), FIRST_CHECK):
+            warnings.warn(warning, stacklevel=3)
+        while not (chains.kept and (certificate := run.stop_here())):
+            chains.decide()
+            began, before = time.monotonic(), chains.clock.iteration
+            chains.advance(min(batch, run.draws_allowed()))
+            pace = (time.monotonic() - began) / (chains.clock.iteration - before)
+            batch = math.ceil(0.5 / pace)  # short enough to keep to the budget
+            spent, (left, status) = run.seconds(), run.outlook()
+            bar.update(spent, min(options.budget, spent + left * pace), status)
+            if checkpoint and time.monotonic() - clock_saved > CHECKPOINT_SECONDS:
+                checkpoint(run.posterior(None))
+                clock_saved = time.monotonic()
+    return run.posterior(certificate)
+
+
+class _Run:
+    """The chains, and the rule for when they stop."""
+
+    def __init__(self, problem: Problem, seed: int, options: Options) -> None:
+        self.problem, self.seed, self.options = problem, seed, options
+        self.began = time.monotonic()
+        own = make_probes(problem.encoding, problem.data.x, None, seed)
+        self.probes = options.probes or own
+        watched = problem.encoding.encode_x(np.concatenate([x[:30] for x in own.values()]))
+        self.chains = Chains(problem, watched, options.chains, seed)
+        self.expected = 0.0  # draws a chain that the last check suggests
+        if (earlier := options.resume) is not None:
+            state = earlier.groups["sampler"]
+            stated = (state.attrs["problem"], earlier.record.seed, earlier.shape[0])
+            if stated != (problem.fingerprint, seed, options.chains):
+                raise InputError(
+                    "The fit to resume has another model, data, seed or number of chains; "
+                    "give the same ones, or start afresh."
+                )
+            stats = {str(name): v.to_numpy() for name, v in earlier.groups["sample_stats"].items()}
+            self.chains.restore(state, {**earlier.draws, **stats})
+            self.began -= earlier.record.seconds
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.began
+
+    def draws_allowed(self) -> int:
+        clock, most = self.chains.clock, self.options.draws
+        return most - clock.elapsed if clock.warm and most else WINDOW
+
+    def stop_here(self) -> Certificate | None:
+        """The certificate, if sampling is over."""
+        clock = self.chains.clock
+        if self.seconds() >= self.options.budget or self.draws_allowed() <= 0:
+            return self._certify(*self._monitored())
+        due = clock.warm and clock.elapsed == self._next_check()
+        if not due or clock.divergences or self.options.draws:
+            return None
+        values, names = self._monitored()
+        self.expected = clock.elapsed * (factor := shortfall(values))
+        certificate = self._certify(values, names) if factor <= 1 else None
+        return certificate if certificate and certificate.certified else None
+
+    def outlook(self) -> tuple[float, str]:
+        """About how many transitions are left, and a line that says where the chains are."""
+        clock = self.chains.clock
+        goal = self.options.draws or self._next_check()
+        if not clock.warm:
+            again = " again" if clock.restarts else ""
+            return max(WINDOW * MIN_WINDOWS - clock.elapsed, WINDOW) + goal, f"warming up{again}"
+        return max(goal, self.expected) - clock.elapsed, f"{clock.elapsed} draws a chain"
+
+    def posterior(self, certificate: Certificate | None) -> Posterior:
+        chains, clock = self.chains, self.chains.clock
+        dims = ("chain", "draw")
+        stats = xr.Dataset({name: (dims, chains.kept[name]) for name in STATISTICS})
+        stats = stats.assign_coords({dim: np.arange(stats.sizes[dim]) for dim in dims})
+        settings = {
+            "budget": self.options.budget,
+            "chains": chains.count,
+            "warm_up": clock.phase_start if clock.warm else clock.iteration,
+            "draws": clock.elapsed if clock.warm else 0,
+            "thinning": clock.thinning,
+            "restarts_after_divergence": clock.restarts,
+            "step_size": float(np.median(stats["step_size"])),
+            "trajectory_length": clock.length,
+            "acceptance_rate": float(stats["acceptance_rate"].mean()),
+        }
+        certified = certificate is not None and certificate.certified
+        status = self._status(certificate) if certificate else "Sampling was interrupted."
+        return Posterior(
+            self.problem.network,
+            self.problem.encoding,
+            {name: values for name, values in chains.kept.items() if name not in STATISTICS},
+            Record("hmc", self.seed, certified, status, settings, certificate, self.seconds()),
+            {
+                "sample_stats": stats,
+                "sampler": chains.checkpoint().assign_attrs(problem=self.problem.fingerprint),
+            },
+        )
+
+    def _next_check(self) -> int:
+        chains = self.chains
+        cheap = chains.steps * self.problem.rows * self.problem.network.size < CHEAP
+        reached = chains.clock.elapsed if chains.clock.warm else 0
+        counts = _check_counts(FIRST_CHECK_WHEN_CHEAP if cheap else FIRST_CHECK)
+        return next(count for count in counts if count >= reached)
+
+    def _monitored(self) -> tuple[np.ndarray, list[str]]:
+        kept, problem = self.chains.kept, self.problem
+        return monitored(
+            problem.network, problem.encoding, kept, kept["log_likelihood"], self.probes
+        )
+
+    def _certify(self, values: np.ndarray, names: list[str]) -> Certificate:
+        clock = self.chains.clock
+        return certify(values, names, divergences=clock.divergences, warm=clock.warm)
+
+    def _status(self, certificate: Certificate) -> str:
+        restarts = self.chains.clock.restarts
+        again = (
+            f" Warm-up was repeated {restarts} time{'s' * (restarts > 1)} after a divergence, "
+            "and the draws before that count as warm-up."
+        ) * (restarts > 0)
+        if certificate.certified:
+            return (
+                f"Certified on {certificate.quantities} quantities: R-hat at most "
+                f"{certificate.rhat_max:.3f}, bulk ESS at least {certificate.ess_bulk_min:.0f}, "
+                f"tail ESS at least {certificate.ess_tail_min:.0f}, no divergence.{again}"
+            )
+        advice = forecast.advice(self.chains, certificate, self.seconds())
+        return f"Uncertified: {'; '.join(certificate.failures)}.{again} {advice}"
+
+
+def _check_counts(count: int) -> Iterator[int]:
+    while True:
+        yield count
+        count = WINDOW * math.ceil(CHECK_GROWTH * count / WINDOW)

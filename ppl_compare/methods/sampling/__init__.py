@@ -1,0 +1,1 @@
+"""The parts of the HMC fit. Everything here imports JAX."""

@@ -1,0 +1,92 @@
+"""How long HMC will take, and what would shorten it."""
+
+import math
+import time
+
+import numpy as np
+
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods.sampling.chains import FIRST_LENGTH, MAX_PHASE, MIN_WINDOWS, WINDOW, Chains
+from ppl_compare.parallel import cores
+from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
+
+STUCK_RHAT = 1.5
+
+
+def too_slow(chains: Chains, seconds: float, draws: int) -> str | None:
+    """A warning, if even chains that mix at once could not be certified in `seconds`."""
+    problem, steps = chains.problem, _fewest_steps(chains)
+    # A bound on any processor's speed spares small problems the timing below.
+    transitions = (WINDOW * MIN_WINDOWS + draws) * math.ceil(chains.count / cores())
+    if transitions * steps * problem.rows * problem.network.size < 1e8 * seconds:
+        return None
+    chains.rehearse(1)
+    timings = []
+    for count in (1, 1, 1, 21, 21):
+        began = time.perf_counter()
+        chains.rehearse(count)
+        timings.append(time.perf_counter() - began)
+    fixed, each = min(timings[:3]), (min(timings[3:]) - min(timings[:3])) / 20
+    needed = transitions * (fixed + each * steps)
+    if needed <= seconds:
+        return None
+    # A step costs in proportion to the rows, and their number grows as the root of the rows.
+    rows = problem.rows * (max(seconds, 0) / needed) ** (2 / 3) / 2
+    fewer = f"about {float(f'{rows:.2g}'):,.0f} rows or fewer" if rows >= 20 else "fewer rows"
+    return (
+        f"HMC needs at least {duration(needed)} here, more than its budget, so the reference "
+        f"will be uncertified. Use a larger budget, {fewer}, a narrower network, or no "
+        "reference (methods dropout,meanfield)."
+    )
+
+
+def advice(chains: Chains, certificate: Certificate, seconds: float) -> str:
+    """What would help a reference that fell short."""
+    model = chains.problem.network.model
+    easier = ["fewer rows"]
+    if not model.standardize:
+        easier.insert(0, "standardize = true")
+    if chains.problem.network.learns_noise:
+        easier.append("a fixed, larger noise_sd")
+    if model.hidden and model.activation == "relu":
+        easier.append('activation = "tanh"')
+    otherwise = f"An easier posterior would also help: {', '.join(easier)}."
+    if certificate.chains < MIN_CHAINS:
+        return f"Run {MIN_CHAINS} chains or more."
+    if not chains.clock.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
+        return f"A larger budget continues this run. {otherwise}"
+    if certificate.rhat_95 > STUCK_RHAT:
+        return f"The chains stay apart, so a larger budget may not be enough. {otherwise}"
+    ess = max(1.0, min(certificate.ess_bulk_min, certificate.ess_tail_min or 1.0))
+    factor = max(1.5, MIN_ESS / ess, (certificate.rhat_95 - 1) / (RHAT_MOST - 1))
+    budget = float(f"{1.2 * factor * seconds:.2g}")
+    return f"A budget of about {budget:.0f} s should do, and continues this run. {otherwise}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7_200 else f"{seconds / 3_600:.1f} hours"
+
+
+def _fewest_steps(chains: Chains) -> float:
+    """Steps in the shortest trajectory. The frequency is at least about √rows / noise."""
+    problem = chains.problem
+    if chains.target.coordinates.root is not None:
+        return FIRST_LENGTH / MAX_PHASE
+    return FIRST_LENGTH / MAX_PHASE * math.sqrt(problem.rows) / _likely_noise(problem)
+
+
+def _likely_noise(problem: Problem) -> float:
+    """On the high side: a network leaves less unexplained than a linear fit does."""
+    network = problem.network
+    if network.categorical:
+        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
+    if network.fixed_noise is not None:
+        return min(network.fixed_noise)
+    rows = slice(None, None, max(1, problem.rows // 5_000))
+    design = np.column_stack([problem.x[rows], np.ones(len(problem.x[rows]))])
+    if len(design) < 2 * design.shape[1]:
+        return 1.0
+    fitted = design @ np.linalg.lstsq(design, problem.y[rows])[0]
+    return max(0.01, float((problem.y[rows] - fitted).std(axis=0).min()))

@@ -1,0 +1,1 @@
+"""What MC dropout and mean-field VI share. Everything here imports torch."""

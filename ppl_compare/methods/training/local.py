@@ -1,0 +1,64 @@
+"""The mean log-likelihood under a mean-field guide, with far less noise than a draw of weights.
+
+Given a layer's inputs, each of its sums is Gaussian under the guide, so the sums are drawn, afresh
+for each row (local reparameterisation: Kingma, Salimans and Welling, 2015). Under a Gaussian
+likelihood the last layer needs no draw at all. The tests hold the mean equal to the plain model's.
+"""
+
+import math
+
+import torch
+
+from ppl_compare.methods.training.backend import TORCH, tensor
+from ppl_compare.model.network import HALF_LOG_2PI, Network
+
+
+def expected_log_likelihood(
+    network: Network,
+    mean: torch.Tensor,
+    sd: torch.Tensor,
+    u: torch.Tensor,
+    noise: torch.Tensor | None,
+    x: torch.Tensor,
+    y: torch.Tensor,
+) -> torch.Tensor:
+    """Summed over rows, for each guide (replica, size). Scales and noise keep their draws."""
+    table, replicas = network.parameters, len(mean)
+    lengths = [math.prod(row.shape) for row in table.values()]
+    lengths.append(mean.shape[-1] - network.size)
+    means = dict(zip(table, mean.split(lengths, -1), strict=False))
+    variances = dict(zip(table, sd.square().split(lengths, -1), strict=False))
+
+    def moments(layer: int, h: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and variance of the layer's sums (replica, unit, row), given its inputs."""
+        row, bias = table[f"w{layer}"], table.get(f"b{layer}")
+        w, w_variance = (
+            part[row.name].view(replicas, *row.shape).mT for part in (means, variances)
+        )
+        if row.scale:
+            scale = u[:, table[row.scale].span, None].exp()
+            w, w_variance = w * scale, w_variance * scale.square()
+        both = []
+        for power, weights, inputs, of in ((1, w, h, means), (2, w_variance, h * h, variances)):
+            offset, offset_sd = (of[bias.name][..., None], bias.sd) if bias else (tensor(0.0), 0)
+            inputs = inputs.expand(replicas, -1, -1)
+            both.append(
+                torch.baddbmm(offset, weights, inputs, beta=offset_sd**power, alpha=row.sd**power)
+            )
+        return both[0], both[1]
+
+    centre, variance = moments(0, x.T)
+    for layer in range(1, network.layers):
+        centre, variance = moments(
+            layer, getattr(TORCH, network.model.activation)(_draw(centre, variance))
+        )
+    if network.categorical:
+        return network.log_likelihood(TORCH, _draw(centre, variance).mT, y, None).sum(-1)
+    noise = tensor(network.fixed_noise) if noise is None else noise
+    squares = ((y.T - centre).square() + variance).sum(-1)
+    return (-0.5 * squares / noise.square() - len(y) * (noise.log() + HALF_LOG_2PI)).sum(-1)
+
+
+def _draw(centre: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:
+    # The floor keeps the root's gradient finite where a row's inputs are all zero.
+    return torch.addcmul(centre, (variance + 1e-20).sqrt(), torch.randn(centre.shape[1:]))

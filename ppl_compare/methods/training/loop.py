@@ -1,0 +1,153 @@
+"""Adam in cycles of doubling length, until doubling the effort no longer pays.
+
+Many replicas (restarts, drop rates, folds) are trained at once as rows of one tensor. A step on
+a small network is nearly all overhead, so they cost little more than one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+import xarray as xr
+
+from ppl_compare import progress
+from ppl_compare.data.problem import Problem
+from ppl_compare.errors import InputError, require_count
+
+FIRST_CYCLE = 400
+COOLING = 0.7  # each cycle's highest learning rate, over the last one's
+MOMENTUM, MEMORY = 0.9, 0.99  # Adam's β₁ and β₂
+PRECISE_ROWS = 30_000  # at least this many, repeats included, lie behind a precise objective
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    batch_size: int = 0  # 0: 256 rows, or 1,024 from 20,000 rows up
+    max_steps: int = 110_000
+    restarts: int = 4
+    draws: int = 0  # 0: 4,000, or fewer where they would pass 200 MB
+
+    def checked(self, problem: Problem) -> Self:
+        batch = require_count("batch_size", self.batch_size, 0) or (
+            256 if problem.rows < 20_000 else 1_024
+        )
+        affordable = int(np.clip(5e7 // problem.network.size, 20, 4_000))
+        return replace(
+            self,
+            batch_size=min(batch, problem.rows),
+            max_steps=require_count("max_steps", self.max_steps),
+            restarts=require_count("restarts", self.restarts),
+            draws=require_count("draws", self.draws, 0) or affordable,
+        )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    label: str
+    rate: float  # the first cycle's highest learning rate, in natural units
+    tolerance: float = 0.01  # nats a row that a whole cycle must gain for training to go on
+    summarise: Callable[[np.ndarray], float] = np.min  # of the replicas' objectives
+
+
+@dataclass(frozen=True)
+class Trained:
+    values: torch.Tensor
+    best: int  # the replica with the lowest objective
+    lowest: float
+    converged: bool
+    status: str
+    settings: dict[str, int]
+    trace: xr.Dataset
+
+
+def train(
+    start: torch.Tensor,
+    gradient: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    objective: Callable[[torch.Tensor], torch.Tensor],
+    rows: int,
+    options: TrainingOptions,
+    schedule: Schedule,
+) -> Trained:
+    """Minimise each row of `start`, and keep the best that each reached at the end of a cycle.
+
+    `gradient(values, batch)` is an unbiased estimate; `objective(values)` is precise.
+    """
+    adam, batches = _Adam(start), _batches(rows, options.batch_size)
+    cycle, rate = max(FIRST_CYCLE, math.ceil(rows / options.batch_size)), schedule.rate
+    kept, lowest, trace = start, np.full(len(start), math.inf), {}
+    gain, converged = math.inf, False
+    with progress.bar(schedule.label) as bar:
+        while not converged and adam.steps < options.max_steps:
+            length = min(cycle, options.max_steps - adam.steps)
+            # The gain roughly quarters with each cycle, which suggests how many more there are.
+            more = 2 if gain == math.inf else int(gain > 4 * schedule.tolerance)
+            expected = adam.steps + cycle * (2 ** (more + 1) - 1)
+            for step in range(length):
+                rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
+                adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
+                if step % 50 == 0:
+                    bar.update(adam.steps, min(expected, options.max_steps), f"step {adam.steps:,}")
+            reached = objective(adam.values).numpy()
+            improved = np.isfinite(reached) & (reached < lowest)
+            kept = torch.where(torch.as_tensor(improved)[:, None], adam.values, kept)
+            before, lowest = lowest, np.where(improved, reached, lowest)
+            if not (alive := np.isfinite(lowest)).any():
+                raise InputError(
+                    f"The loss of {schedule.label} diverged; set standardize = true, or choose a "
+                    "prior and noise on the scale of the data."
+                )
+            trace[adam.steps] = schedule.summarise(lowest[alive]) / rows
+            gain = schedule.summarise(before[alive]) / rows - trace[adam.steps]
+            converged = bool(length == cycle and gain < schedule.tolerance)
+            cycle, rate = 2 * cycle, COOLING * rate
+    if converged:
+        status = (
+            f"Converged after {adam.steps:,} steps: doubling the training gained "
+            f"{gain:.4f} nats a row, below {schedule.tolerance}."
+        )
+    else:
+        gained = f" (its last cycle gained {gain:.3g} nats a row)" * math.isfinite(gain)
+        status = f"Not converged after {adam.steps:,} steps{gained}; raise max_steps."
+    settings = {"batch_size": options.batch_size, "restarts": options.restarts, "steps": adam.steps}
+    history = xr.Dataset({"objective": ("step", list(trace.values()))}, {"step": list(trace)})
+    return Trained(
+        kept, int(lowest.argmin()), float(lowest.min()), converged, status, settings, history
+    )
+
+
+def precisely(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
+    """The mean of `loss(batch)` over whole epochs, with the same random numbers at every call."""
+    batches = torch.arange(rows).repeat(math.ceil(PRECISE_ROWS / rows)).split(256)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        total = torch.stack([len(batch) * loss(batch).double() for batch in batches]).sum(0)
+    return total / sum(map(len, batches))
+
+
+class _Adam:
+    """Kingma and Ba's rule. torch.optim takes 3 s to load, and a third of a small step."""
+
+    def __init__(self, start: torch.Tensor) -> None:
+        self.values, self.steps = start.clone(), 0
+        self.mean, self.square = torch.zeros_like(start), torch.zeros_like(start)
+
+    def step(self, gradient: torch.Tensor, rate: float) -> None:
+        self.steps += 1
+        self.mean.lerp_(gradient, 1 - MOMENTUM)
+        self.square.lerp_(gradient * gradient, 1 - MEMORY)
+        rate *= math.sqrt(1 - MEMORY**self.steps) / (1 - MOMENTUM**self.steps)
+        self.values.addcdiv_(self.mean, self.square.sqrt().clamp_min_(1e-8), value=-rate)
+
+
+def _batches(rows: int, size: int) -> Iterator[torch.Tensor]:
+    """Row numbers without end: each epoch is shuffled, and cut into batches of nearly one size."""
+    everything = torch.arange(rows)
+    while True:
+        yield from (
+            [everything]
+            if size >= rows
+            else torch.randperm(rows).tensor_split(math.ceil(rows / size))
+        )

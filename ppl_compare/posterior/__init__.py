@@ -1,0 +1,1 @@
+"""What every method returns, its predictive distribution, and its diagnostics."""

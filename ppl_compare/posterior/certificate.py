@@ -1,0 +1,103 @@
+"""Whether a set of chains has earned the name of reference."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl_compare.posterior import arviz_api
+
+MIN_CHAINS = 4
+MIN_DRAWS = 8  # below this, split R-hat and ESS mean nothing
+RHAT_MOST, SHARE_ALLOWED, RHAT_ALL = 1.01, 0.05, 1.05
+MIN_ESS = 400
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Diagnostics over the monitored quantities; None where one could not be computed."""
+
+    certified: bool
+    failures: tuple[str, ...]
+    chains: int
+    draws: int
+    quantities: int
+    divergences: int
+    rhat_95: float | None = None
+    rhat_max: float | None = None
+    ess_bulk_min: float | None = None
+    ess_tail_min: float | None = None
+    worst: tuple[str, ...] = ()  # the names of the slowest quantities, slowest first
+
+
+def certify(
+    values: np.ndarray, names: Sequence[str], *, divergences: int = 0, warm: bool = True
+) -> Certificate:
+    """Judge `values` (chain, draw, quantity). `warm` is false for draws taken during warm-up."""
+    chains, draws, quantities = values.shape
+    failures = []
+    if not warm:
+        failures.append("the budget ended during warm-up")
+    if chains < MIN_CHAINS:
+        failures.append(f"there are {chains} chains, and {MIN_CHAINS} are needed")
+    if divergences:
+        failures.append(f"{divergences} of the transitions after warm-up diverged")
+    if fault := _undefined(values, names):
+        return Certificate(False, (*failures, fault), chains, draws, quantities, divergences)
+
+    rhat = np.nan_to_num(arviz_api.rank_rhat(values), nan=math.inf, posinf=math.inf)
+    bulk = np.nan_to_num(arviz_api.bulk_ess(values))
+    tail = np.nan_to_num(arviz_api.tail_ess(values))
+    if (high := int((rhat > RHAT_MOST).sum())) > SHARE_ALLOWED * quantities:
+        failures.append(
+            f"R-hat is above {RHAT_MOST} for {high} of {quantities} quantities, "
+            f"where {SHARE_ALLOWED:.0%} may be"
+        )
+    if rhat.max() > RHAT_ALL:
+        failures.append(f"R-hat is {rhat.max():.3f} for {names[rhat.argmax()]}, above {RHAT_ALL}")
+    for kind, ess in (("bulk", bulk), ("tail", tail)):
+        if ess.min() < MIN_ESS:
+            failures.append(
+                f"{kind} ESS is {math.floor(ess.min())} for {names[ess.argmin()]}, below {MIN_ESS}"
+            )
+    extremes = np.quantile(rhat, 0.95, method="inverted_cdf"), rhat.max(), bulk.min(), tail.min()
+    rhat_95, rhat_max, bulk_min, tail_min = (float(x) if x < math.inf else None for x in extremes)
+    worst = tuple(names[index] for index in np.argsort(bulk, kind="stable")[:5])
+    return Certificate(
+        not failures, tuple(failures), chains, draws, quantities, divergences,
+        rhat_95, rhat_max, bulk_min, tail_min, worst,
+    )  # fmt: skip
+
+
+def shortfall(values: np.ndarray) -> float:
+    """Roughly how many times longer the chains must be; above 1, `certify` is sure to fail.
+
+    Only the quantities whose chain means disagree most are diagnosed, at a tenth of the cost.
+    """
+    if _undefined(values, [""] * values.shape[2]):
+        return math.inf
+    allowed = math.floor(SHARE_ALLOWED * values.shape[2])
+    half = values.shape[1] // 2
+    means = np.concatenate([values[:, :half].mean(axis=1), values[:, half:].mean(axis=1)])
+    disagreement = means.var(axis=0) / values.var(axis=(0, 1))
+    suspects = values[..., np.argsort(-disagreement)[: 2 * allowed + 1]]
+    rhat = np.sort(arviz_api.rank_rhat(suspects))[::-1]
+    ratios = (
+        (rhat[allowed] - 1) / (RHAT_MOST - 1),
+        (rhat[0] - 1) / (RHAT_ALL - 1),
+        MIN_ESS / arviz_api.bulk_ess(suspects).min(),
+    )
+    return float(np.nan_to_num(ratios, nan=math.inf, posinf=math.inf).max())
+
+
+def _undefined(values: np.ndarray, names: Sequence[str]) -> str | None:
+    """Why R-hat and ESS cannot be trusted to notice a fault, if they cannot."""
+    if values.shape[1] < MIN_DRAWS or values.shape[0] < 2:
+        return f"{values.shape[0]} chains of {values.shape[1]} draws are too few to diagnose"
+    if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=(0, 1)))):
+        return f"{names[bad[0]]} is not finite in some draws"
+    # ArviZ gives a constant chain an ESS of N, and an R-hat of NaN, which no `>` catches.
+    if len(bad := np.flatnonzero((np.ptp(values, axis=1) == 0).any(axis=0))):
+        return f"{names[bad[0]]} never changes within a chain"
+    return None

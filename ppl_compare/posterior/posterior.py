@@ -1,0 +1,178 @@
+"""The contract that every method returns: draws of the network's weights, and how the fit went."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_compare import progress
+from ppl_compare.data.encoding import Encoding
+from ppl_compare.errors import InputError, require_fraction
+from ppl_compare.model.network import NOISE, Network, Weights
+from ppl_compare.parallel import thread_map
+from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.evaluation import Evaluator
+from ppl_compare.posterior.predictive import CategoricalMixture, GaussianMixture
+
+CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
+CHUNKS_PER_UPDATE = 64
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a fit went."""
+
+    method: str
+    seed: int
+    converged: bool
+    status: str  # one sentence
+    settings: Mapping[str, Any]  # as used, tuned values included
+    certificate: Certificate | None = None
+    seconds: float = 0.0
+    key: str = ""  # a hash of all that determines the draws, where the fit is stored
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Draws from a fit. Predicting from them needs NumPy alone."""
+
+    network: Network
+    encoding: Encoding
+    draws: Weights  # each (chain, draw, ...), in the units that the network sees
+    record: Record
+    groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces and sampler state
+
+    @property
+    def method(self) -> str:
+        return self.record.method
+
+    @property
+    def converged(self) -> bool:
+        """For HMC, whether it is certified; otherwise whether the objective stopped improving."""
+        return self.record.converged
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains and of draws in each."""
+        return self.draws["w0"].shape[:2]
+
+    def __repr__(self) -> str:
+        chains, draws = self.shape
+        return f"Posterior({self.method}, {chains} × {draws} draws: {self.record.status})"
+
+    def functions(self, x: Any) -> xr.DataArray:
+        """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
+        f = Evaluator(self.network, self.draws)(self.encoding.encode_x(self.encoding.columns(x)))
+        f *= self.encoding.y_sd
+        f += self.encoding.y_mean
+        coords = {
+            **self._coords(),
+            "point": np.arange(f.shape[1]),
+            "output": [*self.encoding.outputs],
+        }
+        return xr.DataArray(f.reshape(*self.shape, *f.shape[1:]), coords, list(coords), name="f")
+
+    def weights(self) -> xr.Dataset:
+        """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
+        units = [f"units{layer}" for layer in range(self.network.layers + 1)]
+        dims = {NOISE: units[-1:]}
+        for layer in range(self.network.layers):
+            dims |= {f"w{layer}": units[layer : layer + 2], f"b{layer}": [units[layer + 1]]}
+        variables = {
+            name: (("chain", "draw", *dims.get(name, ())), values.copy())
+            for name, values in self.draws.items()
+        }
+        sizes = {name: np.arange(n) for name, n in zip(units, self.network.widths, strict=True)}
+        return xr.Dataset(variables, {**self._coords(), **sizes})
+
+    def predict(self, x: Any, level: float = 0.95) -> pd.DataFrame:
+        """One row for each row of x, in bounded memory.
+
+        For regression: `mean`, `function_sd`, `predictive_sd`, and the central `level` interval
+        of a new observation, `lower` to `upper`. For classes: `label`, `p_CLASS`, `entropy` and
+        `mutual_information`, in nats.
+        """
+        tail = (1 - require_fraction("level", level)) / 2
+        matrix = self.encoding.columns(x)
+        if not self.converged:
+            kind = (
+                "an unconverged fit"
+                if self.record.certificate is None
+                else "an uncertified reference"
+            )
+            warnings.warn(f"These predictions use {kind}. {self.record.status}", stacklevel=2)
+        describe = self._class_columns if self.network.categorical else self._regression_columns
+        chunks = self.map_predictive(matrix, lambda mixture, _: describe(mixture, tail))
+        columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        table = pd.DataFrame(
+            columns, index=x.index if isinstance(x, pd.DataFrame | pd.Series) else None
+        )
+        if len(bad := np.flatnonzero(~np.isfinite(table.select_dtypes(float)).all(axis=1))):
+            raise InputError(
+                f"The inputs of row {bad[0] + 1} are too large to predict from; mend them."
+            )
+        return table
+
+    def to_arviz(self) -> Any:
+        """The weights, and HMC's sampler statistics, as the installed ArviZ's own container."""
+        stats = {name: group for name, group in self.groups.items() if name == "sample_stats"}
+        return arviz_api.container({"posterior": self.weights(), **stats})
+
+    def noise(self) -> np.ndarray:
+        """The noise sd (chain × draw, 1, output), in the user's units."""
+        sd = np.asarray(self.draws.get(NOISE, self.network.fixed_noise), dtype=float)
+        everywhere = np.broadcast_to(sd * self.encoding.y_sd, (*self.shape, self.network.outputs))
+        return everywhere.reshape(-1, 1, self.network.outputs)
+
+    def map_predictive(self, x: np.ndarray, use: Callable[[Any, slice], Value]) -> list[Value]:
+        """`use(mixture, rows)` on the predictive distribution of each chunk of rows."""
+        evaluator = Evaluator(self.network, self.draws)
+        noise = None if self.network.categorical else self.noise()
+        size = max(1, CHUNK_VALUES // (evaluator.draws * self.network.outputs))
+
+        def work(start: int) -> Value:
+            rows = slice(start, start + size)
+            with np.errstate(all="ignore"):
+                f = self.encoding.decode_f(evaluator.tile(self.encoding.encode_x(x[rows])))
+                return use(
+                    CategoricalMixture(f) if noise is None else GaussianMixture(f, noise), rows
+                )
+
+        starts, values = range(0, len(x), size), []
+        with progress.bar("predicting") as bar:
+            for first in range(0, len(starts), CHUNKS_PER_UPDATE):
+                bar.update(first, len(starts))
+                values += thread_map(work, starts[first : first + CHUNKS_PER_UPDATE])
+        return values
+
+    def _coords(self) -> dict[str, Any]:
+        return {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])}
+
+    def _regression_columns(self, mixture: GaussianMixture, tail: float) -> dict[str, np.ndarray]:
+        values = {
+            "mean": mixture.mean,
+            "function_sd": mixture.function_sd,
+            "predictive_sd": mixture.sd,
+            "lower": mixture.quantile(tail),
+            "upper": mixture.quantile(1 - tail),
+        }
+        return {
+            f"{name}_{target}" if self.network.outputs > 1 else name: column[:, index]
+            for index, target in enumerate(self.encoding.targets)
+            for name, column in values.items()
+        }
+
+    def _class_columns(self, mixture: CategoricalMixture, _: float) -> dict[str, np.ndarray]:
+        probabilities = mixture.probabilities
+        return {
+            "label": np.array(self.encoding.classes)[probabilities.argmax(axis=1)],
+            **{f"p_{name}": probabilities[:, k] for k, name in enumerate(self.encoding.outputs)},
+            "entropy": mixture.entropy,
+            "mutual_information": mixture.mutual_information,
+        }

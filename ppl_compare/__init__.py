@@ -1,0 +1,24 @@
+"""Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
+
+from ppl_compare.data.catalogue import load_data
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.errors import InputError
+from ppl_compare.methods import fit
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.runs.comparison import compare
+from ppl_compare.runs.result import Result, load
+from ppl_compare.version import __version__
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "Model",
+    "Posterior",
+    "Result",
+    "__version__",
+    "compare",
+    "fit",
+    "load",
+    "load_data",
+]

@@ -1,0 +1,224 @@
+"""The command line. Results go to standard output; progress and messages to standard error."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ppl_compare import progress
+from ppl_compare.data.catalogue import CATALOGUE, load_data
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.download import cache_folder
+from ppl_compare.data.tables import read_dataset, read_table
+from ppl_compare.errors import InputError, unknown
+from ppl_compare.methods import REFERENCE
+from ppl_compare.model.spec import Model
+from ppl_compare.report.terminal import print_summary
+from ppl_compare.runs import files
+from ppl_compare.runs.cache import Cache
+from ppl_compare.runs.comparison import DEFAULT_METHODS, Comparison, method_names
+from ppl_compare.runs.folder import Folder
+from ppl_compare.runs.result import load, store
+from ppl_compare.version import __version__
+
+UNFAITHFUL, BAD_INPUT, INCONCLUSIVE, INTERNAL_FAULT, INTERRUPTED = 1, 2, 3, 4, 130
+# Typer exports no name for the base of its usage errors, whose home differs between releases.
+UsageError: Any = typer.BadParameter.__base__
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
+
+
+@app.callback(invoke_without_command=True)
+def about(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Can MC dropout, or mean-field VI, be trusted on this network and this data?
+
+    One Bayesian network is fitted three ways, and each approximation is judged against HMC.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"ppl-compare {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def run(
+    data: Annotated[
+        str, Argument(metavar="[DATA]", help=f"A CSV file, or one of: {', '.join(CATALOGUE)}.")
+    ] = "gap",
+    target: Annotated[
+        list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
+    ] = None,
+    test: Annotated[
+        str | None, Option(metavar="FILE", help="Rows to score on: a file or a data set.")
+    ] = None,
+    test_fraction: Annotated[
+        float | None,
+        Option(metavar="F", help="Otherwise, the share of rows held out.  [default: 0.1]"),
+    ] = None,
+    model: Annotated[
+        str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
+    ] = "mlp-50",
+    methods: Annotated[
+        str, Option(metavar="LIST", help="Methods, with commas between.")
+    ] = ",".join(DEFAULT_METHODS),
+    drop_rate: Annotated[
+        float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
+    ] = None,
+    drop_inputs: Annotated[bool, Option("--drop-inputs", help="Drop the inputs too.")] = False,
+    budget: Annotated[
+        float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
+    ] = 600,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the split and every fit.")] = 0,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write.  [default: a folder under runs/]")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a different run in DIR.")
+    ] = False,
+    require: Annotated[
+        list[str] | None,
+        Option(
+            metavar="METHOD[:predictive]",
+            help="Exit with 1 if it is unfaithful, 3 if that is inconclusive.",
+        ),
+    ] = None,
+) -> None:
+    """Fit the model by each method, judge each against HMC, and write a report."""
+    names = method_names(methods)
+    required = [_requirement(text, names) for text in require or ()]
+    if test is not None and test_fraction is not None:
+        raise InputError("--test and --test-fraction exclude each other; give one.")
+    options = {"dropout": {"drop_rate": drop_rate, "drop_inputs": drop_inputs}}
+    if "dropout" not in names:
+        if drop_rate is not None or drop_inputs:
+            raise InputError("--drop-rate and --drop-inputs need dropout among the --methods.")
+        options = {}
+    _use_compilation_cache()
+    with progress.shown():
+        network, rows = Model.load(model), load_data(data, target)
+        comparison = Comparison.prepare(
+            network,
+            rows,
+            test=None if test is None else _test_rows(test, rows),
+            test_fraction=0.1 if test_fraction is None else test_fraction,
+            methods=names,
+            budget=budget,
+            seed=seed,
+            options=options,
+        )
+        folder = Folder(out or Path("runs", f"{rows.name}-{comparison.identity[:8]}"))
+        with folder.claimed(None if overwrite else comparison.identity):
+            progress.notice(comparison.describe())
+            cache = Cache(folder.unfinished, elsewhere=[folder.path])
+            result = comparison.run(cache)
+            store(result, folder)
+            cache.forget(result.posteriors.values())
+            from ppl_compare.report.page import write_report
+
+            write_report(result, folder)
+    print_summary(result.summary)
+    print(f"Report: {folder.report}")
+    verdicts = {result.summary["methods"][method][field] for method, field in required}
+    raise typer.Exit(
+        UNFAITHFUL
+        if "unfaithful" in verdicts
+        else INCONCLUSIVE
+        if "inconclusive" in verdicts
+        else 0
+    )
+
+
+@app.command()
+def predict(
+    folder: RunFolder,
+    file: Annotated[Path, Argument(metavar="FILE", help="A CSV file with the input columns.")],
+    method: Annotated[str, Option(metavar="NAME", help="Whose posterior to use.")] = "hmc",
+    level: Annotated[
+        float, Option(metavar="P", help="The probability between lower and upper.")
+    ] = 0.95,
+) -> None:
+    """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
+    posterior = Folder(folder).read_posterior(method)
+    with progress.shown():
+        table = posterior.predict(read_table(file), level)
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+
+
+@app.command()
+def report(folder: RunFolder) -> None:
+    """Redraw a stored run's page and figures, without fitting."""
+    from ppl_compare.report.page import write_report
+
+    result, target = load(folder), Folder(folder)
+    with target.claimed(), files.reading(target.summary, (LookupError, TypeError)):
+        write_report(result, target)
+        print_summary(result.summary)
+    print(f"Report: {target.report}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
+        sys.exit(_status(arguments))
+
+
+def _status(arguments: Sequence[str] | None) -> int:
+    try:
+        return app(arguments, prog_name="ppl-compare", standalone_mode=False) or 0
+    except InputError as error:
+        _say(f"Error: {error}")
+    except UsageError as error:
+        _say(f"Error: {error.format_message().rstrip('.')}; see --help.".replace("?;", "?"))
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("PPL_COMPARE_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        _say(
+            f"Internal fault: {type(error).__name__}: {error}. "
+            "Set PPL_COMPARE_DEBUG=1 for the traceback."
+        )
+        return INTERNAL_FAULT
+    return BAD_INPUT
+
+
+def _say(message: str) -> None:
+    print(" ".join(message.splitlines()), file=sys.stderr)
+
+
+def _requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:
+    """The method, and the field of its summary that must be `faithful`."""
+    fields = {"": "verdict", ":predictive": "predictive_verdict"}
+    valid = {
+        method + suffix: (method, field) for method in methods for suffix, field in fields.items()
+    }
+    if text not in valid:
+        raise unknown("--require", text, valid)
+    if REFERENCE not in methods:
+        raise InputError("--require needs a reference; add hmc to the --methods.")
+    return valid[text]
+
+
+def _test_rows(name_or_path: str, train: Dataset) -> Dataset:
+    if name_or_path in CATALOGUE:
+        return load_data(name_or_path)
+    return read_dataset(Path(name_or_path), train.targets, train.features)
+
+
+def _use_compilation_cache() -> None:
+    """JAX's settings are global, so only the command line, which owns its process, sets them."""
+    folder = cache_folder() / "compiled"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,0 +1,70 @@
+"""Monte Carlo error of a comparison between two sets of draws, by a circular block bootstrap."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_compare.parallel import thread_map
+from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.certificate import MIN_DRAWS
+
+REPLICATES = 200
+MAX_DRAWS = 2_000  # resampled from each side; thinning can only widen the interval
+LEVEL = 0.95
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def estimates(
+    statistic: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    first: np.ndarray,
+    second: np.ndarray,
+    rng: np.random.Generator,
+) -> list[Estimate]:
+    """Each entry of a non-negative statistic, with its 95% interval.
+
+    `first` and `second` are (chain, draw, quantity); the statistic gets (quantity, draw) of each.
+    """
+    values = statistic(by_quantity(first), by_quantity(second))
+    (a, picks_a), (b, picks_b) = _resamples(first, rng), _resamples(second, rng)
+    replicates = np.array(
+        thread_map(
+            lambda i: statistic(a.take(picks_a[i], 1), b.take(picks_b[i], 1)), range(REPLICATES)
+        )
+    )
+    # Resampling adds a second dose of noise, and noise raises a distance. So the replicates give
+    # the interval its shape, and the estimate gives it its place.
+    tails = np.quantile(replicates, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    low, high = values + tails - np.median(replicates, axis=0)
+    return [Estimate(*map(float, row)) for row in zip(values, low.clip(0), high, strict=True)]
+
+
+def by_quantity(draws: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
+
+
+def _resamples(draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Thinned draws (quantity, draw), and the positions that each replicate picks from them."""
+    chains, length = draws.shape[:2]
+    kept = min(length, max(1, MAX_DRAWS // chains))
+    draws = draws[:, np.arange(kept) * length // kept]
+    block = _block_length(draws)
+    starts = rng.integers(kept, size=(REPLICATES, chains, math.ceil(kept / block), 1))
+    picks = ((starts + np.arange(block)) % kept).reshape(REPLICATES, chains, -1)[..., :kept]
+    return by_quantity(draws), (picks + kept * np.arange(chains)[:, None]).reshape(REPLICATES, -1)
+
+
+def _block_length(draws: np.ndarray) -> int:
+    """Three autocorrelation times of the slowest among a spread of the quantities."""
+    chains, length, quantities = draws.shape
+    if length < MIN_DRAWS:
+        return 1
+    ess = arviz_api.bulk_ess(draws[..., :: math.ceil(quantities / 32)])
+    slowest = np.nan_to_num(ess, nan=chains * length).min()
+    return int(np.clip(math.ceil(3 * chains * length / slowest), 1, length // 4))

@@ -1,0 +1,80 @@
+"""Evidence that each fit was finished: HMC's chains, and the training of the others."""
+
+import numpy as np
+import seaborn as sns
+from matplotlib.figure import Figure
+from scipy.stats import rankdata
+
+from ppl_compare.methods import REFERENCE
+from ppl_compare.posterior.monitor import monitored
+from ppl_compare.report import style
+from ppl_compare.report.tables import title
+from ppl_compare.runs.result import Result
+
+RANK_BINS = 20
+
+
+def chains(result: Result) -> Figure | None:
+    """Traces and ranks of the slowest output, the log-likelihood, and the noise or scales."""
+    if (reference := result.posteriors.get(REFERENCE)) is None:
+        return None
+    log_likelihood = reference.groups["sample_stats"]["log_likelihood"].to_numpy()
+    values, names = monitored(
+        reference.network, reference.encoding, reference.draws, log_likelihood, result.probes
+    )
+    outputs = [name for name in names if name.startswith("f")]
+    slowest = [name for name in result.summary["reference"]["worst"] if name in outputs]
+    chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
+    figure, axes = style.grid(
+        len(chosen), 2, 0.6 + 1.7 * len(chosen), width_ratios=(3, 2), sharex="col"
+    )
+    # Shades of the reference's own colour, so that no chain is taken for another method.
+    shades = sns.blend_palette(["#9AD0F0", style.colour(REFERENCE), "#00121F"], len(values))
+    for (trace, ranks), name in zip(axes, chosen, strict=True):
+        draws = values[..., names.index(name)]
+        rank = (rankdata(draws).reshape(draws.shape) - 0.5) / draws.size
+        for chain, shade in enumerate(shades):
+            trace.plot(draws[chain], color=shade, lw=0.5, alpha=0.75)
+            counts, edges = np.histogram(rank[chain], RANK_BINS, (0, 1))
+            even = draws.shape[1] / RANK_BINS
+            ranks.stairs(chain + 0.5 * counts / even, edges, baseline=chain, fill=True, color=shade)
+            ranks.axhline(chain + 0.5, color=style.GREY, lw=0.6, ls="--")
+        trace.set_title(style.shortened(name, 70), loc="left")
+        trace.margins(x=0)
+        ranks.set_yticks(np.arange(len(shades)) + 0.25, [f"chain {i}" for i in range(len(shades))])
+    axes[-1, 0].set_xlabel("kept draw")
+    axes[-1, 1].set_xlabel("rank among all draws")
+    return figure
+
+
+def training(result: Result) -> Figure | None:
+    panels = [
+        (method, group, posterior)
+        for method, posterior in result.posteriors.items()
+        for group in ("tuning", "training")
+        if group in posterior.groups
+    ]
+    if not panels:
+        return None
+    figure, (axes,) = style.grid(1, len(panels), 3, min(style.WIDTH, 4.5 * len(panels)))
+    for ax, (method, group, posterior) in zip(axes, panels, strict=True):
+        table = posterior.groups[group].to_dataframe().reset_index()
+        look = {
+            "data": table,
+            "color": style.colour(method),
+            "marker": style.marker(method),
+            "ax": ax,
+        }
+        if group == "training":
+            sns.lineplot(x="step", y="objective", **look)
+            ax.set(ylabel="objective, nats a row")
+        else:
+            x = "drop_rate" if table["drop_rate"].nunique() > 1 else "weight_sd"
+            several = x == "drop_rate" and table["weight_sd"].nunique() > 1
+            sns.lineplot(x=x, y="log_likelihood", style="weight_sd" if several else None, **look)
+            best = table.loc[table["log_likelihood"].idxmax()]
+            ax.plot(best[x], best["log_likelihood"], "o", ms=13, mfc="none", color=style.INK)
+            ax.set(xlabel=x.replace("_", " "), ylabel="validation log-likelihood")
+        style.log_axis(ax, "x")
+        ax.set_title(f"{title(method)}: {group}")
+    return figure

@@ -1,0 +1,62 @@
+"""report.html: one file, with its figures inside, that leads with the answer."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+
+from ppl_compare.evidence.verdict import VARIATION_LIMITS
+from ppl_compare.posterior import certificate
+from ppl_compare.report import comparisons, convergence, slices, style, tables
+from ppl_compare.runs.files import write_bytes
+from ppl_compare.runs.folder import Folder
+from ppl_compare.runs.result import Result
+
+FIGURES = {
+    "functions": slices.functions,
+    "distance": comparisons.distances,
+    "spread": comparisons.spreads,
+    "calibration": comparisons.calibration,
+    "chains": convergence.chains,
+    "training": convergence.training,
+}
+
+
+def write_report(result: Result, folder: Folder) -> Path:
+    """Draw the figures and the page. The caller holds the folder."""
+    images = {}
+    with style.styled():
+        for name, draw in FIGURES.items():
+            path = folder.figures / f"{name}.png"
+            if (figure := draw(result)) is None:
+                path.unlink(missing_ok=True)
+                continue
+            figure.savefig(png := io.BytesIO(), format="png")
+            write_bytes(path, png.getvalue())
+            images[name] = {
+                "data": base64.b64encode(png.getvalue()).decode(),
+                "share": round(100 * figure.get_figwidth() / style.WIDTH),
+            }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ppl_compare.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": tables.number,
+        "setting": tables.setting,
+        "method": tables.title,
+    }
+    page = environment.get_template("page.html.jinja").render(
+        result.summary,
+        summary=result.summary,
+        images=images,
+        tables=tables,
+        colour=style.colour,
+        rules=certificate,
+        variation_limits=VARIATION_LIMITS,
+    )
+    write_bytes(folder.report, page.encode())
+    return folder.report

@@ -1,0 +1,65 @@
+"""One look for every figure, and one colour for each method."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+# From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+COLOURS = {"hmc": "#0072B2", "dropout": "#D55E00", "meanfield": "#009E73"}
+MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^"}
+INK, GREY = "#222222", "#777777"
+WIDTH = 10.5  # inches
+
+
+def colour(method: str) -> str:
+    return COLOURS.get(method, "#CC79A7")
+
+
+def marker(method: str) -> str:
+    return MARKERS.get(method, "D")
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """The caller's own plot settings come back afterwards."""
+    settings: Any = {
+        **sns.axes_style("ticks"),
+        **sns.plotting_context("notebook", font_scale=0.9),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "legend.frameon": False,
+        "savefig.dpi": 150,
+        # Column names are text, a dollar sign too.
+        "text.parse_math": False,
+        "text.usetex": False,
+    }
+    with matplotlib.rc_context(settings):
+        yield
+
+
+def grid(
+    rows: int, columns: int, height: float, width: float = WIDTH, **sharing: Any
+) -> tuple[Figure, Any]:
+    """A figure that pyplot never hears of, and its axes as a matrix."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def log_axis(axes: Any, which: str) -> None:
+    """With plain numbers on it, since mathematical text is off."""
+    getattr(axes, f"set_{which}scale")("log")
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_view_interval()
+    steps = (1.0,) if high > 100 * low else (1.0, 3.0) if high > 10 * low else (1.0, 2.0, 3.0, 5.0)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def shortened(name: str, most: int = 32) -> str:
+    return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -1,0 +1,92 @@
+"""Fits stored under a hash of all that determines them, so that no work is done twice."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from ppl_compare import progress
+from ppl_compare.data.dataset import fingerprint
+from ppl_compare.errors import InputError
+from ppl_compare.methods import REFERENCE, Plan
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.runs.files import read_posterior, write_posterior
+from ppl_compare.version import __version__
+
+# These say how far a fit goes, not which fit it is.
+NOT_IN_KEY = ("budget", "resume")
+
+
+def digest(*parts: object) -> str:
+    def describe(value: object) -> str:
+        return fingerprint(np.asarray(value))
+
+    return hashlib.sha256(json.dumps(parts, default=describe).encode()).hexdigest()[:32]
+
+
+def key_of(plan: Plan) -> str:
+    names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
+    options = {name: getattr(plan.options, name) for name in names}
+    return digest(__version__, plan.problem.fingerprint, plan.method, plan.seed, options)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """With no folder, nothing is stored."""
+
+    folder: Path | None = None
+    elsewhere: Sequence[Path] = ()  # finished runs, whose METHOD.nc may serve too
+
+    def path(self, key: str) -> Path:
+        assert self.folder is not None
+        return self.folder / f"{key}.nc"
+
+    def fit(self, plan: Plan) -> Posterior:
+        """The stored fit; or a new one; or a stored reference, sampled further."""
+        key, options = key_of(plan), plan.options
+        stored = self._find(plan.method, key)
+        if stored and not (plan.method == REFERENCE and _can_go_on(stored, options)):
+            progress.notice(f"{plan.method}: using the stored fit.")
+            return stored
+
+        def keep(posterior: Posterior) -> Posterior:
+            posterior = replace(posterior, record=replace(posterior.record, key=key))
+            if self.folder:
+                write_posterior(self.path(key), posterior)
+            return posterior
+
+        if plan.method != REFERENCE:
+            return keep(plan.run(plan.problem, plan.seed, options))
+        if stored:
+            progress.notice(
+                f"{plan.method}: going on from {stored.record.seconds:.0f} s of stored sampling."
+            )
+            options = replace(options, resume=stored)
+        return keep(plan.run(plan.problem, plan.seed, options, keep if self.folder else None))
+
+    def forget(self, posteriors: Iterable[Posterior]) -> None:
+        """Remove fits that are now stored elsewhere, and the folder if that empties it."""
+        for posterior in posteriors:
+            self.path(posterior.record.key).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path("").parent.rmdir()
+
+    def _find(self, method: str, key: str) -> Posterior | None:
+        own = [self.path(key)] if self.folder else []
+        for path in (*own, *(folder / f"{method}.nc" for folder in self.elsewhere)):
+            with suppress(InputError):  # missing or damaged: it is simply fitted again
+                if (posterior := read_posterior(path)).record.key == key:
+                    return posterior
+        return None
+
+
+def _can_go_on(reference: Posterior, options: object) -> bool:
+    record = reference.record
+    if record.certificate is None:  # a checkpoint
+        return True
+    finished = record.converged or record.settings["draws"] == getattr(options, "draws", None)
+    return not finished and record.seconds < getattr(options, "budget", 0)

@@ -1,0 +1,157 @@
+"""One model, one data set, every method, and a verdict for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ppl_compare import progress as bars
+from ppl_compare.data.dataset import Dataset, split
+from ppl_compare.data.probes import Probes, make_probes, read_probes
+from ppl_compare.data.problem import Problem, is_classification
+from ppl_compare.errors import InputError, require_count, require_positive, unknown
+from ppl_compare.evidence.verdict import TOLERANCE
+from ppl_compare.methods import METHODS, REFERENCE, Plan, plan
+from ppl_compare.model.spec import Model
+from ppl_compare.runs.cache import Cache, digest, key_of
+from ppl_compare.runs.result import Result
+from ppl_compare.runs.summary import summarise
+
+DEFAULT_METHODS = ("dropout", "meanfield", "hmc")
+
+
+def compare(
+    model: Model,
+    data: Dataset,
+    *,
+    test: Dataset | None = None,
+    test_fraction: float = 0.1,
+    probes: Any = None,
+    methods: Sequence[str] = DEFAULT_METHODS,
+    tolerance: float = TOLERANCE,
+    budget: float = 600,
+    seed: int = 0,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    progress: bool = False,
+) -> Result:
+    """Fit `model` by each method, and judge each against HMC.
+
+    Args:
+        test: rows to score on. Without them, `test_fraction` of `data` is held out.
+        probes: inputs at which to compare functions, in place of the usual regions: one table,
+            or a mapping from a region's name to its table.
+        tolerance: the largest distance, in sds of the reference, that counts as faithful.
+        budget: the seconds that HMC may take.
+        options: for each method, its options as `fit` takes them.
+        progress: whether to show progress bars on standard error.
+    """
+    comparison = Comparison.prepare(
+        model,
+        data,
+        test=test,
+        test_fraction=test_fraction,
+        probes=probes,
+        methods=methods,
+        tolerance=tolerance,
+        budget=budget,
+        seed=seed,
+        options=options or {},
+    )
+    with bars.shown(progress):
+        return comparison.run(Cache())
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A comparison whose inputs have all been checked, and on which nothing has been spent."""
+
+    problem: Problem
+    test: Dataset | None
+    probes: Probes
+    test_points: Any  # the inputs at which the predictive verdict is taken, if there are any
+    plans: Mapping[str, Plan]
+    tolerance: float
+    seed: int
+
+    @classmethod
+    def prepare(
+        cls,
+        model: Model,
+        data: Dataset,
+        *,
+        test: Dataset | None,
+        test_fraction: float,
+        probes: Any = None,
+        methods: Sequence[str],
+        tolerance: float = TOLERANCE,
+        budget: float,
+        seed: int,
+        options: Mapping[str, Mapping[str, Any]],
+    ) -> "Comparison":
+        seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
+        budget = require_positive("budget", budget, " of seconds")
+        names = method_names(methods)
+        for name, given in options.items():
+            if name not in names:
+                raise unknown("method in options", name, names)
+            if not isinstance(given, Mapping):
+                raise InputError(f"options[{name!r}] must be a dict of that method's options.")
+        by_class = is_classification(model, data)
+        if test is None:
+            data, test = split(data, test_fraction, seed, by_class=by_class)
+        elif not isinstance(test, Dataset):
+            raise InputError(f"test must be a Dataset(x, y), not a {type(test).__name__}.")
+        problem = Problem.pose(model, data)
+        test = None if test is None else problem.encoding.align(test)
+        usual = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)
+        regions = usual if probes is None else read_probes(problem.encoding, probes)
+        # The reference is certified wherever a verdict leans on it.
+        diagnosed = dict(regions)
+        if probes is not None and "test" in usual:
+            diagnosed["held-out"] = usual["test"]
+        shared = {REFERENCE: {"budget": budget, "probes": diagnosed}}
+        plans = {
+            name: plan(problem, name, seed, {**shared.get(name, {}), **options.get(name, {})})
+            for name in names
+        }
+        return cls(problem, test, regions, usual.get("test"), plans, tolerance, seed)
+
+    @property
+    def identity(self) -> str:
+        """Equal for two comparisons that differ at most in their budget."""
+        rows = None if self.test is None else [self.test.x, self.test.y]
+        return digest(sorted(map(key_of, self.plans.values())), rows, self.probes, self.tolerance)
+
+    def describe(self) -> str:
+        data, network, encoding = self.problem.data, self.problem.network, self.problem.encoding
+        task = "regression on"
+        if network.categorical:
+            task = f"classification into {network.outputs} classes of"
+        return (
+            f"{data.name}: {task} {', '.join(encoding.targets)}, from {len(data):,} training rows; "
+            f"a {'-'.join(map(str, network.widths))} network of {network.size:,} parameters."
+        )
+
+    def run(self, cache: Cache) -> Result:
+        fits = {}
+        # The reference goes first, so that a budget too small for it is reported at once.
+        for name in sorted(self.plans, key=lambda name: name != REFERENCE):
+            fits[name] = fit = cache.fit(self.plans[name])
+            bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
+        posteriors = {name: fits[name] for name in self.plans}
+        train = self.problem.data
+        summary = summarise(
+            posteriors, train, self.test, self.probes, self.test_points, self.tolerance, self.seed
+        )
+        return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
+
+
+def method_names(methods: Sequence[str]) -> list[str]:
+    names = (
+        [name.strip() for name in methods.split(",")] if isinstance(methods, str) else list(methods)
+    )
+    if not names:
+        raise InputError(f"No method is named; use some of: {', '.join(METHODS)}.")
+    for name in names:
+        if name not in METHODS:
+            raise unknown("method", name, METHODS)
+    return list(dict.fromkeys(names))

@@ -1,0 +1,171 @@
+"""Posteriors and rows as netCDF, with JSON for the rest. docs/format.md describes both.
+
+Every file is written whole or not at all, and reading one runs no code.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.probes import Probes
+from ppl_compare.data.problem import bind
+from ppl_compare.errors import InputError
+from ppl_compare.model.network import NOISE
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.posterior import Posterior, Record
+
+FORMAT = 1
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+
+
+class NewerFormatError(InputError):
+    """The file is sound, and must not be treated as damaged."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror or error}. Free some space or choose "
+            "another folder; what was stored before is intact."
+        ) from error
+
+
+@contextmanager
+def reading(path: Path, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+    """Report whatever goes wrong inside as damage to `path`."""
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except faults as error:
+        fault = "is damaged" if path.exists() else "is missing"
+        raise InputError(f"{path} {fault}; restore it, or run the comparison again.") from error
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def check_format(description: Mapping[str, Any], path: Path) -> None:
+    if description["format"] > FORMAT:
+        raise NewerFormatError(
+            f"{path} has format {description['format']}, newer than the format {FORMAT} that this "
+            "version reads; upgrade ppl-compare."
+        )
+
+
+def write_posterior(path: Path, posterior: Posterior) -> None:
+    description = {
+        "model": posterior.network.model.to_dict(),
+        "encoding": asdict(posterior.encoding),
+        "record": asdict(posterior.record),
+    }
+    _write(path, description, {"posterior": posterior.weights(), **posterior.groups})
+
+
+def read_posterior(path: Path) -> Posterior:
+    with reading(path):
+        description, groups = _read(path)
+        encoding = Encoding(**_with_tuples(description["encoding"]))
+        network, record = bind(Model(**description["model"]), encoding), description["record"]
+        if record["certificate"] is not None:
+            record["certificate"] = Certificate(**_with_tuples(record["certificate"]))
+        weights = groups.pop("posterior")
+        shapes = {name: row.shape for name, row in network.parameters.items()}
+        if network.learns_noise:
+            shapes[NOISE] = (network.outputs,)
+        lead = weights["w0"].shape[:2]
+        draws = {
+            name: weights[name].to_numpy().reshape(lead + shape) for name, shape in shapes.items()
+        }
+        return Posterior(network, encoding, draws, Record(**record), groups)
+
+
+def write_rows(
+    path: Path, encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
+) -> None:
+    groups = {
+        f"probes{i}": xr.Dataset({"x": (("row", "feature"), x)})
+        for i, x in enumerate(probes.values())
+    }
+    for name, part in (("train", train), ("test", test)):
+        if part is not None:
+            y = encoding.class_index(part.y)[:, None] if encoding.classes else part.y.astype(float)
+            groups[name] = xr.Dataset(
+                {"x": (("row", "feature"), part.x), "y": (("row", "target"), y)}
+            )
+    _write(path, {"name": train.name, "regions": list(probes)}, groups)
+
+
+def read_rows(path: Path, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
+    def dataset(group: xr.Dataset) -> Dataset:
+        x, y = group["x"].to_numpy(), group["y"].to_numpy()
+        inputs = pd.DataFrame(x, columns=encoding.features if encoding.named_features else None)
+        targets = pd.DataFrame(
+            np.array(encoding.classes)[y] if encoding.classes else y, columns=encoding.targets
+        )
+        return Dataset(inputs, targets, name=description["name"])
+
+    with reading(path):
+        description, groups = _read(path)
+        probes = {
+            name: groups[f"probes{i}"]["x"].to_numpy()
+            for i, name in enumerate(description["regions"])
+        }
+        return (
+            dataset(groups["train"]),
+            dataset(groups["test"]) if "test" in groups else None,
+            probes,
+        )
+
+
+def _write(path: Path, description: Mapping[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
+    root = xr.Dataset(attrs={"ppl_compare": json.dumps({"format": FORMAT, **description})})
+    # The checksum turns a flipped bit into an error rather than a wrong prediction.
+    packing = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
+    encoding = {
+        f"/{name}": dict.fromkeys(group.data_vars, packing) for name, group in groups.items()
+    }
+    tree = xr.DataTree.from_dict({"/": root, **groups})
+    # Built in memory, because HDF5 may crash the process when the disk fills under it.
+    write_bytes(path, tree.to_netcdf(None, engine="h5netcdf", encoding=encoding))
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        description = json.loads(tree.attrs["ppl_compare"])
+        check_format(description, path)
+        return description, {
+            name: child.to_dataset().load() for name, child in tree.children.items()
+        }
+
+
+def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
+    }

@@ -1,0 +1,67 @@
+"""What a comparison returns, and its way to and from a folder."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import Probes
+from ppl_compare.errors import InputError
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.runs import files
+from ppl_compare.runs.folder import Folder
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    summary: dict[str, Any]  # as in summary.json
+    posteriors: Mapping[str, Posterior]
+    train: Dataset
+    test: Dataset | None
+    probes: Probes
+
+    def __repr__(self) -> str:
+        verdicts = (
+            f"{name}: {entry['verdict']}" for name, entry in self.summary["methods"].items()
+        )
+        return f"Result({self.summary['data']['name']!r}, {', '.join(verdicts)})"
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the summary, the posteriors, the figures and report.html; return the last's path.
+
+        A folder that holds a different run is refused, unless `overwrite` is true.
+        """
+        target = Folder(Path(folder))
+        with target.claimed(None if overwrite else self.summary["run"]):
+            store(self, target)
+            # The report is drawn from results, so it sits above this module and is loaded late.
+            from ppl_compare.report.page import write_report
+
+            return write_report(self, target)
+
+
+def store(result: Result, folder: Folder) -> None:
+    """The caller holds the folder."""
+    with suppress(InputError):
+        for method in folder.read_summary()["methods"].keys() - result.posteriors.keys():
+            folder.posterior(method).unlink(missing_ok=True)
+    # The summary goes first: it marks the folder as this run's, should the writing be cut short.
+    text = json.dumps(result.summary, indent=2, ensure_ascii=False, allow_nan=False)
+    files.write_bytes(folder.summary, f"{text}\n".encode())
+    folder.report.unlink(missing_ok=True)
+    for method, posterior in result.posteriors.items():
+        files.write_posterior(folder.posterior(method), posterior)
+    encoding = next(iter(result.posteriors.values())).encoding
+    files.write_rows(folder.rows, encoding, result.train, result.test, result.probes)
+
+
+def load(folder: str | Path) -> Result:
+    """The result that `Result.save` or `ppl-compare run` wrote to `folder`."""
+    source = Folder(Path(folder))
+    summary = source.read_summary()
+    posteriors = {method: source.read_posterior(method) for method in summary["methods"]}
+    encoding = next(iter(posteriors.values())).encoding
+    return Result(summary, posteriors, *files.read_rows(source.rows, encoding))

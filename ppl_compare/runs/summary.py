@@ -1,0 +1,98 @@
+"""Everything that a comparison found, as the plain values of summary.json."""
+
+import json
+import platform
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from ppl_compare import progress
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import Probes
+from ppl_compare.evidence.judge import Judge, undecided
+from ppl_compare.evidence.scores import score
+from ppl_compare.methods import REFERENCE
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.runs.files import FORMAT
+from ppl_compare.version import __version__
+
+LIBRARIES = ("torch", "pyro-ppl", "jax", "numpyro", "arviz", "numpy", "scipy")
+NO_REFERENCE = "No reference was fitted; add hmc to the methods for a verdict."
+
+
+def summarise(
+    posteriors: Mapping[str, Posterior],
+    train: Dataset,
+    test: Dataset | None,
+    probes: Probes,
+    test_points: np.ndarray | None,
+    tolerance: float,
+    seed: int,
+) -> dict[str, Any]:
+    reference, methods = posteriors.get(REFERENCE), {}
+    with progress.bar("judging") as bar:
+        judge = reference and Judge(reference, probes, test_points, tolerance, seed)
+        for done, (name, posterior) in enumerate(posteriors.items()):
+            bar.update(done, len(posteriors), name)
+            if not judge:
+                judged = undecided(NO_REFERENCE).summary()
+            else:
+                judged = (
+                    judge.judge_reference()
+                    if name == REFERENCE
+                    else judge.judge(posterior).summary()
+                )
+            methods[name] = {
+                **judged,
+                "floor": judge.floor if judge else {},
+                "joint_floor": judge.joint_floor if judge else {},
+                **score(posterior, test),
+                "seconds": posterior.record.seconds,
+                "converged": posterior.converged,
+                "status": posterior.record.status,
+                "settings": posterior.record.settings,
+                "key": posterior.record.key,
+            }
+    some = next(iter(posteriors.values()))
+    summary = {
+        "format": FORMAT,
+        "data": {
+            "name": train.name,
+            "task": "classification" if some.network.categorical else "regression",
+            "train_rows": len(train),
+            "test_rows": 0 if test is None else len(test),
+            "features": [some.encoding.features[index] for index in some.encoding.used],
+            "targets": some.encoding.targets,
+            "classes": some.encoding.classes,
+            "probe_points": {name: len(points) for name, points in probes.items()},
+        },
+        "model": some.network.model.to_dict(),
+        "seed": seed,
+        "tolerance": tolerance,
+        "reference": _reference(judge),
+        "methods": methods,
+        "mixture_test": {"verdict": None},
+        "versions": {
+            "ppl-compare": __version__,
+            "python": platform.python_version(),
+            **{name: _version(name) for name in LIBRARIES},
+        },
+    }
+    # As it will be read back: lists for tuples, and null for a score that is not finite.
+    return json.loads(json.dumps(summary), parse_constant=lambda _: None)
+
+
+def _reference(judge: Judge | None) -> dict[str, Any]:
+    if judge is None or (record := judge.reference.record).certificate is None:
+        return {"certified": False, "status": NO_REFERENCE}
+    return {**asdict(record.certificate), "status": record.status, "landmarks": judge.landmarks()}
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

@@ -99,7 +99,12 @@ def _series(name: str) -> Columns:
 
 
 def _later_co2() -> Columns:
-    """The months after the paper's series, under the transform that made that series."""
+    x, y = _co2_record()
+    return x[CO2_TRAINING_ROWS:], y[CO2_TRAINING_ROWS:]
+
+
+def _co2_record() -> Columns:
+    """All the months, under the transform that made the paper's series from the first ones."""
     from scipy.io import loadmat
 
     ppm, seen = loadmat(fetch(SOURCES["mauna-loa"]))["y"][:, 0], slice(CO2_TRAINING_ROWS)
@@ -107,7 +112,7 @@ def _later_co2() -> Columns:
     x = (month - month[seen].mean()) / month[seen].std()
     residual = ppm - np.polyval(np.polyfit(x[seen], ppm[seen], 1), x)
     y = residual / residual[seen].std()
-    return pd.DataFrame({"x": x[seen.stop :]}), pd.Series(y[seen.stop :], name="y")
+    return pd.DataFrame({"x": x}), pd.Series(y, name="y")
 
 
 def _mnist(part: str) -> Columns:

@@ -108,8 +108,8 @@ def numeric_matrix(values: Any, what: str) -> tuple[np.ndarray, tuple[str, ...] 
 
 def as_frame(values: Any, what: str) -> tuple[pd.DataFrame, tuple[str, ...] | None]:
     """Rows and columns, and the names of the columns if they are more than positions."""
-    if isinstance(values, pd.Series):
-        values = values.to_frame()
+    if isinstance(values, pd.Series | pd.Categorical):
+        values = pd.Series(values).to_frame()
     if not isinstance(values, pd.DataFrame):
         try:
             array = np.asarray(values)

@@ -22,6 +22,7 @@ class Fidelity:
     distance: Estimate  # Wasserstein-2 at each point, averaged
     sd_ratio: float  # the median over points; below 1 is too narrow
     mean_shift: float  # absolute, averaged
+    shape: float  # the part of the distance that neither of those two explains
     joint_distance: float  # the same distance on random combinations of the points
 
 
@@ -30,10 +31,15 @@ def fidelity(draws: np.ndarray, reference: np.ndarray, rng: np.random.Generator)
     (estimate,) = estimates(
         lambda a, b: wasserstein(a, b).mean(keepdims=True), draws, reference, rng
     )
+    mean, sd = draws.mean(axis=(0, 1), dtype=float), draws.std(axis=(0, 1), dtype=float)
+    unexplained = (
+        wasserstein(by_quantity(draws), by_quantity(reference)) ** 2 - mean**2 - (sd - 1) ** 2
+    )
     return Fidelity(
         distance=estimate,
-        sd_ratio=float(np.median(draws.std(axis=(0, 1), dtype=float))),
-        mean_shift=float(np.abs(draws.mean(axis=(0, 1), dtype=float)).mean()),
+        sd_ratio=float(np.median(sd)),
+        mean_shift=float(np.abs(mean).mean()),
+        shape=float(np.sqrt(unexplained.clip(0)).mean()),
         joint_distance=distance(*_project(draws, reference)),
     )
 

@@ -101,7 +101,7 @@ class Judge:
         return Judgement(function, predictive, regions, figures)
 
     def judge_reference(self) -> dict[str, Any]:
-        """The reference's own entry: its certificate for a verdict, and its floor for a distance."""
+        """Its own entry: the certificate for a verdict, and the floor for a distance."""
         entry = undecided("It is the reference, and it is not certified.")
         if self.reference.converged:
             certified = Verdict("faithful", "It is the reference, and it is certified.")

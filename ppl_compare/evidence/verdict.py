@@ -76,7 +76,13 @@ def _decide(checks: Sequence[_Check]) -> Verdict:
 
 def _distance_check(subject: str, place: str, found: Fidelity, tolerance: float) -> _Check:
     figures = _figures(found.distance, tolerance, "sds from HMC's", 2)
-    detail = f"with {found.sd_ratio:.2f} times the spread and a mean {found.mean_shift:.2f} sds off"
+    spread, shift = (
+        f"{found.sd_ratio:.2f} times the spread",
+        f"a mean {found.mean_shift:.2f} sds off",
+    )
+    detail = f"with {spread} and {shift}"
+    if found.shape > max(tolerance, found.mean_shift, abs(found.sd_ratio - 1)):
+        detail = f"mostly in the shape of their distribution, {detail}"
     return _Check(found.distance, tolerance, f"{place} {subject} are {figures}, {detail}")
 
 

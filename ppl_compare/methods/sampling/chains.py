@@ -27,6 +27,7 @@ WINDOW = 20  # transitions between warm-up decisions; the first window anneals t
 MIN_WINDOWS, MAX_WINDOWS = 3, 25
 ACCEPTANCE = (0.75, 0.85, 0.92, 0.96, 0.99)  # the target, raised after each divergence
 FIRST_LENGTH, MAX_LENGTH = 2.0, 6.0  # of a trajectory; the prior's own period is 2π
+KEPT_DRAWS = (500, 2_000)  # a chain, for the largest networks and the smallest; then it is thinned
 MAX_STEPS = 30_000
 MAX_PHASE = 1.2  # step × frequency; leapfrog is unstable above 2
 STABILITY_SDS = 5  # the frequency may rise this far above its mean, in log sds, and stay stable
@@ -58,8 +59,10 @@ class Chains:
         self.problem, self.watched, self.count, self.seed = problem, watched, count, seed
         network = problem.network
         self.transition = transition.compiled(network)
-        self.target = jax.device_put(Target(problem.x, problem.y, coordinates.choose(problem)))
-        self.capacity = int(np.clip(1e8 // (count * network.size), 500, 2_000))
+        self.target = Target(problem.x, problem.y, coordinates.choose(problem))
+        with jax.enable_x64(False):
+            self.target = jax.device_put(self.target)
+        self.capacity = int(np.clip(1e8 // (count * network.size), *KEPT_DRAWS))
         self.clock = Clock()
         self.kept: dict[str, np.ndarray] = {}  # each (chain, draw, ...)
 

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ppl_compare as pc
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test reads or writes the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PPL_COMPARE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("PPL_COMPARE_DATA")):
+        pytest.skip("set PPL_COMPARE_DATA to test on the public data")
+    return Path(folder)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def line():
+    """Forty rows on a noisy line, with named columns."""
+    import pandas as pd
+
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame(rng.normal(size=(40, 2)), columns=["dose", "age"])
+    return pc.Dataset(
+        table, (2 * table["dose"] - table["age"] + rng.normal(size=40)).rename("response")
+    )

@@ -1,0 +1,105 @@
+"""Models with known answers, and the statistical checks that the tests share."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import ppl_compare as pc
+from ppl_compare.data.problem import Problem
+from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.posterior import Record
+
+STANDARD_ERRORS = 4.5
+
+
+def linear(inputs, noise_sd=1.0, **changes):
+    """Bayesian linear regression with weights N(0, 1), no bias and no standardising."""
+    settings = {
+        "bias": False,
+        "standardize": False,
+        "prior": {"weight_sd": np.sqrt(inputs)},
+        "likelihood": {"noise_sd": noise_sd},
+    }
+    return pc.Model([], **settings | changes)
+
+
+def one_weight(rows):
+    return linear(1), pc.Dataset(np.ones((rows, 1)), np.full(rows, 2.0))
+
+
+def exact_linear(x, y, noise_sd=1.0):
+    """The mean and precision of the posterior of `linear`."""
+    precision = np.eye(x.shape[1]) + x.T @ x / noise_sd**2
+    return np.linalg.solve(precision, x.T @ y / noise_sd**2), precision
+
+
+def matches(draws, mean, sd, cap=0.06):
+    """Whether draws (chain, draw, quantity) have these moments, within Monte Carlo error.
+
+    The error must itself be under `cap` sds, or a poor sampler would pass by being noisy.
+    """
+    draws = np.asarray(draws, dtype=float)
+    for of, found, wanted in (("mean", draws.mean((0, 1)), mean), ("sd", draws.std((0, 1)), sd)):
+        error = arviz_api.mcse(draws, of)
+        assert (error < cap * draws.std((0, 1))).all()
+        if (np.abs(found - wanted) > STANDARD_ERRORS * error).any():
+            return False
+    return True
+
+
+def posterior_of(model, data, draws, converged=True):
+    """A posterior made by hand from arrays (chain, draw, ...)."""
+    problem = Problem.pose(model, data)
+    record = Record("by_hand", 0, converged, "Made by hand.", {}, key="by hand")
+    return pc.Posterior(problem.network, problem.encoding, draws, record)
+
+
+def with_last_layer(posterior, change):
+    """The posterior with `change` applied to its last weights and bias."""
+    last = posterior.network.layers - 1
+    names = {f"w{last}", f"b{last}"}
+    return replace(
+        posterior, draws={k: change(v) if k in names else v for k, v in posterior.draws.items()}
+    )
+
+
+def autoregressive(rng, shape, correlation):
+    """Standard normal chains (chain, draw, ...) with this lag-one correlation."""
+    values = rng.normal(size=shape)
+    for draw in range(1, shape[1]):
+        values[:, draw] = (
+            correlation * values[:, draw - 1] + np.sqrt(1 - correlation**2) * values[:, draw]
+        )
+    return values
+
+
+def random_problem(rng, model, outputs=1, classes=0, rows=23, inputs=3):
+    y = (
+        rng.permutation(np.arange(rows) % classes).astype(str)
+        if classes
+        else rng.normal(size=(rows, outputs))
+    )
+    return Problem.pose(model, pc.Dataset(rng.normal(size=(rows, inputs)), y))
+
+
+# Between them, every activation, prior, likelihood and depth: (model, outputs, classes).
+VARIANTS = {
+    "relu": (pc.Model([7]), 1, 0),
+    "tanh-deep-learned": (
+        pc.Model([5, 4], activation="tanh", prior={"weight_sd": "learned"}),
+        2,
+        0,
+    ),
+    "sigmoid-classes": (
+        pc.Model([6], activation="sigmoid", prior={"weight_sd": [1, 3], "bias_sd": 0.5}),
+        1,
+        3,
+    ),
+    "gelu-fixed-noise": (
+        pc.Model([4], activation="gelu", bias=False, likelihood={"noise_sd": 0.7}),
+        2,
+        0,
+    ),
+    "relu-deep-classes": (pc.Model([5, 3]), 1, 2),
+    "linear": (pc.Model([], likelihood={"noise_prior_sd": 2.5}), 2, 0),
+}

@@ -1,0 +1,221 @@
+"""How fits stop, resume and tune, what they refuse, and what they leave alone."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import torch
+from support import one_weight
+
+import ppl_compare as pc
+from ppl_compare import parallel
+from ppl_compare.methods import dropout, hmc
+from ppl_compare.methods.sampling import chains, forecast
+from ppl_compare.methods.training.dropout_stack import DropoutStack
+
+MODEL = pc.Model([3])
+
+
+@pytest.fixture(scope="module")
+def reference(line):
+    return pc.fit(MODEL, line, "hmc", draws=100)
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """A machine on which every look at the clock takes a second."""
+    clock = itertools.count()
+    monkeypatch.setattr(
+        hmc, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
+    )
+
+
+def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, ticking, monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 1)
+    assert (
+        pc.fit(MODEL, line, "hmc", draws=100, budget=1e6).weights().identical(reference.weights())
+    )
+
+
+@pytest.mark.filterwarnings("ignore:HMC needs")
+@pytest.mark.parametrize("budget", [1, 150, 700])
+def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ticking):
+    short = pc.fit(MODEL, line, "hmc", draws=100, budget=budget)
+    assert short.record.settings["draws"] < 100
+    assert not short.converged
+    assert "budget" in short.record.status
+    longer = pc.fit(MODEL, line, "hmc", draws=100, budget=1e6, resume=short)
+    assert longer.weights().identical(reference.weights())
+
+
+def test_another_seed_gives_other_draws_and_cannot_resume(line, reference):
+    assert not pc.fit(MODEL, line, "hmc", draws=100, seed=1).weights().equals(reference.weights())
+    with pytest.raises(pc.InputError, match="another model, data, seed"):
+        pc.fit(MODEL, line, "hmc", seed=1, resume=reference)
+    with pytest.raises(pc.InputError, match="another model, data, seed"):
+        pc.fit(MODEL, pc.Dataset(line.x, line.y + 1), "hmc", resume=reference)
+
+
+def test_a_divergence_sends_every_chain_back_to_warm_up(line, reference, monkeypatch):
+    review = chains.Chains._review_warm_up
+
+    def reckless(self):
+        review(self)
+        if self.clock.warm and not self.clock.restarts:
+            self.clock.step *= 4
+
+    monkeypatch.setattr(chains.Chains, "_review_warm_up", reckless)
+    posterior = pc.fit(MODEL, line, "hmc", draws=100)
+    settings = posterior.record.settings
+    assert settings["restarts_after_divergence"] == 1
+    assert settings["warm_up"] > reference.record.settings["warm_up"]
+    assert posterior.shape == (4, 100)
+    assert not posterior.to_arviz()["sample_stats"]["diverging"].any()
+    assert "after a divergence" in posterior.record.status
+
+
+def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
+    monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
+    thinned = pc.fit(MODEL, line, "hmc", draws=100)
+    assert thinned.record.settings["thinning"] == 4
+    np.testing.assert_array_equal(thinned.weights()["w0"], reference.weights()["w0"][:, ::4])
+
+
+@pytest.mark.filterwarnings("error:HMC needs")
+def test_a_hopeless_budget_is_reported_before_sampling(line, monkeypatch):
+    monkeypatch.setattr(forecast, "_fewest_steps", lambda chains: 1e9)
+    monkeypatch.setattr(chains.Chains, "advance", lambda *_: pytest.fail("sampled first"))
+    with pytest.raises(UserWarning, match=r"needs at least .*narrower network.*no reference"):
+        pc.fit(MODEL, line, "hmc", budget=5)
+
+
+def test_weights_have_the_stated_names_and_axes(reference):
+    shapes = {name: array.shape for name, array in reference.weights().items()}
+    lead = (4, 100)
+    assert shapes == {
+        "w0": (*lead, 2, 3),
+        "b0": (*lead, 3),
+        "w1": (*lead, 3, 1),
+        "b1": (*lead, 1),
+        "noise_sd": (*lead, 1),
+    }
+    assert reference.functions(np.zeros((5, 2))).sizes == {
+        "chain": 4,
+        "draw": 100,
+        "point": 5,
+        "output": 1,
+    }
+
+
+def test_an_uncertified_reference_warns_when_it_predicts(reference):
+    with pytest.warns(UserWarning, match="uncertified reference"):
+        reference.predict(np.zeros((1, 2)))
+
+
+def test_tuning_scores_held_out_rows_and_refits_on_all(line, monkeypatch):
+    trained_on, scored_on = [], []
+    start, likelihood = DropoutStack.__init__, DropoutStack.log_likelihood
+
+    def spy_on_start(self, problem, choices, rows):
+        trained_on.append(rows.tolist())
+        start(self, problem, choices, rows)
+
+    def spy_on_likelihood(self, values, rows, masks):
+        if masks[1].shape[-1] == 1:
+            scored_on[:] = rows.tolist()
+        return likelihood(self, values, rows, masks)
+
+    monkeypatch.setattr(DropoutStack, "__init__", spy_on_start)
+    monkeypatch.setattr(DropoutStack, "log_likelihood", spy_on_likelihood)
+    tuned = pc.fit(MODEL, line, "dropout", max_steps=400)
+    for training, validation in zip(trained_on[0], scored_on, strict=True):
+        assert sorted(training + validation) == list(range(40))
+    assert trained_on[1] == [list(range(40))]
+
+    table = tuned.groups["tuning"].to_dataframe()
+    assert tuple(table["drop_rate"]) == dropout.RATES
+    rate = table["drop_rate"][table["log_likelihood"].idxmax()]
+    assert tuned.weights().identical(
+        pc.fit(MODEL, line, "dropout", drop_rate=rate, max_steps=400).weights()
+    )
+
+
+def test_a_learned_scale_is_chosen_for_dropout_and_has_a_factor_in_vi(line):
+    model = pc.Model([3], prior={"weight_sd": "learned"})
+    chosen = pc.fit(model, line, "dropout", drop_rate=0.01, max_steps=400)
+    assert np.unique(chosen.weights()["weight_sd0"]).item() == pytest.approx(
+        chosen.record.settings["weight_sd"]
+    )
+    assert chosen.groups["tuning"].sizes["candidate"] == len(dropout.WEIGHT_SDS)
+    assert pc.fit(model, line, "meanfield", max_steps=100).weights()["weight_sd1"].std() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("options", "dropped"),
+    [
+        ({"drop_rate": 0.25}, [0, 0.25, 0.25]),
+        ({"drop_rate": 0.25, "drop_inputs": True}, [0.25, 0.25, 0.25]),
+        ({"drop_rate": [0.1, 0, 0.5]}, [0.1, 0, 0.5]),
+    ],
+)
+def test_whole_units_are_dropped_at_the_stated_rates(line, options, dropped):
+    weights = pc.fit(pc.Model([4, 3]), line, "dropout", max_steps=5, **options).weights()
+    for layer, rate in enumerate(dropped):
+        silent = weights[f"w{layer}"].to_numpy() == 0
+        assert (silent.any(axis=-1) == silent.all(axis=-1)).all()
+        assert silent.mean() == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("nuts", {}, "dropout, meanfield, hmc"),
+        (
+            "dropout",
+            {"droprate": 0.1},
+            "Unknown dropout option 'droprate'; use one of: .*drop_rate",
+        ),
+        ("meanfield", {"budget": 5}, "Unknown meanfield option"),
+        ("dropout", {"drop_rate": 1}, "below 1"),
+        ("dropout", {"drop_rate": [0.1]}, "2 weight layers"),
+        ("dropout", {"drop_inputs": "yes"}, "true or false"),
+        ("meanfield", {"batch_size": -1}, "whole number"),
+        ("hmc", {"budget": 0}, "positive number of seconds"),
+        ("hmc", {"seed": -1}, "at least 0"),
+        ("hmc", {"probes": np.zeros((3, 5))}, "5 columns"),
+        ("hmc", {"resume": "runs/a"}, "earlier hmc fit"),
+    ],
+)
+def test_bad_options_are_refused(line, method, options, message):
+    with pytest.raises(pc.InputError, match=message):
+        pc.fit(MODEL, line, method, **options)
+
+
+@pytest.mark.parametrize("method", ["dropout", "meanfield"])
+def test_a_diverging_loss_is_an_error_not_a_nan(method):
+    model = pc.Model([], standardize=False, likelihood={"noise_sd": 1e-30})
+    with pytest.raises(pc.InputError, match="diverged"):
+        pc.fit(model, one_weight(20)[1], method)
+
+
+@pytest.mark.parametrize("method", ["dropout", "meanfield"])
+def test_torch_fits_leave_the_callers_state_alone(line, method):
+    expected = pc.fit(MODEL, line, method, max_steps=20).weights()
+    torch.set_default_dtype(torch.float64)
+    try:
+        before = torch.get_rng_state(), torch.get_num_threads()
+        with torch.inference_mode():
+            assert pc.fit(MODEL, line, method, max_steps=20).weights().identical(expected)
+        assert torch.equal(torch.get_rng_state(), before[0])
+        assert (torch.get_num_threads(), torch.get_default_dtype()) == (before[1], torch.float64)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert pc.fit(MODEL, line, "hmc", draws=100).weights().identical(reference.weights())
+    finally:
+        jax.config.update("jax_enable_x64", False)

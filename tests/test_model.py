@@ -1,0 +1,120 @@
+"""The model is written once: every back end computes the same network and the same density."""
+
+import numpy as np
+import pytest
+import torch
+from numpyro.infer.util import log_density
+from pyro import poutine
+from scipy import special, stats
+from support import VARIANTS, random_problem
+
+import ppl_compare as pc
+from ppl_compare.methods.meanfield import pyro_model
+from ppl_compare.methods.sampling.model import JAX, numpyro_model
+from ppl_compare.methods.training.backend import TORCH
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.model.spec import named_models
+
+ACTIVATIONS = {
+    "relu": lambda a: a * (a > 0),
+    "tanh": np.tanh,
+    "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
+    "gelu": lambda a: a * stats.norm.cdf(a),
+}
+
+
+def by_hand(network, weights, x):
+    for layer in range(network.layers):
+        x = ACTIVATIONS[network.model.activation](x) if layer else x
+        x = x @ weights[f"w{layer}"] + weights.get(f"b{layer}", 0)
+    return x
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_same_outputs_in_numpy_torch_and_jax(variant, rng):
+    problem = random_problem(rng, *VARIANTS[variant])
+    network = problem.network
+    u = rng.normal(size=(2, 3, network.size)).astype(np.float32)
+    expected = by_hand(network, network.weights(NUMPY, u[1, 2]), problem.x)
+    for xp in (NUMPY, TORCH, JAX):
+        f = network.forward(xp, network.weights(xp, xp.asarray(u)), xp.asarray(problem.x))
+        assert tuple(f.shape) == (2, 3, problem.rows, network.outputs)
+        np.testing.assert_allclose(np.asarray(f)[1, 2], expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_same_log_joint_in_pyro_numpyro_and_scipy(variant, rng):
+    problem = random_problem(rng, *VARIANTS[variant])
+    network, x, y = problem.network, problem.x, problem.y
+    u = rng.normal(size=network.size).astype(np.float32)
+    noise = rng.uniform(0.5, 2, network.outputs * network.learns_noise).astype(np.float32)
+
+    f = by_hand(network, network.weights(NUMPY, u), x)
+    expected = stats.norm.logpdf(u).sum()
+    expected += stats.halfnorm.logpdf(noise, scale=network.model.likelihood.noise_prior_sd).sum()
+    if network.categorical:
+        expected += np.log(special.softmax(f, axis=1)[y == 1]).sum()
+    else:
+        expected += stats.norm.logpdf(y, f, network.fixed_noise or noise).sum()
+
+    in_numpyro, _ = log_density(numpyro_model, (network, x, y), {}, {"u": u, "noise_sd": noise})
+    z = {"z": torch.tensor(np.concatenate([u, np.log(noise)]))}
+    trace = poutine.trace(poutine.condition(pyro_model, z)).get_trace(
+        network, torch.tensor(x), torch.tensor(y)
+    )
+    # Pyro's density is of the log noise.
+    in_pyro = trace.log_prob_sum() - float(np.log(noise).sum())
+    assert float(in_numpyro) == pytest.approx(expected, rel=1e-5)
+    assert float(in_pyro) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_table_gives_the_stated_prior(rng):
+    model = pc.Model([8], prior={"weight_sd": [2, 3], "bias_sd": 0.5})
+    network = random_problem(rng, model, inputs=4).network
+    weights = network.weights(NUMPY, np.ones(network.size))
+    stated = {"w0": 2 / np.sqrt(4), "b0": 0.5, "w1": 3 / np.sqrt(8), "b1": 0.5}
+    assert {name: np.unique(value).item() for name, value in weights.items()} == pytest.approx(
+        stated
+    )
+    assert network.size == 4 * 8 + 8 + 8 + 1
+
+
+def test_a_learned_scale_is_log_normal_and_multiplies_its_layer(rng):
+    network = random_problem(rng, pc.Model([9], prior={"weight_sd": "learned"}), inputs=4).network
+    weights = network.weights(NUMPY, np.r_[0.3, -1.0, np.ones(network.size - 2)])
+    assert (weights["weight_sd0"], weights["weight_sd1"]) == pytest.approx(np.exp([0.3, -1.0]))
+    assert (weights["w0"][0, 0], weights["w1"][0, 0]) == pytest.approx(np.exp([0.3, -1.0]) / [2, 3])
+
+
+def test_named_models_load_and_survive_a_round_trip():
+    assert pc.Model.load("mlp-50") == pc.Model()
+    assert len(named_models()) >= 5
+    for name in named_models():
+        assert pc.Model(**pc.Model.load(name).to_dict()) == pc.Model.load(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("hiden = [5]", "Unknown model key 'hiden'; use one of: hidden, activation"),
+        ("hidden = 5", "list of widths"),
+        ("hidden = [0]", "at least 1"),
+        ("hidden = [2.5]", "whole number"),
+        ("activation = 'elu'", "relu, tanh, sigmoid, gelu"),
+        ("bias = 'no'", "true or false"),
+        ("prior = 3", "must be a table"),
+        ("[prior]\nsd = 1", "weight_sd, bias_sd"),
+        ("[prior]\nweight_sd = -1", "positive number"),
+        ("[prior]\nweight_sd = 'learn'", '"learned"'),
+        ("[prior]\nweight_sd = [1, 2, 3]", "2 weight layers"),
+        ("[prior]\nbias_sd = nan", "positive number"),
+        ("[likelihood]\nkind = 'poisson'", "gaussian, categorical"),
+        ("[likelihood]\nkind = 'categorical'\nnoise_sd = 1", "no noise"),
+        ("hidden = [", "cannot be read as TOML"),
+    ],
+)
+def test_a_bad_model_file_is_refused_with_the_fix(text, message, tmp_path):
+    (tmp_path / "model.toml").write_text(text)
+    with pytest.raises(pc.InputError, match=r"model\.toml") as refusal:
+        pc.Model.load(tmp_path / "model.toml")
+    assert message in str(refusal.value)

@@ -1,0 +1,147 @@
+"""Each fast path equals the plain model that it stands beside."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro.infer import Trace_ELBO
+from support import STANDARD_ERRORS, VARIANTS, random_problem
+
+import ppl_compare as pc
+from ppl_compare.methods import meanfield
+from ppl_compare.methods.sampling import coordinates, fused, transition
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.posterior.evaluation import Evaluator
+
+
+@pytest.mark.parametrize(
+    ("unit", "rows", "inputs", "hidden", "outputs"),
+    [
+        ("ramp", 1, 1, 1, 1),
+        ("ramp", 1100, 9, 17, 3),
+        ("tanh", 497, 4, 15, 1),
+        ("tanh", 16, 3, 2, 10),
+    ],
+)
+def test_fused_layer_and_its_gradient(unit, rows, inputs, hidden, outputs, rng):
+    shapes = [(rows, inputs), (rows, outputs), (inputs, hidden), (hidden,), (hidden, outputs)]
+    x, cotangent, *weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    layer = fused.FusedLayer(unit, rows, inputs, hidden, outputs)
+    plain = {
+        "tanh": jnp.tanh,
+        "ramp": lambda a: jnp.where(a > 1, a - 0.5, jnp.maximum(a, 0) ** 2 / 2),
+    }[unit]
+
+    @jax.jit
+    def both(weights):
+        pairs = (
+            jax.vjp(f, *weights)
+            for f in (partial(layer, layer.pack(x)), lambda w, b, v: plain(x @ w + b) @ v)
+        )
+        return [(f, *pull(cotangent)) for f, pull in pairs]
+
+    for found, expected in zip(*both(weights), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * max(1, np.abs(expected).max()))
+
+
+@pytest.mark.parametrize("variant", [*VARIANTS, "tanh"])
+def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
+    problem = random_problem(rng, *VARIANTS.get(variant, (pc.Model([6], activation="tanh"), 1, 3)))
+    network, target = (
+        problem.network,
+        transition.Target(problem.x, problem.y, coordinates.choose(problem)),
+    )
+
+    @jax.jit
+    def both(z):
+        smooth = transition.surrogate(network, target, 0.7, 1e-4)
+        return jax.grad(smooth)(z), jax.grad(
+            lambda z: transition.exact_energy(network, target, 0.7, z)[0]
+        )(z)
+
+    found, expected = both(
+        0.5 * rng.normal(size=network.size + network.outputs * network.learns_noise)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("variant", ["relu", "tanh-deep-learned", "linear"])
+def test_the_change_of_coordinates_has_a_constant_jacobian(variant, rng):
+    problem = random_problem(rng, *VARIANTS[variant])
+    network, target = (
+        problem.network,
+        transition.Target(problem.x, problem.y, coordinates.choose(problem)),
+    )
+    assert target.coordinates.level_step is not None or target.coordinates.root is not None
+
+    def parameters(z):
+        u, noise, _ = transition.exact_energy(network, target, 1.0, z)[1]
+        return jnp.concatenate([u, jnp.log(noise)])
+
+    jacobians = jax.jit(jax.vmap(jax.jacfwd(parameters)))(
+        rng.normal(size=(3, network.size + network.outputs))
+    )
+    assert np.ptp(np.linalg.slogdet(np.asarray(jacobians, dtype=float))[1]) < 1e-3
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("folds", [1, 2])
+def test_dropouts_written_gradient_is_autograds(variant, folds, rng):
+    problem = random_problem(rng, *VARIANTS[variant])
+    layers = problem.network.layers
+    choices = [Candidate((0.3,) * layers, 0.5), Candidate((0.0, *[0.1] * (layers - 1)), 4.0)]
+    stack = DropoutStack(problem, choices, torch.arange(20).view(folds, -1))
+    values = torch.tensor(
+        rng.normal(size=stack.penalty.shape), dtype=torch.float32, requires_grad=True
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        (expected,) = torch.autograd.grad(stack.loss(values, torch.arange(7)).sum(), values)
+        torch.manual_seed(0)
+        found = stack.gradient(values.detach(), torch.arange(7))
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
+    problem = random_problem(rng, *VARIANTS[variant])
+    stack, rows = meanfield.GuideStack(problem), torch.arange(problem.rows)
+    size, repeats, copies = len(stack.units), 60, 200
+    values = torch.tensor(
+        np.r_[0.5 * rng.normal(size=size), rng.uniform(-1.6, -0.8, size)], dtype=torch.float32
+    )
+    model = partial(meanfield.pyro_model, problem.network, stack.x, stack.y)
+
+    def plain(values):
+        guide = partial(meanfield.pyro_guide, *stack.unpack(values.expand(copies, -1)))
+        return [Trace_ELBO().loss(model, guide) / copies for _ in range(repeats)]
+
+    def agree(a, b):
+        error = np.sqrt(np.var(a) / len(a) + np.var(b) / len(b))
+        assert error < 0.01 * abs(np.mean(b))
+        return abs(np.mean(a) - np.mean(b)) < STANDARD_ERRORS * error
+
+    with torch.random.fork_rng(), pyro.validation_enabled(False):
+        torch.manual_seed(0)
+        local = [float(stack.loss(values.expand(20, -1), rows).mean()) for _ in range(3 * repeats)]
+        assert agree(local, plain(values))
+        assert not agree(local, plain(torch.cat([values[:size], values[size:] - 1])))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("shared", [False, True])
+def test_tiled_evaluation_is_the_forward_pass(variant, shared, rng):
+    network = random_problem(rng, *VARIANTS[variant]).network
+    weights, x = (
+        network.weights(NUMPY, rng.normal(size=(2, 101, network.size))),
+        rng.normal(size=(600, 3)),
+    )
+    for name in {"w0", "b0"} & set(weights) if shared else ():
+        weights[name][:] = weights[name][0, 0]
+    expected = network.forward(NUMPY, weights, x).reshape(202, 600, -1)
+    np.testing.assert_allclose(Evaluator(network, weights)(x), expected, rtol=1e-9, atol=1e-11)

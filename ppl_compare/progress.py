@@ -1,9 +1,9 @@
 """Progress bars and notices on standard error. Both are silent unless a caller shows them."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from rich.console import Console
 from rich.progress import (
@@ -18,16 +18,24 @@ from rich.progress import (
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 
-@dataclass(frozen=True)
+LOG_SECONDS = 60  # between lines of progress, where standard error is no terminal
+
+
 class Bar:
     """One line of progress. The total is an estimate, and may be revised."""
 
-    display: Progress | None = None
-    task: TaskID = TaskID(0)  # noqa: RUF009
+    def __init__(self, display: Progress | None, description: str) -> None:
+        self.display, self.description = display, description
+        self.task = display.add_task(description, total=None, status="") if display else TaskID(0)
+        self.began = self.logged = time.monotonic()
 
     def update(self, done: float, total: float, status: str = "") -> None:
-        if self.display is not None:
-            self.display.update(self.task, completed=done, total=total, status=status)
+        if self.display is None:
+            return
+        self.display.update(self.task, completed=done, total=total, status=status)
+        if self.display.disable and done and (now := time.monotonic()) > self.logged + LOG_SECONDS:
+            self.logged, left = now, (now - self.began) * max(total - done, 0) / done
+            notice(f"{self.description}: {status}{', ' * bool(status)}about {left:.0f} s left")
 
 
 @contextmanager
@@ -36,6 +44,7 @@ def shown(enabled: bool = True) -> Iterator[None]:
     if not enabled or _display.get() is not None:
         yield
         return
+    console = Console(stderr=True)
     display = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
@@ -43,7 +52,8 @@ def shown(enabled: bool = True) -> Iterator[None]:
         TextColumn("left"),
         TimeRemainingColumn(),
         TextColumn("{task.fields[status]}", markup=False),
-        console=Console(stderr=True),
+        console=console,
+        disable=not (console.is_terminal or console.is_jupyter),
         transient=True,
         refresh_per_second=2,
     )
@@ -57,15 +67,12 @@ def shown(enabled: bool = True) -> Iterator[None]:
 
 @contextmanager
 def bar(description: str) -> Iterator[Bar]:
-    display = _display.get()
-    if display is None:
-        yield Bar()
-        return
-    task = display.add_task(description, total=None, status="")
+    line = Bar(_display.get(), description)
     try:
-        yield Bar(display, task)
+        yield line
     finally:
-        display.remove_task(task)
+        if line.display is not None:
+            line.display.remove_task(line.task)
 
 
 def notice(message: str) -> None:

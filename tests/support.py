@@ -33,6 +33,11 @@ def exact_linear(x, y, noise_sd=1.0):
     return np.linalg.solve(precision, x.T @ y / noise_sd**2), precision
 
 
+def mcse(draws, of):
+    """ArviZ's Monte Carlo standard error of each quantity's "mean" or "sd"."""
+    return arviz_api._diagnose("mcse", draws, method=of)
+
+
 def matches(draws, mean, sd, cap=0.06):
     """Whether draws (chain, draw, quantity) have these moments, within Monte Carlo error.
 
@@ -40,7 +45,7 @@ def matches(draws, mean, sd, cap=0.06):
     """
     draws = np.asarray(draws, dtype=float)
     for of, found, wanted in (("mean", draws.mean((0, 1)), mean), ("sd", draws.std((0, 1)), sd)):
-        error = arviz_api.mcse(draws, of)
+        error = mcse(draws, of)
         assert (error < cap * draws.std((0, 1))).all()
         if (np.abs(found - wanted) > STANDARD_ERRORS * error).any():
             return False

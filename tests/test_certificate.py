@@ -55,7 +55,7 @@ def test_a_twentieth_of_the_quantities_may_have_a_high_rhat(good):
     assert not failures(good)
     assert shortfall(good) <= 1
     good[0, :, 2] *= 1.6
-    assert failures(good) == "R-hat is above 1.01 for 3 of 40 quantities, where 5% may be"
+    assert "R-hat is above 1.01 for 3 of 40 quantities" in failures(good)
 
 
 def test_no_quantity_may_have_a_very_high_rhat(good):

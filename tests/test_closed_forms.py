@@ -40,6 +40,19 @@ def test_meanfield_gives_the_exact_mean_and_the_conditional_variances(correlated
     assert not matches(w, mean, np.sqrt(np.diag(np.linalg.inv(precision))))
 
 
+def test_meanfield_is_exact_with_many_rows_too(rng):
+    # A posterior this narrow is missed by any fit that leaves mini-batch noise in its mean.
+    x = rng.normal(size=(20_000, 3))
+    y = x @ [1.5, -1.0, 0.5] + NOISE * rng.normal(size=len(x))
+    mean, precision = exact_linear(x, y, NOISE)
+    posterior = pc.fit(linear(3, NOISE), pc.Dataset(x, y), "meanfield", batch_size=1_000)
+    error = (posterior.weights()["w0"].mean(("chain", "draw"))[:, 0] - mean) * np.diag(
+        precision
+    ) ** 0.5
+    assert posterior.converged
+    assert np.abs(error).mean() < 0.15
+
+
 def test_dropout_minimises_its_expected_objective(correlated):
     data, mean, _ = correlated
     gram, keep = data.x.T @ data.x / NOISE**2, 1 - RATE

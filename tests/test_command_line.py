@@ -163,8 +163,11 @@ def test_a_short_budget_is_inconclusive_and_a_larger_one_continues(home, stored,
     status, out, err = call("predict", tmp_path / "short", home / "line.csv")
     assert (status, len(out.splitlines())) == (0, 41)
     assert err.startswith("Warning: These predictions use an uncertified reference")
+    short = pc.load(tmp_path / "short")
     status, _, err = call(*command, 600)
     assert (status, "going on from" in err) == (0, True)
+    with pytest.raises(pc.InputError, match="longer reference"):
+        short.save(tmp_path / "short")
     continued, direct = (
         pc.load(folder).posteriors["hmc"] for folder in (tmp_path / "short", stored)
     )
@@ -181,6 +184,13 @@ def test_another_run_is_not_overwritten_unasked(again, stored):
     assert list(pc.load(stored).posteriors) == ["dropout"]
     assert not (stored / "hmc.nc").exists()
     assert not (stored / "figures/chains.png").exists()
+
+
+def test_a_users_own_figures_are_not_overwritten(home, tmp_path, call):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/training.png").write_text("mine")
+    assert call(*run_line(home, tmp_path))[0] == 2
+    assert (tmp_path / "figures/training.png").read_text() == "mine"
 
 
 def test_two_runs_cannot_share_a_folder(again, stored):

@@ -1,5 +1,8 @@
 """Arrays, files, encodings, splits and probe points."""
 
+import os
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -158,6 +161,19 @@ def test_indicator_columns_stay_valid(rng):
     for points in probes_of(x).values():
         assert np.isin(points[:, 1:], (0, 1)).all()
         assert (points[:, 1:].sum(axis=1) == 1).all()
+
+
+def test_a_column_of_two_values_is_a_category():
+    for points in probes_of(pc.load_data("diabetes").x).values():
+        assert set(points[:, 1]) == {1, 2}
+
+
+def test_a_file_may_be_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(
+        target=pipe.write_text, args=("x,y\n" + "1.5,2.5\n" * 100_000,), daemon=True
+    ).start()
+    assert len(pc.load_data(pipe, target="y")) == 100_000
 
 
 def test_an_empty_region_is_left_out():

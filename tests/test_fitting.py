@@ -10,8 +10,10 @@ from support import one_weight
 
 import ppl_compare as pc
 from ppl_compare import parallel
+from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout, hmc
-from ppl_compare.methods.sampling import chains, forecast
+from ppl_compare.methods.sampling import chains
+from ppl_compare.methods.training import loop
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 
 MODEL = pc.Model([3])
@@ -39,7 +41,7 @@ def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, ti
 
 
 @pytest.mark.filterwarnings("ignore:HMC needs")
-@pytest.mark.parametrize("budget", [1, 150, 700])
+@pytest.mark.parametrize("budget", [1, 100, 400])
 def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ticking):
     short = pc.fit(MODEL, line, "hmc", draws=100, budget=budget)
     assert short.record.settings["draws"] < 100
@@ -75,6 +77,20 @@ def test_a_divergence_sends_every_chain_back_to_warm_up(line, reference, monkeyp
     assert "after a divergence" in posterior.record.status
 
 
+def test_draws_are_not_traded_for_a_warm_up_that_cannot_finish(line, monkeypatch):
+    advance = chains.Chains.advance
+
+    def diverge_late(self, iterations):
+        advance(self, iterations)
+        self.clock.divergences += self.clock.elapsed == 400
+
+    monkeypatch.setattr(chains.Chains, "advance", diverge_late)
+    monkeypatch.setattr(hmc._Run, "seconds", lambda self: float(self.chains.clock.iteration))
+    posterior = pc.fit(MODEL, line, "hmc", budget=700)
+    assert (posterior.shape, posterior.converged) == ((4, 400), False)
+    assert "diverged" in posterior.record.status
+
+
 def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
     monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
     thinned = pc.fit(MODEL, line, "hmc", draws=100)
@@ -84,10 +100,9 @@ def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
 
 @pytest.mark.filterwarnings("error:HMC needs")
 def test_a_hopeless_budget_is_reported_before_sampling(line, monkeypatch):
-    monkeypatch.setattr(forecast, "_fewest_steps", lambda chains: 1e9)
     monkeypatch.setattr(chains.Chains, "advance", lambda *_: pytest.fail("sampled first"))
     with pytest.raises(UserWarning, match=r"needs at least .*narrower network.*no reference"):
-        pc.fit(MODEL, line, "hmc", budget=5)
+        pc.fit(MODEL, line, "hmc", budget=1e-3)
 
 
 def test_weights_have_the_stated_names_and_axes(reference):
@@ -192,6 +207,25 @@ def test_bad_options_are_refused(line, method, options, message):
         pc.fit(MODEL, line, method, **options)
 
 
+def test_a_cycle_that_blows_up_or_ends_worse_is_not_convergence():
+    def converged(*objectives):
+        values, problem = iter(objectives), Problem.pose(*one_weight(20))
+        options = loop.TrainingOptions(max_steps=400 * (2 ** len(objectives) - 1)).checked(problem)
+        arguments = (
+            lambda v, _: 0 * v,
+            lambda _: torch.tensor([next(values)]),
+            problem.network,
+            20,
+        )
+        return loop.train(torch.zeros(1, 1), *arguments, options, loop.Schedule("", 0.1)).converged
+
+    assert converged(5.0, 5.0)
+    assert converged(5.0, np.nan, 4.0, 4.0)
+    assert not converged(5.0, np.nan, np.nan)
+    assert not converged(5.0, 6.0)
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
 @pytest.mark.parametrize("method", ["dropout", "meanfield"])
 def test_a_diverging_loss_is_an_error_not_a_nan(method):
     model = pc.Model([], standardize=False, likelihood={"noise_sd": 1e-30})

@@ -59,7 +59,9 @@ def test_results_are_in_the_targets_units(line, noise_sd):
         noise = noise_sd if noise_sd == "learned" else scale * noise_sd
         data = pc.Dataset(line.x, scale * line.y + shift)
         options = {"dropout": {"drop_rate": 0.1, "drop_inputs": True}}
-        return pc.compare(pc.Model([], likelihood={"noise_sd": noise}), data, options=options)
+        return pc.compare(
+            pc.Model([], likelihood={"noise_sd": noise}), data, options=options, probes=line.x[:10]
+        )
 
     plain, scaled = run(1, 0), run(1_000, 5)
     for method, before in plain.summary["methods"].items():

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from support import STANDARD_ERRORS, with_last_layer
+from support import STANDARD_ERRORS, mcse, with_last_layer
 
 import ppl_compare as pc
-from ppl_compare.posterior import arviz_api
 
 
 def test_two_clusters_of_foong_burt_li_and_turner(public_data):
@@ -42,9 +41,7 @@ def test_sblrc_of_posteriordb(public_data):
 
     def agrees(draws):
         # Their own error is that of 10,000 independent draws.
-        errors = {
-            of: np.hypot(arviz_api.mcse(draws, of), theirs["sd"] / 100) for of in ("mean", "sd")
-        }
+        errors = {of: np.hypot(mcse(draws, of), theirs["sd"] / 100) for of in ("mean", "sd")}
         assert (errors["mean"] < 0.05 * theirs["sd"]).all()
         found = {"mean": draws.mean(axis=(0, 1)), "sd": draws.std(axis=(0, 1))}
         return all(

@@ -45,8 +45,15 @@ class Encoding:
                 y_mean, y_sd = _moments(_varying_target(data))
             used = _varying_features(data)
             x_mean, x_sd = np.concatenate([_moments(data.x[:, [i]]) for i in used], axis=1)
-        moments = (tuple(values.tolist()) for values in (used, x_mean, x_sd, y_mean, y_sd))
-        return cls(data.features, data.named_features, data.targets, classes, *moments)
+        moments = (tuple(values.tolist()) for values in (x_mean, x_sd, y_mean, y_sd))
+        return cls(
+            data.features,
+            data.named_features,
+            data.targets,
+            classes,
+            tuple(used.tolist()),
+            *moments,
+        )
 
     @property
     def outputs(self) -> tuple[str, ...]:

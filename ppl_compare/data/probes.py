@@ -22,8 +22,10 @@ def make_probes(
     """The regions `train`, `test`, `between` and `beyond`; an empty one is left out."""
     x = np.zeros(train.shape)
     x[:, encoding.used] = encoding.encode_x(train)
-    # A 0/1 column is a category: it is copied from a real row, never averaged or stretched.
-    numeric = np.array([not np.isin(column, (0, 1)).all() for column in train.T])
+    # A column of two values is a category: copied from a real row, not averaged or stretched.
+    numeric = np.array(
+        [not np.isin(column, (column.min(), column.max())).all() for column in train.T]
+    )
     regions = {
         "train": subsample(train, generator(seed, "probes", "train")),
         "test": train[:0] if test is None else subsample(test, generator(seed, "probes", "test")),
@@ -34,11 +36,14 @@ def make_probes(
 
 
 def read_probes(encoding: Encoding, probes: Any) -> Probes:
-    """The user's own points: one table, or a table for each region."""
+    """The user's own points: one table, or one for each region; a sample of a long one."""
     regions = probes if isinstance(probes, Mapping) else {"probes": probes}
     if not regions:
         raise InputError("probes has no region; give at least one, or leave it out.")
-    return {str(name): encoding.columns(points) for name, points in regions.items()}
+    return {
+        str(name): subsample(encoding.columns(points), generator(0, "probes"))
+        for name, points in regions.items()
+    }
 
 
 def subsample(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Tables in files: comma-separated UTF-8, with a header row."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from ppl_compare.errors import InputError, listed, unknown
 
 def read_table(path: Path) -> pd.DataFrame:
     try:
+        content = path.read_bytes()  # once, for it may be a pipe
         # Read apart, because pandas renames a repeated column, and shifts every column when the
         # first row is longer than the header.
-        header = pd.read_csv(path, header=None, nrows=2, dtype=str, keep_default_na=False).iloc[0]
-        table = pd.read_csv(path, low_memory=False, skip_blank_lines=len(header) > 1)
+        header = pd.read_csv(
+            io.BytesIO(content), header=None, nrows=2, dtype=str, keep_default_na=False
+        ).iloc[0]
+        table = pd.read_csv(io.BytesIO(content), low_memory=False, skip_blank_lines=len(header) > 1)
     except pd.errors.EmptyDataError:
         raise InputError(f"{path} is empty; give a CSV file with a header and rows.") from None
     except OSError as error:

@@ -26,12 +26,17 @@ def estimates(
     first: np.ndarray,
     second: np.ndarray,
     rng: np.random.Generator,
+    most: int | None = None,
 ) -> list[Estimate]:
     """Each entry of a non-negative statistic, with its 95% interval.
 
     `first` and `second` are (chain, draw, quantity); the statistic gets (quantity, draw) of each.
+    Where it is an average over quantities, `most` of them may stand for all in the replicates.
     """
     values = statistic(by_quantity(first), by_quantity(second))
+    if most is not None:
+        some = rng.permutation(first.shape[-1])[:most]
+        first, second = first[..., some], second[..., some]
     (a, picks_a), (b, picks_b) = _resamples(first, rng), _resamples(second, rng)
     replicates = np.array(
         thread_map(

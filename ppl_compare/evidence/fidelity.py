@@ -13,6 +13,7 @@ import numpy as np
 from ppl_compare.evidence.bootstrap import Estimate, by_quantity, estimates
 
 PROJECTIONS = 100
+RESAMPLED_POINTS = 64  # an average over fewer points varies more, so the interval errs wide
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Fidelity:
 def fidelity(draws: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> Fidelity:
     draws, reference = standardise(draws, reference)
     (estimate,) = estimates(
-        lambda a, b: wasserstein(a, b).mean(keepdims=True), draws, reference, rng
+        lambda a, b: wasserstein(a, b).mean(keepdims=True), draws, reference, rng, RESAMPLED_POINTS
     )
     mean, sd = draws.mean(axis=(0, 1), dtype=float), draws.std(axis=(0, 1), dtype=float)
     unexplained = (
@@ -67,8 +68,8 @@ def total_variation(
         each = 0.5 * np.abs(a.mean(axis=1) - b.mean(axis=1)).reshape(-1, classes).sum(axis=1)
         return np.array([each.mean(), np.quantile(each, 0.95)])
 
-    flat = (values.reshape(*values.shape[:2], -1) for values in (probabilities, reference))
-    return dict(zip(("mean", "p95"), estimates(statistic, *flat, rng), strict=True))  # type: ignore[call-arg]
+    ours, theirs = (values.reshape(*values.shape[:2], -1) for values in (probabilities, reference))
+    return dict(zip(("mean", "p95"), estimates(statistic, ours, theirs, rng), strict=True))
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:

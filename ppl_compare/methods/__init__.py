@@ -1,6 +1,8 @@
 """The ways of fitting. A method is one module with an `Options` class and a `fit` function.
 
-The modules import their back ends, so they are loaded only when a fit is asked for.
+Its `REVISION` goes up whenever the same inputs would give other draws, so that no stored fit is
+reused or resumed by mistake. The modules import their back ends, so they are loaded only when a
+fit is asked for.
 """
 
 import importlib
@@ -30,6 +32,7 @@ class Plan:
     method: str
     seed: int
     options: Any
+    revision: int
     run: Callable[..., Posterior]
 
 
@@ -42,7 +45,14 @@ def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -
     for name in options:
         if name not in valid:
             raise unknown(f"{method} option", name, valid)
-    return Plan(problem, method, seed, module.Options(**options).checked(problem), module.fit)
+    return Plan(
+        problem,
+        method,
+        seed,
+        module.Options(**options).checked(problem),
+        module.REVISION,
+        module.fit,
+    )
 
 
 def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:

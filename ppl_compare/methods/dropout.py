@@ -19,16 +19,17 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag, require_fraction
 from ppl_compare.methods.training.backend import isolated, tensor
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
-from ppl_compare.methods.training.loop import Schedule, TrainingOptions
+from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import NOISE
 from ppl_compare.model.spec import is_list
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_uniform
 
+REVISION = 1
 SCHEDULE = Schedule("dropout", rate=0.12)
 # Ranking the candidates takes less precision than the fit that is judged.
-TUNING = Schedule("dropout: tuning", rate=0.12, tolerance=0.025, summarise=np.mean)
+TUNING = Schedule("dropout: tuning", rate=0.12, leniency=2.5, summarise=np.mean)
 RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
 WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
 FOLDS = 5
@@ -65,10 +66,10 @@ class Options(TrainingOptions):
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     began, network = time.monotonic(), problem.network
     choices, groups = candidates(problem, options), {}
-    chosen = choices[0]
+    chosen, search = choices[0], None
     if len(choices) > 1:
         with isolated(network, derive(seed, "dropout", "tuning")):
-            groups["tuning"] = _validate(problem, choices, seed, options)
+            groups["tuning"], search = _validate(problem, choices, seed, options)
         chosen = choices[int(np.argmax(groups["tuning"]["log_likelihood"].to_numpy()))]
     with isolated(network, derive(seed, "dropout", "training")):
         stack = DropoutStack(problem, [chosen] * options.restarts, torch.arange(problem.rows)[None])
@@ -77,7 +78,9 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     fitted = network.weights(NUMPY, u[trained.best].numpy())
     if noise is not None:
         fitted[NOISE] = noise[trained.best].numpy()
-    status = trained.status
+    converged, status = trained.converged, trained.status
+    if converged and search and not search.converged:
+        converged, status = False, f"The tuning was cut short. {search.status}"
     if not any(chosen.rates):
         status += " Nothing is dropped, so every draw is the same; drop_inputs would change that."
     settings = {
@@ -88,9 +91,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         "objective": trained.lowest,
     }
     draws = _draw(fitted, chosen, options.draws, generator(seed, "dropout", "masks"))
-    record = Record(
-        "dropout", seed, trained.converged, status, settings, None, time.monotonic() - began
-    )
+    record = Record("dropout", seed, converged, status, settings, None, time.monotonic() - began)
     return Posterior(
         network, problem.encoding, draws, record, {**groups, "training": trained.trace}
     )
@@ -111,32 +112,33 @@ def candidates(problem: Problem, options: Options) -> list[Candidate]:
 
 def _validate(
     problem: Problem, choices: list[Candidate], seed: int, options: Options
-) -> xr.Dataset:
+) -> tuple[xr.Dataset, Trained]:
     """Each candidate's predictive log-likelihood on training rows held out from its fit."""
     rng = generator(seed, "dropout", "validation")
     order, size = rng.permutation(problem.rows), min(problem.rows // FOLDS, MOST_VALIDATION_ROWS)
     folds = min(FOLDS, math.ceil(ENOUGH_VALIDATION_ROWS / size))
     rotated = torch.as_tensor(np.stack([np.roll(order, -fold * size) for fold in range(folds)]))
     stack = DropoutStack(problem, choices, rotated[:, size:])
-    values = stack.train(options, TUNING).values
+    trained = stack.train(options, TUNING)
     uniforms = [
         tensor(stratified_uniform(rng, VALIDATION_DRAWS, n, 1)) for n in problem.network.widths[:-1]
     ]
     total = torch.tensor(-math.inf)
     for draw in zip(*uniforms, strict=True):
         total = torch.logaddexp(
-            total, stack.log_likelihood(values, rotated[:, :size], stack.masks(draw))
+            total, stack.log_likelihood(trained.values, rotated[:, :size], stack.masks(draw))
         )
     score = (total - math.log(VALIDATION_DRAWS)).view(folds, len(choices), size).mean((0, 2))
     # In the target's own units, like every log-likelihood that is reported.
     score = score.nan_to_num(-math.inf, neginf=-math.inf) - np.log(problem.encoding.y_sd).sum()
-    return xr.Dataset(
+    table = xr.Dataset(
         {
             "drop_rate": ("candidate", [choice.rates[-1] for choice in choices]),
             "weight_sd": ("candidate", [choice.weight_sd for choice in choices]),
             "log_likelihood": ("candidate", score.numpy()),
         }
     )
+    return table, trained
 
 
 def _draw(

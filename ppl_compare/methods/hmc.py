@@ -20,8 +20,9 @@ from ppl_compare.posterior.certificate import Certificate, certify, shortfall
 from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.posterior import Posterior, Record
 
+REVISION = 1
 FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
-CHEAP = 1e7  # steps × rows × parameters in one draw
+CHEAP = 2e6  # steps × rows × parameters in one draw
 CHECKPOINT_SECONDS = 30
 
 
@@ -57,7 +58,7 @@ def fit(
     certificate, batch = None, 1
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
-        if warning := forecast.too_slow(chains, options.budget - run.seconds(), FIRST_CHECK):
+        if warning := forecast.too_slow(chains, options.budget - run.seconds(), run.fewest_left()):
             warnings.warn(warning, stacklevel=3)
         while not (chains.kept and (certificate := run.stop_here())):
             chains.decide()
@@ -106,7 +107,7 @@ class _Run:
     def stop_here(self) -> Certificate | None:
         """The certificate, if sampling is over."""
         clock = self.chains.clock
-        if self.seconds() >= self.options.budget or self.draws_allowed() <= 0:
+        if self.seconds() >= self.options.budget or self.draws_allowed() <= 0 or self._too_late():
             return self._certify(*self._monitored())
         due = clock.warm and clock.elapsed == self._next_check()
         if not due or clock.divergences or self.options.draws:
@@ -115,6 +116,14 @@ class _Run:
         self.expected = clock.elapsed * (factor := shortfall(values))
         certificate = self._certify(values, names) if factor <= 1 else None
         return certificate if certificate and certificate.certified else None
+
+    def fewest_left(self) -> int:
+        return max(
+            0,
+            WINDOW * MIN_WINDOWS
+            + (self.options.draws or FIRST_CHECK)
+            - self.chains.clock.iteration,
+        )
 
     def outlook(self) -> tuple[float, str]:
         """About how many transitions are left, and a line that says where the chains are."""
@@ -154,6 +163,14 @@ class _Run:
             },
         )
 
+    def _too_late(self) -> bool:
+        """Whether a divergence would now trade good draws for a warm-up that cannot finish."""
+        clock, spent = self.chains.clock, self.seconds()
+        if not clock.divergences or clock.elapsed < FIRST_CHECK or clock.elapsed % WINDOW:
+            return False
+        needed = (WINDOW * MIN_WINDOWS + FIRST_CHECK) * spent / clock.iteration
+        return spent + needed > self.options.budget
+
     def _next_check(self) -> int:
         chains = self.chains
         cheap = chains.steps * self.problem.rows * self.problem.network.size < CHEAP
@@ -184,6 +201,8 @@ class _Run:
                 f"tail ESS at least {certificate.ess_tail_min:.0f}, no divergence.{again}"
             )
         advice = forecast.advice(self.chains, certificate, self.seconds())
+        if self.draws_allowed() <= 0:
+            advice = "Raise draws, or leave it out to sample until certified."
         return f"Uncertified: {'; '.join(certificate.failures)}.{again} {advice}"
 
 

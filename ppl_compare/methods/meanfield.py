@@ -25,6 +25,7 @@ from ppl_compare.model.network import HALF_LOG_2PI, NOISE, Network
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_normal
 
+REVISION = 1
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
 SCHEDULE = Schedule("meanfield", rate=0.35)
 FIRST_SD = 0.01  # in natural units; a narrow start lets the means find the data first
@@ -43,6 +44,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
             stack.start(options.restarts),
             stack.gradient,
             stack.objective,
+            network,
             problem.rows,
             options,
             SCHEDULE,

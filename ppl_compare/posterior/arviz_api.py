@@ -25,11 +25,6 @@ def tail_ess(draws: np.ndarray) -> np.ndarray:
     return _diagnose("ess", draws, method="tail", prob=(0.05, 0.95))
 
 
-def mcse(draws: np.ndarray, of: str = "mean") -> np.ndarray:
-    """The Monte Carlo standard error of each quantity's "mean" or "sd"."""
-    return _diagnose("mcse", draws, method=of)
-
-
 def container(groups: Mapping[str, xr.Dataset]) -> Any:
     """What the installed ArviZ works on: InferenceData in 0.23, a DataTree in 1.x."""
     if _arviz().__version__.startswith("0."):

@@ -16,7 +16,10 @@ from ppl_compare.seeds import generator
 
 def latent(network: Network, f: np.ndarray) -> np.ndarray:
     """What the data can tell of f: for classes, the logits less their mean."""
-    return f - f.mean(axis=-1, keepdims=True) if network.categorical else f
+    if not network.categorical:
+        return f
+    # Of two centred logits, the second only mirrors the first.
+    return (f - f.mean(axis=-1, keepdims=True))[..., : 1 if network.outputs == 2 else None]
 
 
 def prior_weights(network: Network, draws: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -34,16 +37,17 @@ def monitored(
     """Values (chain, draw, quantity) and their names, less those constant by construction."""
     x = encoding.encode_x(np.concatenate(list(probes.values())))
     several = network.outputs > 1
+    f = latent(network, Evaluator(network, weights)(x))
     names = [
         f"f{f'[{output}]' if several else ''} at {region} point {index}"
         for region, points in probes.items()
         for index in range(len(points))
-        for output in encoding.outputs
+        for output in encoding.outputs[: f.shape[-1]]
     ]
-    f = latent(network, Evaluator(network, weights)(x)).reshape(*log_likelihood.shape, -1)
+    f = f.reshape(*log_likelihood.shape, -1)
     # Constant under the prior too, as f(0) is in a network without biases.
     prior = Evaluator(network, prior_weights(network, 64, generator(0, "constants")))(x)
-    varies = np.ptp(prior, axis=0).ravel() > 0
+    varies = np.ptp(latent(network, prior), axis=0).ravel() > 0
     columns, names = [f[..., varies]], [name for name, v in zip(names, varies, strict=True) if v]
     if network.learns_noise:
         columns.append(weights[NOISE])

@@ -38,28 +38,37 @@ class GaussianMixture:
         return ndtr((y - self.f) / self.noise).mean(axis=0)
 
     def quantile(self, probability: float) -> np.ndarray:
-        """By Newton's method, kept inside a bracket. Each value stops by its own error alone."""
+        """By Halley's method inside a bracket. Each value stops by its own error alone.
+
+        The root is sought of Φ⁻¹(cdf), which is nearly straight, so one pass usually suffices.
+        """
         f = self.f.reshape(len(self.f), -1).T.copy()
         precision = np.broadcast_to(1 / self.noise, self.f.shape).reshape(len(self.f), -1).T.copy()
-        normal = ndtri(probability)
+        normal, narrowest = ndtri(probability), 1 / precision.max(axis=1)
         components = f + normal / precision
-        low, high, scale = components.min(axis=1), components.max(axis=1), self.sd.ravel()
-        y = (self.mean.ravel() + normal * scale).clip(low, high)
+        low, high = components.min(axis=1), components.max(axis=1)
+        y = (self.mean + normal * self.sd).ravel().clip(low, high)
         active = np.arange(len(y))
-        for _ in range(200):
+        for _ in range(100):
             z = (y[active, None] - f) * precision
-            excess = ndtr(z).mean(axis=1) - probability
-            density = (np.exp(-0.5 * z * z - HALF_LOG_2PI) * precision).mean(axis=1)
-            low[active] = np.where(excess < 0, y[active], low[active])
-            high[active] = np.where(excess > 0, y[active], high[active])
+            probit, heights = ndtri(ndtr(z).mean(axis=1)), np.exp(-0.5 * z * z) * precision
+            low[active] = np.where(probit < normal, y[active], low[active])
+            high[active] = np.where(probit > normal, y[active], high[active])
             with np.errstate(all="ignore"):
-                newton = y[active] - excess / density
-            inside = (low[active] <= newton) & (newton <= high[active])
-            step = np.where(inside, newton, (low[active] + high[active]) / 2) - y[active]
-            y[active] += step
-            # After a Newton step, the error is about the square of that step.
-            going = np.abs(step) > np.where(inside, 1e-4, 1e-9) * scale[active]
-            if not going.any():
+                slope = heights.mean(axis=1) * np.exp(0.5 * probit**2)
+                bend = probit * slope - np.einsum(
+                    "ij,ij,ij->i", heights, z, precision
+                ) / heights.sum(axis=1)
+                newton = (normal - probit) / slope
+                # Where the curve bends too much to extrapolate, the bracket is halved instead.
+                step = np.where(
+                    np.abs(bend * newton) < 1, newton / (1 + 0.5 * bend * newton), np.nan
+                )
+            inside = (low[active] <= y[active] + step) & (y[active] + step <= high[active])
+            y[active] = np.where(inside, y[active] + step, (low[active] + high[active]) / 2)
+            # The error left is about the cube of the step, in units of the narrowest noise.
+            error = np.where(inside, np.abs(newton), 1e4 * (high[active] - low[active]))
+            if not (going := error > 0.01 * narrowest[active]).any():
                 break
             if not going.all():
                 active, f, precision = active[going], f[going], precision[going]

@@ -92,8 +92,8 @@ def _draw(ax: Any, line: Slice, posterior: Posterior, colour: str) -> None:
     along, values = line.x[:, line.feature], _shown(posterior, line.x)[..., line.output]
     if not posterior.network.categorical:
         mixture = GaussianMixture(values[..., None], posterior.noise()[..., [line.output]])
-        edges = (mixture.quantile(probability)[:, 0] for probability in (0.025, 0.975))
-        ax.fill_between(along, *edges, color=colour, alpha=0.13, lw=0, label="95% of observations")
+        outer = (mixture.quantile(probability)[:, 0] for probability in (0.025, 0.975))
+        ax.fill_between(along, *outer, color=colour, alpha=0.13, lw=0, label="95% of observations")
     edges = np.quantile(values, [0.025, 0.975], axis=0)
     ax.fill_between(along, *edges, color=colour, alpha=0.28, lw=0, label="95% of functions")
     curves = values[np.linspace(0, len(values) - 1, CURVES).astype(int)]

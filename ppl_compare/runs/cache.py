@@ -15,7 +15,6 @@ from ppl_compare.errors import InputError
 from ppl_compare.methods import REFERENCE, Plan
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.files import read_posterior, write_posterior
-from ppl_compare.version import __version__
 
 # These say how far a fit goes, not which fit it is.
 NOT_IN_KEY = ("budget", "resume")
@@ -31,7 +30,7 @@ def digest(*parts: object) -> str:
 def key_of(plan: Plan) -> str:
     names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
     options = {name: getattr(plan.options, name) for name in names}
-    return digest(__version__, plan.problem.fingerprint, plan.method, plan.seed, options)
+    return digest(plan.problem.fingerprint, plan.method, plan.revision, plan.seed, options)
 
 
 @dataclass(frozen=True)

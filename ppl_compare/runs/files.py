@@ -107,7 +107,7 @@ def read_posterior(path: Path) -> Posterior:
 
 
 def write_rows(
-    path: Path, encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
+    path: Path, run: str, encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
 ) -> None:
     groups = {
         f"probes{i}": xr.Dataset({"x": (("row", "feature"), x)})
@@ -119,10 +119,10 @@ def write_rows(
             groups[name] = xr.Dataset(
                 {"x": (("row", "feature"), part.x), "y": (("row", "target"), y)}
             )
-    _write(path, {"name": train.name, "regions": list(probes)}, groups)
+    _write(path, {"run": run, "name": train.name, "regions": list(probes)}, groups)
 
 
-def read_rows(path: Path, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
+def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
     def dataset(group: xr.Dataset) -> Dataset:
         x, y = group["x"].to_numpy(), group["y"].to_numpy()
         inputs = pd.DataFrame(x, columns=encoding.features if encoding.named_features else None)
@@ -133,6 +133,8 @@ def read_rows(path: Path, encoding: Encoding) -> tuple[Dataset, Dataset | None, 
 
     with reading(path):
         description, groups = _read(path)
+        if description["run"] != run:
+            raise ValueError("The rows belong to another run.")
         probes = {
             name: groups[f"probes{i}"]["x"].to_numpy()
             for i, name in enumerate(description["regions"])

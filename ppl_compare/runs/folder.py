@@ -56,7 +56,11 @@ class Folder:
         with reading(self.summary):
             summary = json.loads(self.summary.read_text(encoding="utf-8"))
             check_format(summary, self.summary)
-            names = [name for name, entry in summary["methods"].items() if entry["key"]]
+            names = [
+                name
+                for name, entry in summary["methods"].items()
+                if {"key", "seconds"} <= set(entry)
+            ]
             if not (summary["run"] and names and all(map(str.isidentifier, names))):
                 raise ValueError("The run or its methods have no name.")
         return summary
@@ -66,7 +70,10 @@ class Folder:
         if method not in methods:
             raise unknown("method for this run", method, methods)
         posterior = read_posterior(self.posterior(method))
-        if posterior.record.key != methods[method]["key"]:
+        if (posterior.record.key, posterior.record.seconds) != (
+            methods[method]["key"],
+            methods[method]["seconds"],
+        ):
             raise InputError(
                 f"{self.posterior(method)} belongs to another run; "
                 "restore it, or run the comparison again."
@@ -99,9 +106,15 @@ class Folder:
         with suppress(InputError):
             if self.read_summary()["run"] == identity:
                 return
-        ours = [self.summary, self.report, self.rows, *map(self.posterior, METHODS)]
-        if taken := [path.name for path in ours if path.exists()]:
+        ours = [
+            self.summary,
+            self.report,
+            self.rows,
+            *map(self.posterior, METHODS),
+            *self.figures.glob("*.png"),
+        ]
+        if taken := [path.relative_to(self.path) for path in ours if path.exists()]:
             raise InputError(
-                f"{self.path} already holds a different run ({taken[0]}); choose another folder, "
-                "or replace it with --overwrite (overwrite=True in Python)."
+                f"{self.path} already holds a different run or other files ({taken[0]}); "
+                "choose another folder, or replace it with --overwrite."
             )

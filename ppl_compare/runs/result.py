@@ -10,6 +10,7 @@ from typing import Any
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes
 from ppl_compare.errors import InputError
+from ppl_compare.methods import REFERENCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs import files
 from ppl_compare.runs.folder import Folder
@@ -32,15 +33,30 @@ class Result:
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Write the summary, the posteriors, the figures and report.html; return the last's path.
 
-        A folder that holds a different run is refused, unless `overwrite` is true.
+        A folder that holds a different run, or this one sampled further, is refused, unless
+        `overwrite` is true.
         """
         target = Folder(Path(folder))
         with target.claimed(None if overwrite else self.summary["run"]):
+            if not overwrite:
+                _refuse_a_longer_run(self, target)
             store(self, target)
             # The report is drawn from results, so it sits above this module and is loaded late.
             from ppl_compare.report.page import write_report
 
             return write_report(self, target)
+
+
+def _refuse_a_longer_run(result: Result, folder: Folder) -> None:
+    def transitions(summary: Mapping[str, Any]) -> int:
+        settings = summary["methods"].get(REFERENCE, {}).get("settings", {})
+        return settings.get("warm_up", 0) + settings.get("draws", 0)
+
+    if folder.summary.exists() and transitions(folder.read_summary()) > transitions(result.summary):
+        raise InputError(
+            f"{folder.path} holds this run with a longer reference; choose another folder, "
+            "or replace it with overwrite=True."
+        )
 
 
 def store(result: Result, folder: Folder) -> None:
@@ -55,7 +71,9 @@ def store(result: Result, folder: Folder) -> None:
     for method, posterior in result.posteriors.items():
         files.write_posterior(folder.posterior(method), posterior)
     encoding = next(iter(result.posteriors.values())).encoding
-    files.write_rows(folder.rows, encoding, result.train, result.test, result.probes)
+    files.write_rows(
+        folder.rows, result.summary["run"], encoding, result.train, result.test, result.probes
+    )
 
 
 def load(folder: str | Path) -> Result:
@@ -64,4 +82,4 @@ def load(folder: str | Path) -> Result:
     summary = source.read_summary()
     posteriors = {method: source.read_posterior(method) for method in summary["methods"]}
     encoding = next(iter(posteriors.values())).encoding
-    return Result(summary, posteriors, *files.read_rows(source.rows, encoding))
+    return Result(summary, posteriors, *files.read_rows(source.rows, summary["run"], encoding))

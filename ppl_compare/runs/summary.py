@@ -34,7 +34,7 @@ def summarise(
 ) -> dict[str, Any]:
     reference, methods = posteriors.get(REFERENCE), {}
     with progress.bar("judging") as bar:
-        judge = reference and Judge(reference, probes, test_points, tolerance, seed)
+        judge = Judge(reference, probes, test_points, tolerance, seed) if reference else None
         for done, (name, posterior) in enumerate(posteriors.items()):
             bar.update(done, len(posteriors), name)
             if not judge:

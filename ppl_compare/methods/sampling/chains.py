@@ -152,8 +152,10 @@ class Chains:
     def _transition(
         self, chain: int, seed: np.ndarray, step: float, length: float, heat: float, probing: int
     ) -> Outcome:
-        numbers = np.float32([step, length, CORNER_STEPS * self.speed * step, heat])
-        move = Move(seed, *numbers, probing=np.int32(probing))  # type: ignore[misc]
+        corner, single = CORNER_STEPS * self.speed * step, np.float32
+        move = Move(
+            seed, single(step), single(length), single(corner), single(heat), np.int32(probing)
+        )
         z, direction = self.state["z"][chain], self.state["direction"][chain]
         with jax.enable_x64(False):
             return jax.device_get(self.transition(self.target, z, direction, move))

@@ -6,19 +6,19 @@ import time
 import numpy as np
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.sampling.chains import FIRST_LENGTH, MAX_PHASE, MIN_WINDOWS, WINDOW, Chains
+from ppl_compare.methods.sampling.chains import FIRST_LENGTH, MAX_PHASE, Chains
 from ppl_compare.parallel import cores
 from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
 
 STUCK_RHAT = 1.5
 
 
-def too_slow(chains: Chains, seconds: float, draws: int) -> str | None:
+def too_slow(chains: Chains, seconds: float, iterations: int) -> str | None:
     """A warning, if even chains that mix at once could not be certified in `seconds`."""
     problem, steps = chains.problem, _fewest_steps(chains)
     # A bound on any processor's speed spares small problems the timing below.
-    transitions = (WINDOW * MIN_WINDOWS + draws) * math.ceil(chains.count / cores())
-    if transitions * steps * problem.rows * problem.network.size < 1e8 * seconds:
+    transitions = iterations * math.ceil(chains.count / cores())
+    if transitions * steps * problem.rows * problem.network.size <= 1e8 * max(seconds, 0):
         return None
     chains.rehearse(1)
     timings = []
@@ -53,6 +53,8 @@ def advice(chains: Chains, certificate: Certificate, seconds: float) -> str:
     otherwise = f"An easier posterior would also help: {', '.join(easier)}."
     if certificate.chains < MIN_CHAINS:
         return f"Run {MIN_CHAINS} chains or more."
+    if certificate.divergences:
+        return f"A larger budget adapts again with smaller steps. {otherwise}"
     if not chains.clock.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
         return f"A larger budget continues this run. {otherwise}"
     if certificate.rhat_95 > STUCK_RHAT:

@@ -49,7 +49,8 @@ class Backprop:
     ) -> torch.Tensor:
         """The gradient of Σ_rows log p(y | x), laid out as `values`. Rows are the last axis."""
         network, activation = self.network, self.network.model.activation
-        inputs, units, h = [], [], x
+        units: list[tuple] = []  # each hidden layer's input, output, and mask if it is needed
+        inputs, h = [], x
         for layer, (w, mask) in enumerate(zip(self.transposed, masks, strict=True)):
             if layer and activation == "relu":
                 # A dropped ReLU is an idle one: its output alone tells the backward pass both.

@@ -73,7 +73,15 @@ class DropoutStack:
         start = 0.5 * torch.randn(self.penalty.shape)
         if self.network.learns_noise:
             start[:, self.network.size :] = tensor(first_log_noise(self.problem))
-        return train(start, self.gradient, self.objective, self.rows.shape[1], options, schedule)
+        return train(
+            start,
+            self.gradient,
+            self.objective,
+            self.network,
+            self.rows.shape[1],
+            options,
+            schedule,
+        )
 
     def unpack(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """u, and the noise if it is learned."""

@@ -16,24 +16,25 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
+from ppl_compare.model.network import Network
 
 FIRST_CYCLE = 400
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
 MOMENTUM, MEMORY = 0.9, 0.99  # Adam's β₁ and β₂
+FREE_PRODUCTS = 100_000  # rows × parameters that cost less than the overhead of a step
 PRECISE_ROWS = 30_000  # at least this many, repeats included, lie behind a precise objective
 
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    batch_size: int = 0  # 0: 256 rows, or 1,024 from 20,000 rows up
+    batch_size: int = 0  # 0: from the sizes of the network and the data
     max_steps: int = 110_000
     restarts: int = 4
     draws: int = 0  # 0: 4,000, or fewer where they would pass 200 MB
 
     def checked(self, problem: Problem) -> Self:
-        batch = require_count("batch_size", self.batch_size, 0) or (
-            256 if problem.rows < 20_000 else 1_024
-        )
+        usual = max(256 if problem.rows < 20_000 else 1_024, FREE_PRODUCTS // problem.network.size)
+        batch = require_count("batch_size", self.batch_size, 0) or usual
         affordable = int(np.clip(5e7 // problem.network.size, 20, 4_000))
         return replace(
             self,
@@ -48,7 +49,7 @@ class TrainingOptions:
 class Schedule:
     label: str
     rate: float  # the first cycle's highest learning rate, in natural units
-    tolerance: float = 0.01  # nats a row that a whole cycle must gain for training to go on
+    leniency: float = 1.0  # multiplies the tolerance
     summarise: Callable[[np.ndarray], float] = np.min  # of the replicas' objectives
 
 
@@ -67,6 +68,7 @@ def train(
     start: torch.Tensor,
     gradient: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     objective: Callable[[torch.Tensor], torch.Tensor],
+    network: Network,
     rows: int,
     options: TrainingOptions,
     schedule: Schedule,
@@ -78,12 +80,13 @@ def train(
     adam, batches = _Adam(start), _batches(rows, options.batch_size)
     cycle, rate = max(FIRST_CYCLE, math.ceil(rows / options.batch_size)), schedule.rate
     kept, lowest, trace = start, np.full(len(start), math.inf), {}
-    gain, converged = math.inf, False
+    allowed, previous = schedule.leniency * tolerance(network, rows), lowest
+    change, converged = math.inf, False
     with progress.bar(schedule.label) as bar:
         while not converged and adam.steps < options.max_steps:
             length = min(cycle, options.max_steps - adam.steps)
-            # The gain roughly quarters with each cycle, which suggests how many more there are.
-            more = 2 if gain == math.inf else int(gain > 4 * schedule.tolerance)
+            # The change roughly quarters with each cycle, which suggests how many more there are.
+            more = 2 if change == math.inf else int(change > 4 * allowed)
             expected = adam.steps + cycle * (2 ** (more + 1) - 1)
             for step in range(length):
                 rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
@@ -91,26 +94,27 @@ def train(
                 if step % 50 == 0:
                     bar.update(adam.steps, min(expected, options.max_steps), f"step {adam.steps:,}")
             reached = objective(adam.values).numpy()
-            improved = np.isfinite(reached) & (reached < lowest)
-            kept = torch.where(torch.as_tensor(improved)[:, None], adam.values, kept)
-            before, lowest = lowest, np.where(improved, reached, lowest)
+            reached = np.where(np.isfinite(reached), reached, math.inf)
+            kept = torch.where(torch.as_tensor(reached < lowest)[:, None], adam.values, kept)
+            lowest = np.minimum(lowest, reached)
             if not (alive := np.isfinite(lowest)).any():
                 raise InputError(
                     f"The loss of {schedule.label} diverged; set standardize = true, or choose a "
                     "prior and noise on the scale of the data."
                 )
+            adam.put_back(torch.as_tensor(np.isinf(reached)), kept)
             trace[adam.steps] = schedule.summarise(lowest[alive]) / rows
-            gain = schedule.summarise(before[alive]) / rows - trace[adam.steps]
-            converged = bool(length == cycle and gain < schedule.tolerance)
-            cycle, rate = 2 * cycle, COOLING * rate
+            # A cycle that ends much worse is no more a sign of convergence than one that gains.
+            ends = [float(schedule.summarise(values[alive])) for values in (previous, reached)]
+            change = abs(ends[0] - ends[1]) if max(ends) < math.inf else math.inf
+            converged = length == cycle and change < allowed
+            previous, cycle, rate = reached, 2 * cycle, COOLING * rate
+    moved = f"doubling the training moved the objective by {change:.2f} nats"
     if converged:
-        status = (
-            f"Converged after {adam.steps:,} steps: doubling the training gained "
-            f"{gain:.4f} nats a row, below {schedule.tolerance}."
-        )
+        status = f"Converged after {adam.steps:,} steps: {moved}, under {allowed:.2f}."
     else:
-        gained = f" (its last cycle gained {gain:.3g} nats a row)" * math.isfinite(gain)
-        status = f"Not converged after {adam.steps:,} steps{gained}; raise max_steps."
+        detail = f" ({moved}, where under {allowed:.2f} is needed)" * (allowed <= change < math.inf)
+        status = f"Not converged after {adam.steps:,} steps{detail}; raise max_steps."
     settings = {"batch_size": options.batch_size, "restarts": options.restarts, "steps": adam.steps}
     history = xr.Dataset({"objective": ("step", list(trace.values()))}, {"step": list(trace)})
     return Trained(
@@ -118,9 +122,19 @@ def train(
     )
 
 
+def tolerance(network: Network, rows: int) -> float:
+    """The nats by which a cycle may move the objective of a fit that has converged.
+
+    A hundredth of a nat a row is 1% of the likelihood. With many rows that could still be several
+    posterior sds, so there is a bound for each parameter too: 0.02 nats is a fifth of an sd. Hidden
+    layers get more, for they go on finding slightly better optima.
+    """
+    return min(0.01 * rows, (0.1 if network.model.hidden else 0.02) * network.size)
+
+
 def precisely(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
     """The mean of `loss(batch)` over whole epochs, with the same random numbers at every call."""
-    batches = torch.arange(rows).repeat(math.ceil(PRECISE_ROWS / rows)).split(256)
+    batches = torch.arange(rows).repeat(math.ceil(PRECISE_ROWS / rows)).split(512)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         total = torch.stack([len(batch) * loss(batch).double() for batch in batches]).sum(0)
@@ -140,6 +154,10 @@ class _Adam:
         self.square.lerp_(gradient * gradient, 1 - MEMORY)
         rate *= math.sqrt(1 - MEMORY**self.steps) / (1 - MOMENTUM**self.steps)
         self.values.addcdiv_(self.mean, self.square.sqrt().clamp_min_(1e-8), value=-rate)
+
+    def put_back(self, replicas: torch.Tensor, values: torch.Tensor) -> None:
+        """Let replicas that have blown up go on from `values`."""
+        self.values[replicas], self.mean[replicas], self.square[replicas] = values[replicas], 0, 1
 
 
 def _batches(rows: int, size: int) -> Iterator[torch.Tensor]:

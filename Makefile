@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+check-package:
+	PYTHON=$(PYTHON) tests/check_package.sh
+
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"Python 3.11 or later is needed: name one, as in make PYTHON=python3.12")'

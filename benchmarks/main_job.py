@@ -1,0 +1,74 @@
+"""Time the default comparison on four data sets, as a user runs it, with nothing cached.
+
+    python benchmarks/main_job.py [DATA ...]
+
+Rows go to benchmarks/results/main_job.csv. Run nothing else meanwhile. Linux only.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+DATA = ("gap", "diabetes", "breast-cancer", "concrete")
+RESULTS = Path(__file__).parent / "results" / "main_job.csv"
+
+
+def measure(name: str) -> list[dict]:
+    """One row for each method. The run stays under runs/, to be looked at."""
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
+    with tempfile.TemporaryDirectory() as compiled:
+        command = [sys.executable, "-m", "ppl_compare", "run", name, "--out", str(folder)]
+        began = time.monotonic()
+        process = subprocess.Popen(
+            command, env={**os.environ, "JAX_COMPILATION_CACHE_DIR": compiled}
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - began
+    if status:
+        sys.exit(f"ppl-compare run {name} failed.")
+    summary = json.loads((folder / "summary.json").read_text())
+    return [
+        {
+            "data": name,
+            "run_seconds": seconds,
+            "peak_gb": usage.ru_maxrss * 1024 / 1e9,
+            "certified": summary["reference"]["certified"],
+            "rhat_max": summary["reference"]["rhat_max"],
+            "ess_bulk_min": summary["reference"]["ess_bulk_min"],
+            "method": method,
+            "drop_rate": entry["settings"].get("drop_rate", [None])[-1],
+            "worst_distance": max(entry["distance"].values()),
+            **{
+                f"sd_ratio_{region}": entry["sd_ratio"].get(region)
+                for region in ("train", "between", "beyond")
+            },
+            **{
+                key: entry.get(key)
+                for key in (
+                    "verdict",
+                    "predictive_verdict",
+                    "log_likelihood",
+                    "rmse",
+                    "accuracy",
+                    "seconds",
+                )
+            },
+        }
+        for method, entry in summary["methods"].items()
+    ]
+
+
+if __name__ == "__main__":
+    RESULTS.parent.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or DATA:
+        table = pd.DataFrame(measure(name))
+        if RESULTS.exists():
+            table = pd.concat([pd.read_csv(RESULTS).query("data != @name"), table])
+        table.to_csv(RESULTS, index=False, float_format="%.4g")

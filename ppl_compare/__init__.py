@@ -7,6 +7,7 @@ from ppl_compare.methods import fit
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.comparison import compare
+from ppl_compare.runs.grids.runner import grid
 from ppl_compare.runs.result import Result, load
 from ppl_compare.version import __version__
 
@@ -19,6 +20,7 @@ __all__ = [
     "__version__",
     "compare",
     "fit",
+    "grid",
     "load",
     "load_data",
 ]

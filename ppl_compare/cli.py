@@ -4,7 +4,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,16 +13,16 @@ from typer import Argument, Option
 from ppl_compare import progress
 from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.download import cache_folder
 from ppl_compare.data.tables import read_dataset, read_table
 from ppl_compare.errors import InputError, unknown
 from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.report.terminal import print_summary
 from ppl_compare.runs import files
-from ppl_compare.runs.cache import Cache
+from ppl_compare.runs.cache import Cache, configure_jax
 from ppl_compare.runs.comparison import DEFAULT_METHODS, Comparison, method_names
 from ppl_compare.runs.folder import Folder
+from ppl_compare.runs.grids import cell, runner
 from ppl_compare.runs.result import load, store
 from ppl_compare.version import __version__
 
@@ -33,6 +32,19 @@ UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
+Target = Annotated[
+    list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
+]
+Methods = Annotated[str, Option(metavar="LIST", help="Methods, with commas between.")]
+DropRate = Annotated[
+    float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
+]
+DropInputs = Annotated[bool, Option("--drop-inputs", help="Drop the inputs too.")]
+Budget = Annotated[
+    float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
+]
+Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
+ALL_METHODS = ",".join(DEFAULT_METHODS)
 
 
 @app.callback(invoke_without_command=True)
@@ -54,9 +66,7 @@ def run(
     data: Annotated[
         str, Argument(metavar="[DATA]", help=f"A CSV file, or one of: {', '.join(CATALOGUE)}.")
     ] = "gap",
-    target: Annotated[
-        list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
-    ] = None,
+    target: Target = None,
     test: Annotated[
         str | None, Option(metavar="FILE", help="Rows to score on: a file or a data set.")
     ] = None,
@@ -67,16 +77,11 @@ def run(
     model: Annotated[
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
-    methods: Annotated[
-        str, Option(metavar="LIST", help="Methods, with commas between.")
-    ] = ",".join(DEFAULT_METHODS),
-    drop_rate: Annotated[
-        float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
-    ] = None,
-    drop_inputs: Annotated[bool, Option("--drop-inputs", help="Drop the inputs too.")] = False,
-    budget: Annotated[
-        float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
-    ] = 600,
+    methods: Methods = ALL_METHODS,
+    drop_rate: DropRate = None,
+    drop_inputs: DropInputs = False,
+    budget: Budget = 600,
+    device: Device = "cpu",
     seed: Annotated[int, Option(metavar="N", help="Seeds the split and every fit.")] = 0,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write.  [default: a folder under runs/]")
@@ -97,12 +102,8 @@ def run(
     required = [_requirement(text, names) for text in require or ()]
     if test is not None and test_fraction is not None:
         raise InputError("--test and --test-fraction exclude each other; give one.")
-    options = {"dropout": {"drop_rate": drop_rate, "drop_inputs": drop_inputs}}
-    if "dropout" not in names:
-        if drop_rate is not None or drop_inputs:
-            raise InputError("--drop-rate and --drop-inputs need dropout among the --methods.")
-        options = {}
-    _use_compilation_cache()
+    options = _dropout_options(names, drop_rate, drop_inputs)
+    configure_jax()
     with progress.shown():
         network, rows = Model.load(model), load_data(data, target)
         comparison = Comparison.prepare(
@@ -114,6 +115,7 @@ def run(
             budget=budget,
             seed=seed,
             options=options,
+            device=device,
         )
         folder = Folder(out or Path("runs", f"{rows.name}-{comparison.identity[:8]}"))
         with folder.claimed(None if overwrite else comparison.identity):
@@ -165,6 +167,52 @@ def report(folder: RunFolder) -> None:
     print(f"Report: {target.report}")
 
 
+@app.command()
+def grid(
+    data: Annotated[list[str], Argument(metavar="DATA...", help="CSV files or named data sets.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where fits and grid.csv are kept.")],
+    target: Target = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|FILE", help="A model; repeat for several.  [default: mlp-50]"),
+    ] = None,
+    methods: Methods = ALL_METHODS,
+    splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
+    seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
+    drop_rate: DropRate = None,
+    drop_inputs: DropInputs = False,
+    budget: Budget = 600,
+    device: Device = "cpu",
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Local processes.  [default: one a core]")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
+    ] = None,
+) -> None:
+    """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
+    names = method_names(methods)
+    table = runner.grid(
+        [load_data(name, None if name in CATALOGUE else target) for name in data],
+        folder=out,
+        models=model or "mlp-50",
+        methods=names,
+        splits=splits,
+        seeds=seeds,
+        budget=budget,
+        options=_dropout_options(names, drop_rate, drop_inputs),
+        device=device,
+        workers=workers,
+        scheduler=scheduler,
+        progress=True,
+    )
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+    if causes := table["error"].dropna().tolist():
+        _say(f"{len(causes)} of {len(table)} cells failed; the same command tries them again.")
+        internal = any(cause.startswith(cell.INTERNAL_FAULT) for cause in causes)
+        raise typer.Exit(INTERNAL_FAULT if internal else BAD_INPUT)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
@@ -195,6 +243,14 @@ def _say(message: str) -> None:
     print(" ".join(message.splitlines()), file=sys.stderr)
 
 
+def _dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:
+    if "dropout" in methods:
+        return {"dropout": {"drop_rate": rate, "drop_inputs": inputs}}
+    if rate is not None or inputs:
+        raise InputError("--drop-rate and --drop-inputs need dropout among the --methods.")
+    return {}
+
+
 def _requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:
     """The method, and the field of its summary that must be `faithful`."""
     fields = {"": "verdict", ":predictive": "predictive_verdict"}
@@ -212,13 +268,3 @@ def _test_rows(name_or_path: str, train: Dataset) -> Dataset:
     if name_or_path in CATALOGUE:
         return load_data(name_or_path)
     return read_dataset(Path(name_or_path), train.targets, train.features)
-
-
-def _use_compilation_cache() -> None:
-    """JAX's settings are global, so only the command line, which owns its process, sets them."""
-    folder = cache_folder() / "compiled"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

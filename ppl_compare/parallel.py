@@ -1,8 +1,10 @@
 """Threads for work that releases the interpreter lock: NumPy on large arrays, and XLA."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -12,11 +14,25 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
+SHARED_CORES = 4  # one for each chain, so that the last cell of a grid can use idle cores
+shared = ContextVar("shared", default=False)
+
+
 def cores() -> int:
     """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, SHARED_CORES) if shared.get() else count or 1
+
+
+@contextmanager
+def sharing_the_machine() -> Iterator[None]:
+    """Few threads, and one for each sum, whose rounding would otherwise depend on their number."""
+    token = shared.set(True)
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        shared.reset(token)
 
 
 def thread_map(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:

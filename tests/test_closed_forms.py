@@ -7,6 +7,7 @@ from support import exact_linear, linear, matches
 
 import ppl_compare as pc
 from ppl_compare.methods.sampling import chains, transition
+from ppl_compare.model.namespace import NUMPY
 
 NOISE, RATE = 0.5, 0.2
 
@@ -156,19 +157,39 @@ class TestRoundedCorners:
         assert self.agrees_with_quadrature(monkeypatch, 15)
 
     def test_without_the_second_metropolis_test_they_are_not(self, monkeypatch):
-        exact = transition.exact_energy
+        exact = transition.exact_point
 
         def no_correction(network, target, heat, z):
-            return transition.surrogate(network, target, heat, 5.0)(z), exact(
-                network, target, heat, z
-            )[1]
+            energy = transition.surrogate(network, target, heat, 5.0)(z)
+            return exact(network, target, heat, z)._replace(energy=energy)
 
         smooth = transition.surrogate
         monkeypatch.setattr(
             transition,
             "surrogate",
-            lambda network, target, heat, _: smooth(network, target, heat, 5.0),
+            lambda network, target, heat, *_: smooth(network, target, heat, 5.0),
         )
-        monkeypatch.setattr(transition, "exact_energy", no_correction)
+        monkeypatch.setattr(transition, "exact_point", no_correction)
         monkeypatch.setattr(transition, "compiled", transition.compiled.__wrapped__)
         assert not self.agrees_with_quadrature(monkeypatch, 15)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_hmc_on_a_wide_layer_as_importance_sampling_does(activation, rng):
+    """The path that real runs take: a damped trend, a levelled bias, and the compiled kernel."""
+    x = rng.normal(size=(8, 2)) @ [[1.0, 0.6], [0.0, 0.8]]
+    y, at = x[:, 0] + 0.5 * rng.normal(size=8), [[1.5, -1.0], [-2.0, -2.0]]
+    model = pc.Model([16], activation=activation, standardize=False, likelihood={"noise_sd": 1})
+    posterior = pc.fit(model, pc.Dataset(x, y), "hmc", draws=1_000)
+    network = posterior.network
+    prior = network.weights(NUMPY, rng.standard_normal((600_000, network.size), np.float32))
+    f = network.forward(NUMPY, prior, np.vstack([x, at]).astype(np.float32))[..., 0].astype(float)
+    fit = -0.5 * ((f[:, :8] - y) ** 2).sum(axis=1)
+    assert 1 / (special.softmax(fit) ** 2).sum() > 25_000  # its own error is small beside HMC's
+
+    def quantities(f, weights):
+        return [f[..., -2], f[..., -1], (weights["w0"] ** 2).sum((-1, -2))]
+
+    found = np.stack(quantities(posterior.functions(at).to_numpy()[..., 0], posterior.draws), -1)
+    assert matches(found, *moments(fit, *quantities(f, prior)))
+    assert not matches(found, *moments(0.6 * fit, *quantities(f, prior)))

@@ -23,7 +23,7 @@ ODD_NAME = "<b>price $5_$"
 
 @pytest.fixture
 def call(capsys, monkeypatch):
-    monkeypatch.setattr(cli, "_use_compilation_cache", lambda: None)
+    monkeypatch.setattr(cli, "configure_jax", lambda: None)
 
     def call(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -17,7 +17,11 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.parametrize("example", blocks("docs/python.md", "python"), ids=["tour", "pytest"])
+@pytest.mark.parametrize(
+    "example",
+    blocks("docs/python.md", "python") + blocks("docs/grids.md", "python"),
+    ids=["tour", "pytest", "grid"],
+)
 def test_python_examples(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})

@@ -91,6 +91,38 @@ def test_draws_are_not_traded_for_a_warm_up_that_cannot_finish(line, monkeypatch
     assert "diverged" in posterior.record.status
 
 
+def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
+    advance = chains.Chains.advance
+
+    def one_is_late(self, iterations):
+        advance(self, iterations)
+        if self.clock.warm and self.clock.elapsed <= 900:
+            self.kept["log_likelihood"][0, -chains.WINDOW :] -= 100
+
+    prompt = pc.fit(MODEL, line, "hmc")
+    monkeypatch.setattr(chains.Chains, "advance", one_is_late)
+    late = pc.fit(MODEL, line, "hmc")
+    assert (prompt.converged, late.converged) == (True, True)
+    assert late.record.settings["warm_up"] >= prompt.record.settings["warm_up"] + 700
+    assert late.shape == (4, late.record.settings["draws"])
+
+
+def test_trimming_and_thinning_keep_the_draws_that_the_clock_names(line):
+    problem = Problem.pose(MODEL, line)
+    sampler = chains.Chains(problem, problem.x, 2, 0, jax.devices("cpu")[0])
+    sampler.capacity, every = 30, []
+    while sampler.clock.draws < 150:
+        sampler.decide()
+        for _ in range(chains.WINDOW):
+            sampler.advance(1)
+            every += [sampler.state["log_likelihood"][0]] * sampler.clock.warm
+        if sampler.clock.warm and sampler.clock.elapsed in (20, 80):
+            sampler.keep_last(sampler.clock.elapsed - (7 if sampler.clock.elapsed == 20 else 33))
+    clock = sampler.clock
+    assert (clock.skipped, clock.thinning) == (40, 8)
+    assert sampler.kept["log_likelihood"][0].tolist() == every[40::8]
+
+
 def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
     monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
     thinned = pc.fit(MODEL, line, "hmc", draws=100)

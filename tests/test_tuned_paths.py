@@ -13,10 +13,21 @@ from support import STANDARD_ERRORS, VARIANTS, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import meanfield
-from ppl_compare.methods.sampling import coordinates, fused, transition
+from ppl_compare.methods.sampling import coordinates, fused, regression, transition
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.evaluation import Evaluator
+
+# Wide enough for the trend to be damped.
+WIDE = {
+    "wide": (pc.Model([17], prior={"bias_sd": 0.7}, likelihood={"noise_prior_sd": 2}), 1, 0),
+    "wide-tanh-learned": (pc.Model([33], activation="tanh", prior={"weight_sd": "learned"}), 1, 0),
+    "wide-fixed-noise": (
+        pc.Model([16], prior={"weight_sd": "learned"}, likelihood={"noise_sd": 0.4}),
+        1,
+        0,
+    ),
+}
 
 
 @pytest.mark.parametrize(
@@ -49,9 +60,11 @@ def test_fused_layer_and_its_gradient(unit, rows, inputs, hidden, outputs, rng):
         np.testing.assert_allclose(found, expected, atol=1e-4 * max(1, np.abs(expected).max()))
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, "tanh"])
+@pytest.mark.parametrize("variant", [*VARIANTS, *WIDE, "tanh"])
 def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
-    problem = random_problem(rng, *VARIANTS.get(variant, (pc.Model([6], activation="tanh"), 1, 3)))
+    problem = random_problem(
+        rng, *(VARIANTS | WIDE).get(variant, (pc.Model([6], activation="tanh"), 1, 3))
+    )
     network, target = (
         problem.network,
         transition.Target(problem.x, problem.y, coordinates.choose(problem)),
@@ -59,9 +72,9 @@ def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
 
     @jax.jit
     def both(z):
-        smooth = transition.surrogate(network, target, 0.7, 1e-4)
+        smooth = transition.surrogate(network, target, 0.7, 1e-6)
         return jax.grad(smooth)(z), jax.grad(
-            lambda z: transition.exact_energy(network, target, 0.7, z)[0]
+            lambda z: transition.exact_point(network, target, 0.7, z).energy
         )(z)
 
     found, expected = both(
@@ -70,21 +83,39 @@ def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
     np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("variant", ["relu", "tanh-deep-learned", "linear"])
+@pytest.mark.parametrize("variant", ["relu", *WIDE])
+def test_the_regression_kernel_is_the_plain_surrogate(variant, rng):
+    problem = random_problem(rng, *(VARIANTS | WIDE)[variant], rows=530, inputs=5)
+    network, chosen = problem.network, coordinates.choose(problem)
+    assert regression.applies(fused.layer_for(network, problem.rows), chosen)
+    target = transition.Target(problem.x, problem.y, chosen)
+    z = 0.7 * rng.normal(size=(2, len(chosen.stride)))
+    (found, gradient), (expected, plain) = (
+        jax.jit(lambda z, energy=energy: jax.lax.map(jax.value_and_grad(energy), z))(z)
+        for energy in (
+            transition.surrogate(network, target, 0.7, 0.3, cpu) for cpu in (True, False)
+        )
+    )
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), atol=1e-5 * max(abs(expected)))
+    np.testing.assert_allclose(gradient, plain, atol=1e-4 * np.abs(plain).max())
+
+
+@pytest.mark.parametrize("variant", ["relu", "tanh-deep-learned", "linear", *WIDE])
 def test_the_change_of_coordinates_has_a_constant_jacobian(variant, rng):
-    problem = random_problem(rng, *VARIANTS[variant])
+    problem = random_problem(rng, *(VARIANTS | WIDE)[variant])
     network, target = (
         problem.network,
         transition.Target(problem.x, problem.y, coordinates.choose(problem)),
     )
     assert target.coordinates.level_step is not None or target.coordinates.root is not None
+    assert (target.coordinates.damping is not None) == (variant in WIDE)
 
     def parameters(z):
-        u, noise, _ = transition.exact_energy(network, target, 1.0, z)[1]
-        return jnp.concatenate([u, jnp.log(noise)])
+        values = transition.exact_point(network, target, 1.0, z).values
+        return jnp.concatenate([values[: network.size], jnp.log(values[network.size :])])
 
     jacobians = jax.jit(jax.vmap(jax.jacfwd(parameters)))(
-        rng.normal(size=(3, network.size + network.outputs))
+        rng.normal(size=(3, len(target.coordinates.stride)))
     )
     assert np.ptp(np.linalg.slogdet(np.asarray(jacobians, dtype=float))[1]) < 1e-3
 

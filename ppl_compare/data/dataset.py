@@ -77,12 +77,25 @@ def split(
     return data.take(np.sort(order[count:])), data.take(np.sort(order[:count]))
 
 
+def published_split(data: Dataset, number: int) -> tuple[Dataset, Dataset]:
+    """The 90/10 splits of the UCI benchmark as Gal and Ghahramani ran it, for any data."""
+    stream, training = np.random.RandomState(1), round(0.9 * len(data))
+    if not 2 <= training < len(data):
+        raise InputError(f"{len(data)} rows are too few to hold a tenth out; give more rows.")
+    for _ in range(number + 1):
+        order = stream.permutation(len(data))
+    return data.take(order[:training]), data.take(order[training:])
+
+
 def fingerprint(*arrays: np.ndarray) -> str:
     """A hash of the arrays' shapes and values."""
     digest = hashlib.sha256()
     for array in arrays:
-        values = array.astype("<f8") if array.dtype.kind in "biuf" else array.astype(str)
-        digest.update(str(values.shape).encode() + np.ascontiguousarray(values).tobytes())
+        values = (
+            array.astype("<f8", copy=False) if array.dtype.kind in "biuf" else array.astype(str)
+        )
+        digest.update(str(values.shape).encode())
+        digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
 

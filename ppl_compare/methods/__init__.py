@@ -8,6 +8,7 @@ fit is asked for.
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from types import ModuleType
 from typing import Any
 
 from ppl_compare.data.dataset import Dataset
@@ -36,15 +37,20 @@ class Plan:
     run: Callable[..., Posterior]
 
 
-def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -> Plan:
+def module_for(method: str, options: Mapping[str, Any]) -> ModuleType:
+    """The method's module, if it knows each of the options by name."""
     if not isinstance(method, str) or method not in METHODS:
         raise unknown("method", method, METHODS)
-    seed = require_count("seed", seed, minimum=0)
     module = importlib.import_module(METHODS[method])
     valid = [field.name for field in fields(module.Options)]
     for name in options:
         if name not in valid:
             raise unknown(f"{method} option", name, valid)
+    return module
+
+
+def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -> Plan:
+    seed, module = require_count("seed", seed, minimum=0), module_for(method, options)
     return Plan(
         problem,
         method,

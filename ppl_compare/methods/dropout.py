@@ -17,7 +17,7 @@ import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag, require_fraction
-from ppl_compare.methods.training.backend import isolated, tensor
+from ppl_compare.methods.training.backend import array, isolated, tensor
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions
 from ppl_compare.model.namespace import NUMPY
@@ -68,16 +68,16 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     choices, groups = candidates(problem, options), {}
     chosen, search = choices[0], None
     if len(choices) > 1:
-        with isolated(network, derive(seed, "dropout", "tuning")):
+        with isolated(network, derive(seed, "dropout", "tuning"), options.device):
             groups["tuning"], search = _validate(problem, choices, seed, options)
         chosen = choices[int(np.argmax(groups["tuning"]["log_likelihood"].to_numpy()))]
-    with isolated(network, derive(seed, "dropout", "training")):
+    with isolated(network, derive(seed, "dropout", "training"), options.device):
         stack = DropoutStack(problem, [chosen] * options.restarts, torch.arange(problem.rows)[None])
         trained = stack.train(options, SCHEDULE)
         u, noise = stack.unpack(trained.values)
-    fitted = network.weights(NUMPY, u[trained.best].numpy())
+    fitted = network.weights(NUMPY, array(u[trained.best]))
     if noise is not None:
-        fitted[NOISE] = noise[trained.best].numpy()
+        fitted[NOISE] = array(noise[trained.best])
     converged, status = trained.converged, trained.status
     if converged and search and not search.converged:
         converged, status = False, f"The tuning was cut short. {search.status}"
@@ -135,7 +135,7 @@ def _validate(
         {
             "drop_rate": ("candidate", [choice.rates[-1] for choice in choices]),
             "weight_sd": ("candidate", [choice.weight_sd for choice in choices]),
-            "log_likelihood": ("candidate", score.numpy()),
+            "log_likelihood": ("candidate", array(score)),
         }
     )
     return table, trained

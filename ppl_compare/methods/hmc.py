@@ -14,16 +14,20 @@ from ppl_compare import progress
 from ppl_compare.data.probes import make_probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast
-from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains
+from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains, settled
+from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.posterior.certificate import Certificate, certify, shortfall
 from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.posterior import Posterior, Record
 
-REVISION = 1
+REVISION = 2
 FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
 CHEAP = 2e6  # steps × rows × parameters in one draw
+KEPT_WHILE_APART = 0.25  # of the draws, while some chain may still be on its way
 CHECKPOINT_SECONDS = 30
+WORTH_TELLING = 5  # seconds
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,15 @@ class Options:
     draws: int | None = None  # stop at this many a chain, certified or not
     probes: Any = None  # where to diagnose: a table of inputs, or one for each region
     resume: Posterior | None = None  # an earlier fit of the same model, data and seed
+    device: str = "cpu"
 
     def checked(self, problem: Problem) -> "Options":
         if self.resume is not None and getattr(self.resume, "method", None) != "hmc":
             raise InputError("resume takes the Posterior of an earlier hmc fit.")
+        jax_device(device := Device.parse(self.device))
         return replace(
             self,
+            device=str(device),
             budget=require_positive("budget", self.budget, " of seconds"),
             chains=require_count("chains", self.chains, minimum=2),
             draws=None if self.draws is None else require_count("draws", self.draws),
@@ -58,14 +65,17 @@ def fit(
     certificate, batch = None, 1
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
-        if warning := forecast.too_slow(chains, options.budget - run.seconds(), run.fewest_left()):
-            warnings.warn(warning, stacklevel=3)
-        while not (chains.kept and (certificate := run.stop_here())):
+        pace = forecast.least_pace(chains)
+        if run.can_finish(pace) and (least := pace * run.fewest_left()) >= WORTH_TELLING:
+            progress.notice(f"hmc: this will take at least {forecast.duration(least)}.")
+        while not (chains.clock.iteration and (certificate := run.stop_here())):
             chains.decide()
             began, before = time.monotonic(), chains.clock.iteration
             chains.advance(min(batch, run.draws_allowed()))
             pace = (time.monotonic() - began) / (chains.clock.iteration - before)
             batch = math.ceil(0.5 / pace)  # short enough to keep to the budget
+            if chains.clock.iteration == 2 * WINDOW:  # the steps are now about as long as they stay
+                run.can_finish(0.5 * pace)  # the last trajectory may have been a long one
             spent, (left, status) = run.seconds(), run.outlook()
             bar.update(spent, min(options.budget, spent + left * pace), status)
             if checkpoint and time.monotonic() - clock_saved > CHECKPOINT_SECONDS:
@@ -83,10 +93,16 @@ class _Run:
         own = make_probes(problem.encoding, problem.data.x, None, seed)
         self.probes = options.probes or own
         watched = problem.encoding.encode_x(np.concatenate([x[:30] for x in own.values()]))
-        self.chains = Chains(problem, watched, options.chains, seed)
+        device = jax_device(Device.parse(options.device))
+        self.chains = Chains(problem, watched, options.chains, seed, device)
+        self.warned = False
         self.expected = 0.0  # draws a chain that the last check suggests
         if (earlier := options.resume) is not None:
             state = earlier.groups["sampler"]
+            if state.attrs.get("revision") != REVISION:
+                raise InputError(
+                    "The fit to resume was made by another version of the sampler; start afresh."
+                )
             stated = (state.attrs["problem"], earlier.record.seed, earlier.shape[0])
             if stated != (problem.fingerprint, seed, options.chains):
                 raise InputError(
@@ -102,7 +118,7 @@ class _Run:
 
     def draws_allowed(self) -> int:
         clock, most = self.chains.clock, self.options.draws
-        return most - clock.elapsed if clock.warm and most else WINDOW
+        return most - clock.draws if clock.warm and most else WINDOW
 
     def stop_here(self) -> Certificate | None:
         """The certificate, if sampling is over."""
@@ -112,10 +128,21 @@ class _Run:
         due = clock.warm and clock.elapsed == self._next_check()
         if not due or clock.divergences or self.options.draws:
             return None
+        if not settled(self.chains.kept["log_likelihood"]):
+            self.chains.keep_last(max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * clock.elapsed)))
+            return None
         values, names = self._monitored()
-        self.expected = clock.elapsed * (factor := shortfall(values))
+        self.expected = clock.skipped + clock.draws * (factor := shortfall(values))
         certificate = self._certify(values, names) if factor <= 1 else None
         return certificate if certificate and certificate.certified else None
+
+    def can_finish(self, pace: float) -> bool:
+        """Whether the budget has room at `pace` seconds a transition. If not, say so once."""
+        needed, left = pace * self.fewest_left(), self.options.budget - self.seconds()
+        if needed > max(left, 0) and not self.warned:
+            self.warned = True
+            warnings.warn(forecast.too_slow(self.problem, needed, left), stacklevel=4)
+        return not self.warned
 
     def fewest_left(self) -> int:
         return max(
@@ -132,7 +159,7 @@ class _Run:
         if not clock.warm:
             again = " again" if clock.restarts else ""
             return max(WINDOW * MIN_WINDOWS - clock.elapsed, WINDOW) + goal, f"warming up{again}"
-        return max(goal, self.expected) - clock.elapsed, f"{clock.elapsed} draws a chain"
+        return max(goal, self.expected) - clock.elapsed, f"{clock.draws} draws a chain"
 
     def posterior(self, certificate: Certificate | None) -> Posterior:
         chains, clock = self.chains, self.chains.clock
@@ -142,8 +169,8 @@ class _Run:
         settings = {
             "budget": self.options.budget,
             "chains": chains.count,
-            "warm_up": clock.phase_start if clock.warm else clock.iteration,
-            "draws": clock.elapsed if clock.warm else 0,
+            "warm_up": clock.iteration - clock.draws,
+            "draws": clock.draws,
             "thinning": clock.thinning,
             "restarts_after_divergence": clock.restarts,
             "step_size": float(np.median(stats["step_size"])),
@@ -159,7 +186,9 @@ class _Run:
             Record("hmc", self.seed, certified, status, settings, certificate, self.seconds()),
             {
                 "sample_stats": stats,
-                "sampler": chains.checkpoint().assign_attrs(problem=self.problem.fingerprint),
+                "sampler": chains.checkpoint().assign_attrs(
+                    problem=self.problem.fingerprint, revision=REVISION
+                ),
             },
         )
 

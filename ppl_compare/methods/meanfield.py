@@ -16,7 +16,7 @@ from pyro.infer import TraceMeanField_ELBO
 from torch.distributions import kl_divergence
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import TORCH, isolated, tensor
+from ppl_compare.methods.training.backend import TORCH, array, isolated, tensor
 from ppl_compare.methods.training.local import expected_log_likelihood
 from ppl_compare.methods.training.loop import Schedule, TrainingOptions, precisely, train
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
@@ -38,7 +38,10 @@ class Options(TrainingOptions):
 
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     began, network = time.monotonic(), problem.network
-    with isolated(network, derive(seed, "meanfield", "training")), pyro.validation_enabled(False):
+    with (
+        isolated(network, derive(seed, "meanfield", "training"), options.device),
+        pyro.validation_enabled(False),
+    ):
         stack = GuideStack(problem)
         trained = train(
             stack.start(options.restarts),
@@ -49,7 +52,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
             options,
             SCHEDULE,
         )
-        mean, sd = (part[trained.best].numpy() for part in stack.unpack(trained.values))
+        mean, sd = (array(part[trained.best]) for part in stack.unpack(trained.values))
     rng = generator(seed, "meanfield", "draws")
     z = (mean + sd * stratified_normal(rng, options.draws, len(mean)).astype(np.float32))[None]
     draws = network.weights(NUMPY, z[..., : network.size])
@@ -81,7 +84,8 @@ def pyro_model(
     the guide, for the ELBO depends on that mean alone.
     """
     # Pyro's cost is by the site, so there is one. A factor gives the log noise its own prior.
-    z = pyro.sample("z", _standard_normal(network.size + network.outputs * network.learns_noise))
+    size = network.size + network.outputs * network.learns_noise
+    z = pyro.sample("z", _standard_normal(size, x.device))
     u, noise = z, None
     if network.learns_noise:
         u, log_noise = z.split([network.size, network.outputs], -1)
@@ -156,5 +160,5 @@ class _Elbo(TraceMeanField_ELBO):
 
 
 @cache
-def _standard_normal(size: int) -> dist.Distribution:
-    return dist.Normal(torch.zeros(size), 1.0).to_event(1)
+def _standard_normal(size: int, device: torch.device) -> dist.Distribution:
+    return dist.Normal(torch.zeros(size, device=device), 1.0).to_event(1)

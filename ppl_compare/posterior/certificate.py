@@ -1,11 +1,14 @@
 """Whether a set of chains has earned the name of reference."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
+from ppl_compare.errors import listed
 from ppl_compare.posterior import arviz_api
 
 MIN_CHAINS = 4
@@ -50,9 +53,11 @@ def certify(
     bulk = np.nan_to_num(arviz_api.bulk_ess(values))
     tail = np.nan_to_num(arviz_api.tail_ess(values))
     if (high := int((rhat > RHAT_MOST).sum())) > SHARE_ALLOWED * quantities:
+        places = Counter(name.rsplit(" point ", 1)[0] for name in compress(names, rhat > RHAT_MOST))
+        where = listed((f"{place}: {count}" for place, count in places.most_common()), most=6)
         failures.append(
             f"R-hat is above {RHAT_MOST} for {high} of {quantities} quantities, "
-            f"where {SHARE_ALLOWED:.0%} may be"
+            f"where {SHARE_ALLOWED:.0%} may be ({where})"
         )
     if rhat.max() > RHAT_ALL:
         failures.append(f"R-hat is {rhat.max():.3f} for {names[rhat.argmax()]}, above {RHAT_ALL}")

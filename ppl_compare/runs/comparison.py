@@ -9,9 +9,11 @@ from ppl_compare.data.dataset import Dataset, split
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem, is_classification
 from ppl_compare.errors import InputError, require_count, require_positive, unknown
+from ppl_compare.evidence.judge import Judge
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods import METHODS, REFERENCE, Plan, plan
 from ppl_compare.model.spec import Model
+from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.cache import Cache, digest, key_of
 from ppl_compare.runs.result import Result
 from ppl_compare.runs.summary import summarise
@@ -31,6 +33,7 @@ def compare(
     budget: float = 600,
     seed: int = 0,
     options: Mapping[str, Mapping[str, Any]] | None = None,
+    device: str = "cpu",
     progress: bool = False,
 ) -> Result:
     """Fit `model` by each method, and judge each against HMC.
@@ -42,6 +45,7 @@ def compare(
         tolerance: the largest distance, in sds of the reference, that counts as faithful.
         budget: the seconds that HMC may take.
         options: for each method, its options as `fit` takes them.
+        device: "cpu", or "gpu" for all the fits.
         progress: whether to show progress bars on standard error.
     """
     comparison = Comparison.prepare(
@@ -55,6 +59,7 @@ def compare(
         budget=budget,
         seed=seed,
         options=options or {},
+        device=device,
     )
     with bars.shown(progress):
         return comparison.run(Cache())
@@ -79,13 +84,14 @@ class Comparison:
         data: Dataset,
         *,
         test: Dataset | None,
-        test_fraction: float,
+        test_fraction: float = 0.1,
         probes: Any = None,
         methods: Sequence[str],
         tolerance: float = TOLERANCE,
-        budget: float,
+        budget: float = 600,
         seed: int,
         options: Mapping[str, Mapping[str, Any]],
+        device: str = "cpu",
     ) -> "Comparison":
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
@@ -110,7 +116,12 @@ class Comparison:
             diagnosed["held-out"] = usual["test"]
         shared = {REFERENCE: {"budget": budget, "probes": diagnosed}}
         plans = {
-            name: plan(problem, name, seed, {**shared.get(name, {}), **options.get(name, {})})
+            name: plan(
+                problem,
+                name,
+                seed,
+                {"device": device, **shared.get(name, {}), **options.get(name, {})},
+            )
             for name in names
         }
         return cls(problem, test, regions, usual.get("test"), plans, tolerance, seed)
@@ -131,6 +142,9 @@ class Comparison:
             f"a {'-'.join(map(str, network.widths))} network of {network.size:,} parameters."
         )
 
+    def judge(self, reference: Posterior) -> Judge:
+        return Judge(reference, self.probes, self.test_points, self.tolerance, self.seed)
+
     def run(self, cache: Cache) -> Result:
         fits = {}
         # The reference goes first, so that a budget too small for it is reported at once.
@@ -139,9 +153,8 @@ class Comparison:
             bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
         posteriors = {name: fits[name] for name in self.plans}
         train = self.problem.data
-        summary = summarise(
-            posteriors, train, self.test, self.probes, self.test_points, self.tolerance, self.seed
-        )
+        judge = self.judge(fits[REFERENCE]) if REFERENCE in fits else None
+        summary = summarise(posteriors, judge, train, self.test, self.probes, self.tolerance)
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 
 

@@ -5,9 +5,10 @@ Every file is written whole or not at all, and reading one runs no code.
 
 import json
 import os
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,14 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror or error}. Free some space or choose "
-            "another folder; what was stored before is intact."
-        ) from error
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"{path} cannot be written: {error.strerror or error}. Free some space or choose "
+        "another folder; what was stored before is intact."
+    )
 
 
 @contextmanager
@@ -155,7 +160,15 @@ def _write(path: Path, description: Mapping[str, Any], groups: Mapping[str, xr.D
     }
     tree = xr.DataTree.from_dict({"/": root, **groups})
     # Built in memory, because HDF5 may crash the process when the disk fills under it.
-    write_bytes(path, tree.to_netcdf(None, engine="h5netcdf", encoding=encoding))
+    with _no_cluster_lock():
+        content = tree.to_netcdf(None, engine="h5netcdf", encoding=encoding)
+    write_bytes(path, content)
+
+
+def _no_cluster_lock() -> AbstractContextManager:
+    """Under a Dask client or worker, xarray asks the scheduler for a lock, which fails here."""
+    dask = sys.modules.get("dask")
+    return dask.config.set(scheduler="synchronous") if dask else nullcontext()
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:

@@ -7,14 +7,11 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-
 from ppl_compare import progress
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes
 from ppl_compare.evidence.judge import Judge, undecided
 from ppl_compare.evidence.scores import score
-from ppl_compare.methods import REFERENCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.files import FORMAT
 from ppl_compare.version import __version__
@@ -25,37 +22,17 @@ NO_REFERENCE = "No reference was fitted; add hmc to the methods for a verdict."
 
 def summarise(
     posteriors: Mapping[str, Posterior],
+    judge: Judge | None,
     train: Dataset,
     test: Dataset | None,
     probes: Probes,
-    test_points: np.ndarray | None,
     tolerance: float,
-    seed: int,
 ) -> dict[str, Any]:
-    reference, methods = posteriors.get(REFERENCE), {}
+    methods = {}
     with progress.bar("judging") as bar:
-        judge = Judge(reference, probes, test_points, tolerance, seed) if reference else None
         for done, (name, posterior) in enumerate(posteriors.items()):
             bar.update(done, len(posteriors), name)
-            if not judge:
-                judged = undecided(NO_REFERENCE).summary()
-            else:
-                judged = (
-                    judge.judge_reference()
-                    if name == REFERENCE
-                    else judge.judge(posterior).summary()
-                )
-            methods[name] = {
-                **judged,
-                "floor": judge.floor if judge else {},
-                "joint_floor": judge.joint_floor if judge else {},
-                **score(posterior, test),
-                "seconds": posterior.record.seconds,
-                "converged": posterior.converged,
-                "status": posterior.record.status,
-                "settings": posterior.record.settings,
-                "key": posterior.record.key,
-            }
+            methods[name] = entry_of(posterior, judge, test)
     some = next(iter(posteriors.values()))
     summary = {
         "format": FORMAT,
@@ -70,7 +47,7 @@ def summarise(
             "probe_points": {name: len(points) for name, points in probes.items()},
         },
         "model": some.network.model.to_dict(),
-        "seed": seed,
+        "seed": some.record.seed,
         "tolerance": tolerance,
         "reference": _reference(judge),
         "methods": methods,
@@ -81,8 +58,32 @@ def summarise(
             **{name: _version(name) for name in LIBRARIES},
         },
     }
-    # As it will be read back: lists for tuples, and null for a score that is not finite.
-    return json.loads(json.dumps(summary), parse_constant=lambda _: None)
+    return plain(summary)
+
+
+def entry_of(posterior: Posterior, judge: Judge | None, test: Dataset | None) -> dict[str, Any]:
+    if judge is None:
+        judged = undecided(NO_REFERENCE).summary()
+    elif posterior is judge.reference:
+        judged = judge.judge_reference()
+    else:
+        judged = judge.judge(posterior).summary()
+    return {
+        **judged,
+        "floor": judge.floor if judge else {},
+        "joint_floor": judge.joint_floor if judge else {},
+        **score(posterior, test),
+        "seconds": posterior.record.seconds,
+        "converged": posterior.converged,
+        "status": posterior.record.status,
+        "settings": posterior.record.settings,
+        "key": posterior.record.key,
+    }
+
+
+def plain(values: dict[str, Any]) -> dict[str, Any]:
+    """As they will be read back: lists for tuples, and null for a score that is not finite."""
+    return json.loads(json.dumps(values), parse_constant=lambda _: None)
 
 
 def _reference(judge: Judge | None) -> dict[str, Any]:

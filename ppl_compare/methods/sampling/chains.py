@@ -14,7 +14,8 @@ import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.sampling import coordinates, transition
-from ppl_compare.methods.sampling.transition import Move, Outcome, Target
+from ppl_compare.methods.sampling.model import running_on
+from ppl_compare.methods.sampling.transition import Moves, Outcome, Point, Target
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import NOISE
 from ppl_compare.parallel import thread_map
@@ -26,12 +27,13 @@ from ppl_compare.seeds import generator
 WINDOW = 20  # transitions between warm-up decisions; the first window anneals the likelihood
 MIN_WINDOWS, MAX_WINDOWS = 3, 25
 ACCEPTANCE = (0.75, 0.85, 0.92, 0.96, 0.99)  # the target, raised after each divergence
-FIRST_LENGTH, MAX_LENGTH = 2.0, 6.0  # of a trajectory; the prior's own period is 2π
+FIRST_LENGTH, MAX_LENGTH = 2.0, 3.5  # of a trajectory; the prior's own period is 2π
 KEPT_DRAWS = (500, 2_000)  # a chain, for the largest networks and the smallest; then it is thinned
 MAX_STEPS = 30_000
 MAX_PHASE = 1.2  # step × frequency; leapfrog is unstable above 2
 STABILITY_SDS = 5  # the frequency may rise this far above its mean, in log sds, and stay stable
 CORNER_STEPS = 3  # a typical pre-activation takes this many steps to cross a rounded corner
+PROBING_ROUNDS = 8
 STATISTICS = ("log_likelihood", "acceptance_rate", "diverging", "n_steps", "step_size", "frequency")
 
 
@@ -46,25 +48,33 @@ class Clock:
     length: float = FIRST_LENGTH
     step: float = math.inf  # fixed once warm; before that, the most that it may be
     thinning: int = 1
+    skipped: int = 0  # the first draws of sampling, which have come to count as warm-up
     divergences: int = 0  # since warm-up ended
 
     @property
     def elapsed(self) -> int:
         return self.iteration - self.phase_start
 
+    @property
+    def draws(self) -> int:
+        """In each chain, after warm-up and before thinning."""
+        return self.elapsed - self.skipped if self.warm else 0
+
 
 class Chains:
-    def __init__(self, problem: Problem, watched: np.ndarray, count: int, seed: int) -> None:
+    def __init__(
+        self, problem: Problem, watched: np.ndarray, count: int, seed: int, device: jax.Device
+    ) -> None:
         """`watched` holds the inputs at which warm-up follows the functions."""
         self.problem, self.watched, self.count, self.seed = problem, watched, count, seed
-        network = problem.network
-        self.transition = transition.compiled(network)
+        network, self.device = problem.network, device
+        self.transitions = transition.compiled(network, device.platform == "cpu")
         self.target = Target(problem.x, problem.y, coordinates.choose(problem))
-        with jax.enable_x64(False):
+        with running_on(device):
             self.target = jax.device_put(self.target)
         self.capacity = int(np.clip(1e8 // (count * network.size), *KEPT_DRAWS))
         self.clock = Clock()
-        self.kept: dict[str, np.ndarray] = {}  # each (chain, draw, ...)
+        self._pieces: list[dict[str, np.ndarray]] = []
 
         noise = coordinates.largest_noise(problem)
         signal = 1.0 if network.categorical else float(((problem.y / noise) ** 2).mean())
@@ -84,12 +94,25 @@ class Chains:
             z *= 2
         elif network.learns_noise:
             z[:, network.size :] = 0.3 * z[:, network.size :] + np.log(noise)
+        if not whitened:
+            z /= np.asarray(self.target.coordinates.stride)
         self.state = {
             "z": z.astype(np.float32),
+            # The start is not evaluated; with this energy, the first transition replaces it.
+            "energy": np.full(count, np.inf, np.float32),
+            "log_likelihood": np.zeros(count, np.float32),
+            "values": np.zeros(z.shape, np.float32),
             "direction": (z / np.linalg.norm(z, axis=1, keepdims=True)).astype(np.float32),
             "phase": np.full(count, MAX_PHASE),
             "frequency": np.full(count, 100.0),
         }
+
+    @property
+    def kept(self) -> dict[str, np.ndarray]:
+        """The weights and statistics of this phase, each (chain, draw, ...)."""
+        if len(pieces := self._pieces) > 1:
+            pieces[:] = [{n: np.concatenate([p[n] for p in pieces], axis=1) for n in pieces[0]}]
+        return pieces[0] if pieces else {}
 
     @property
     def steps(self) -> float:
@@ -101,16 +124,17 @@ class Chains:
         """Move every chain on, stopping early at the end of a window."""
         clock = self.clock
         iterations = min(iterations, WINDOW - clock.elapsed % WINDOW)
-        runs = thread_map(lambda chain: self._run(chain, iterations), range(self.count))
+        move = self._sample if clock.warm else self._warm_up
+        runs = thread_map(lambda chain: move(chain, iterations), range(self.count))
         new = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
-        new |= self.problem.network.weights(NUMPY, new.pop("u"))
+        network, values = self.problem.network, new.pop("values")
+        new |= network.weights(NUMPY, values[..., : network.size])
+        if network.learns_noise:
+            new[NOISE] = values[..., network.size :]
         if clock.elapsed == 0:
-            self.kept = {name: values[:, :0] for name, values in new.items()}
-        first = -clock.elapsed % clock.thinning
-        self.kept = {
-            name: np.concatenate([self.kept[name], values[:, first :: clock.thinning]], axis=1)
-            for name, values in new.items()
-        }
+            self._pieces.clear()
+        chosen = slice(-clock.elapsed % clock.thinning, None, clock.thinning)
+        self._pieces.append({name: values[:, chosen].copy() for name, values in new.items()})
         clock.iteration += iterations
         clock.divergences += clock.warm * int(new["diverging"].sum())
 
@@ -126,9 +150,13 @@ class Chains:
                 clock.iteration, clock.restarts + 1, clock.iteration, length=clock.length,
                 step=0.8 * clock.step,
             )  # fmt: skip
-        elif clock.elapsed > self.capacity * clock.thinning:
-            self.kept = {name: values[:, ::2] for name, values in self.kept.items()}
-            clock.thinning *= 2
+        elif clock.draws > self.capacity * clock.thinning:
+            self._keep_from(clock.skipped, 2 * clock.thinning)
+
+    def keep_last(self, draws: int) -> None:
+        """Count all earlier draws as warm-up, in every chain alike."""
+        if (skipped := self.clock.elapsed - draws) > self.clock.skipped:
+            self._keep_from(skipped, self.clock.thinning)
 
     def checkpoint(self) -> xr.Dataset:
         """With the kept draws, all that `restore` needs."""
@@ -138,64 +166,94 @@ class Chains:
 
     def restore(self, checkpoint: xr.Dataset, kept: dict[str, np.ndarray]) -> None:
         self.state = {name: checkpoint[name].to_numpy().copy() for name in self.state}
-        self.clock, self.kept = Clock(**json.loads(checkpoint.attrs["clock"])), kept
+        self.clock, self._pieces = Clock(**json.loads(checkpoint.attrs["clock"])), [kept]
 
     def rehearse(self, steps: int) -> Outcome:
         """A transition of so many tiny steps that changes nothing, to compile or to time."""
-        return self._transition(0, np.zeros(2, np.uint32), 1e-9, steps * 1e-9, 1.0, 0)
+        return self._run(0, np.zeros((1, 2)), np.array([steps * 1e-9]), 1e-9)
+
+    def _keep_from(self, skipped: int, thinning: int) -> None:
+        """The kept draws are those at multiples of the thinning, from `skipped` on."""
+        clock = self.clock
+        skipped = thinning * math.ceil(skipped / thinning)
+        first, stride = (skipped - clock.skipped) // clock.thinning, thinning // clock.thinning
+        self._pieces = [{name: values[:, first::stride] for name, values in self.kept.items()}]
+        clock.skipped, clock.thinning = skipped, thinning
 
     def _step(self, chain: int) -> float:
         if self.clock.warm:
             return self.clock.step
         return min(self.clock.step, self.state["phase"][chain] / self.state["frequency"][chain])
 
-    def _transition(
-        self, chain: int, seed: np.ndarray, step: float, length: float, heat: float, probing: int
-    ) -> Outcome:
-        corner, single = CORNER_STEPS * self.speed * step, np.float32
-        move = Move(
-            seed, single(step), single(length), single(corner), single(heat), np.int32(probing)
-        )
-        z, direction = self.state["z"][chain], self.state["direction"][chain]
-        with jax.enable_x64(False):
-            return jax.device_get(self.transition(self.target, z, direction, move))
+    def _heat(self, iteration: int) -> float:
+        return self.first_heat ** max(0.0, 1 - (iteration + 1) / WINDOW)
 
-    def _run(self, chain: int, iterations: int) -> dict[str, np.ndarray]:
-        clock, state, rows = self.clock, self.state, []
-        for iteration in range(clock.iteration, clock.iteration + iterations):
-            seed = generator(self.seed, "move", chain, iteration).integers(
-                2**32, size=2, dtype=np.uint32
+    def _run(
+        self,
+        chain: int,
+        seeds: np.ndarray,
+        lengths: np.ndarray,
+        step: float,
+        heat: float = 1.0,
+        probing: int = 0,
+    ) -> Outcome:
+        moves = Moves(
+            np.int32(len(seeds)),
+            np.resize(seeds, (WINDOW, 2)).astype(np.uint32),
+            np.resize(lengths, WINDOW).astype(np.float32),
+            np.float32(step),
+            np.float32(CORNER_STEPS * self.speed * step),
+            np.float32(heat),
+            np.int32(probing),
+        )
+        point = Point(*(self.state[name][chain] for name in Point._fields))
+        with running_on(self.device):
+            return jax.device_get(
+                self.transitions(self.target, point, self.state["direction"][chain], moves)
             )
-            # Jitter keeps a trajectory from returning to where it began. Chains share it, so
-            # that they finish together.
-            jitter = generator(self.seed, "jitter", iteration).uniform(0.5, 1.5)
-            step = self._step(chain)
-            length = jitter * min(clock.length, MAX_STEPS * step)
-            heat = self.first_heat ** max(0.0, 1 - (iteration + 1) / WINDOW)
-            outcome = self._transition(chain, seed, step, length, heat, 0 if clock.warm else 8)
-            state["z"][chain] = outcome.z
-            if not clock.warm:
-                self._adapt(chain, outcome)
-            rows.append(
-                {
-                    "u": outcome.u,
-                    "log_likelihood": outcome.log_likelihood,
-                    "acceptance_rate": outcome.acceptance,
-                    "diverging": outcome.diverging,
-                    "n_steps": outcome.steps,
-                    "step_size": state["phase"][chain] / state["frequency"][chain]
-                    if not clock.warm
-                    else step,
-                    "frequency": state["frequency"][chain],
-                    **({} if outcome.noise is None else {NOISE: outcome.noise}),
-                }
-            )
-        return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+    def _move(
+        self, chain: int, iteration: int, count: int, heat: float = 1.0, probing: int = 0
+    ) -> Outcome:
+        window, first = divmod(iteration, WINDOW)
+        seeds = generator(self.seed, "move", chain, window).integers(2**32, size=(WINDOW, 2))
+        # Jitter keeps a trajectory from returning to where it began. Chains share it, so that
+        # they finish together.
+        jitter = generator(self.seed, "jitter", window).uniform(0.5, 1.5, WINDOW)
+        step, part = self._step(chain), slice(first, first + count)
+        lengths = jitter[part] * min(self.clock.length, MAX_STEPS * step)
+        outcome = self._run(chain, seeds[part], lengths, step, heat, probing)
+        for name, value in outcome.point._asdict().items():
+            self.state[name][chain] = value
+        return outcome
+
+    def _statistics(self, chain: int, outcome: Outcome, count: int) -> dict[str, np.ndarray]:
+        phase, frequency = self.state["phase"][chain], self.state["frequency"][chain]
+        return {
+            **{name: values[:count] for name, values in outcome.draws._asdict().items()},
+            "step_size": np.full(count, self.clock.step if self.clock.warm else phase / frequency),
+            "frequency": np.full(count, frequency),
+        }
+
+    def _sample(self, chain: int, count: int) -> dict[str, np.ndarray]:
+        return self._statistics(chain, self._move(chain, self.clock.iteration, count), count)
+
+    def _warm_up(self, chain: int, count: int) -> dict[str, np.ndarray]:
+        state, rows = self.state, []
+        for iteration in range(self.clock.iteration, self.clock.iteration + count):
+            heat = self._heat(iteration)
+            if rise := heat - self._heat(iteration - 1):
+                state["energy"][chain] -= rise * state["log_likelihood"][chain]
+            outcome = self._move(chain, iteration, 1, heat, PROBING_ROUNDS)
+            self._adapt(chain, outcome)
+            rows.append(self._statistics(chain, outcome, 1))
+        return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
     def _adapt(self, chain: int, outcome: Outcome) -> None:
         """The step follows the fastest oscillation at once, and the acceptance rate slowly."""
         state, wanted = self.state, ACCEPTANCE[min(self.clock.restarts, len(ACCEPTANCE) - 1)]
-        phase = state["phase"][chain] * math.exp(0.3 * (float(outcome.acceptance) - wanted))
+        accepted = float(outcome.draws.acceptance_rate[0])
+        phase = state["phase"][chain] * math.exp(0.3 * (accepted - wanted))
         state["phase"][chain] = min(phase, MAX_PHASE)
         state["direction"][chain] = outcome.direction
         found = float(outcome.frequency)
@@ -215,15 +273,19 @@ class Chains:
             clock.length = min(1.75 * clock.length, MAX_LENGTH)
             return
         recent = {name: values[:, clock.elapsed // 2 :] for name, values in self.kept.items()}
-        fit = recent["log_likelihood"][..., None]
-        settled = self.count < 2 or arviz_api.rank_rhat(fit)[0] < 1.1
-        if clock.elapsed < WINDOW * (MIN_WINDOWS if settled else MAX_WINDOWS):
+        windows = MIN_WINDOWS if settled(recent["log_likelihood"]) else MAX_WINDOWS
+        if clock.elapsed < WINDOW * windows:
             return
         frequency = np.log(recent["frequency"])
         stable = 2 / np.exp(frequency.mean() + STABILITY_SDS * frequency.std())
         accepted = np.exp(np.log(recent["step_size"]).mean())
         clock.step = float(min(clock.step, stable, accepted))
         clock.warm, clock.phase_start = True, clock.iteration
+
+
+def settled(log_likelihood: np.ndarray) -> bool:
+    """Whether the chains (chain, draw) have come to fit the data equally well."""
+    return len(log_likelihood) < 2 or arviz_api.rank_rhat(log_likelihood[..., None])[0] < 1.1
 
 
 def _persistence(f: np.ndarray) -> float:

@@ -1,6 +1,8 @@
 """The vector z that HMC moves: u and the log noise, changed so that longer steps are stable.
 
-Each change has a constant Jacobian, so the posterior is the same.
+A leapfrog step must be short enough for the fastest oscillation, and a network has a few that are
+far faster than the rest. Each change here slows some of them, and has a constant Jacobian, so the
+posterior is the same.
 """
 
 import math
@@ -8,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppl_compare.data.problem import Problem
@@ -15,52 +18,78 @@ from ppl_compare.methods.sampling.model import JAX
 from ppl_compare.model.namespace import Array
 from ppl_compare.model.network import Network, Weights
 
+NOISE_STRIDE, SCALE_STRIDE = 0.3, 0.5
+TREND_DAMPING = 3.0  # how many times slower the trend moves, along the inputs' first component
+SLOPE_REACH = 0.5  # a unit's mean slope changes over a bias of about 1 / SLOPE_REACH
+TREND_UNITS = 16  # in a narrower layer, the direction that moves the trend turns too quickly
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Coordinates:
-    """At most one of `level_step` and `root` is set."""
+    """`root` excludes `level_step` and `damping`."""
 
-    # z holds the mean of f over the rows in place of the output bias. Moving that mean is by far
-    # the stiffest motion of a network, and now it belongs to one coordinate with its own scale.
+    stride: Array  # a unit of each coordinate; a diagonal mass matrix
+    # z holds the mean of f over the rows in place of the output bias, so that this one
+    # coordinate, with its own scale, moves the level of f and no other does.
     level_step: Array | None = None
+    damping: Array | None = None  # (inputs, inputs); see `_damp_trend`
     # Linear regression: u = centre + root z, with root a square root of the posterior covariance.
     root: Array | None = None
     centre: Array | None = None
-    noise_step: Array = 1.0
 
     def unpack(
         self, network: Network, z: Array, forward: Callable[[Weights], Array]
     ) -> tuple[Array, Array | None, Array]:
         """u, the log noise if it is learned, and f at the training rows."""
-        u, log_noise = z[: network.size], None
-        if network.learns_noise:
-            log_noise = z[network.size :] * self.noise_step
+        z = z * self.stride
+        u, log_noise = z[: network.size], z[network.size :] if network.learns_noise else None
         if self.root is not None:
             u, centre = u.reshape(-1, network.outputs), self.centre
             u = (centre[: len(u)] + (self.root * u.T[:, None]).sum(-1).T).ravel()  # type: ignore[index]
             if log_noise is not None:
                 log_noise = log_noise + centre[-1]  # type: ignore[index]
+        if self.damping is not None:
+            u = _damp_trend(network, self.damping, u)
         if self.level_step is None:
             return u, log_noise, forward(network.weights(JAX, u))
         bias = network.parameters[f"b{network.layers - 1}"]
         f = forward({**network.weights(JAX, u), bias.name: JAX.asarray([0.0] * network.outputs)})
         shift = u[bias.span] * self.level_step - f.mean(0)
-        return jax.numpy.concatenate([u[: bias.start], shift / bias.sd]), log_noise, f + shift
+        return jnp.concatenate([u[: bias.start], shift / bias.sd]), log_noise, f + shift
+
+
+def _damp_trend(network: Network, damping: Array, u: Array) -> Array:
+    """Shrink the first layer's weights W along the one direction that tilts f.
+
+    The linear trend of f is about W c, where c_j is unit j's outgoing weight times its mean slope.
+    W becomes W − D (W c) cᵀ / |c|². As c does not depend on W, the Jacobian is det(I − D).
+    """
+    table, model = network.parameters, network.model
+    first, c = table["w0"], u[table["w1"].span]
+    if model.bias:
+        b = u[table["b0"].span] * (SLOPE_REACH * model.prior.bias_sd)
+        rectifies = model.activation in ("relu", "gelu")
+        c = c * (1 + b * jax.lax.rsqrt(1 + b * b)) if rectifies else c / (1 + b * b)
+    w = u[first.span].reshape(first.shape)
+    w = w - (damping * (w * c).sum(-1)).sum(-1)[:, None] * (c / (c * c).sum())
+    return jnp.concatenate([u[: first.start], w.ravel(), u[first.span.stop :]])
 
 
 def choose(problem: Problem) -> Coordinates:
     network = problem.network
+    stride = np.ones(network.size + network.outputs * network.learns_noise, np.float32)
     if network.categorical:
-        return Coordinates()
+        return Coordinates(stride)
     noise_is_known = not network.learns_noise or problem.rows >= 2 * network.inputs + 10
     if not network.model.hidden and not network.learns_scales and noise_is_known:
-        return _whitened_regression(problem)
-    noise = largest_noise(problem)
-    spread = 2 * np.maximum(noise, 1) / math.sqrt(problem.rows)
-    if network.model.bias and (spread < network.model.prior.bias_sd).all():
-        return Coordinates(level_step=spread.astype(np.float32))
-    return Coordinates()
+        stride[network.size :] = 1 / math.sqrt(2 * problem.rows)
+        return Coordinates(stride, None, None, *_whitened_regression(problem))
+    stride[network.size :] = np.clip(3 / math.sqrt(2 * problem.rows), NOISE_STRIDE, 1)
+    stride[: network.parameters["w0"].start] = SCALE_STRIDE
+    spread = 2 * np.maximum(largest_noise(problem), 1) / math.sqrt(problem.rows)
+    levelled = network.model.bias and (spread < network.model.prior.bias_sd).all()
+    return Coordinates(stride, spread.astype(np.float32) if levelled else None, _damping(problem))
 
 
 def largest_noise(problem: Problem) -> np.ndarray:
@@ -70,7 +99,20 @@ def largest_noise(problem: Problem) -> np.ndarray:
     return np.where((spread := problem.y.std(axis=0)) > 0, spread, 1.0)
 
 
-def _whitened_regression(problem: Problem) -> Coordinates:
+def _damping(problem: Problem) -> np.ndarray | None:
+    """D, which slows each principal component of the inputs the more, the larger it is."""
+    network = problem.network
+    if network.widths[2:] != (1,) or network.widths[1] < max(TREND_UNITS, network.inputs):
+        return None
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(problem.x.T, ddof=0)))
+    if not variances[-1] > 0:
+        return None
+    speeds = (1 + (TREND_DAMPING**2 - 1) * variances / variances[-1]) ** -0.5
+    return ((axes * (1 - speeds)) @ axes.T).astype(np.float32)
+
+
+def _whitened_regression(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The root and the centre."""
     network, y = problem.network, problem.y.astype(float)
     design = problem.x.astype(float) * network.parameters["w0"].sd
     if network.model.bias:
@@ -83,8 +125,5 @@ def _whitened_regression(problem: Problem) -> Coordinates:
         if network.learns_noise:
             freedom = problem.rows - (1 - 1 / precision).sum(axis=0)
             noise = np.sqrt(((y - design @ mean) ** 2).sum(axis=0) / freedom).clip(1e-6)
-    return Coordinates(
-        root=(axes / np.sqrt(precision.T)[:, None]).astype(np.float32),
-        centre=np.vstack([mean, np.log(noise)]).astype(np.float32),
-        noise_step=np.float32(1 / math.sqrt(2 * problem.rows)),
-    )
+    root = axes / np.sqrt(precision.T)[:, None]
+    return root.astype(np.float32), np.vstack([mean, np.log(noise)]).astype(np.float32)

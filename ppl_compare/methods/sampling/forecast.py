@@ -13,25 +13,23 @@ from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Ce
 STUCK_RHAT = 1.5
 
 
-def too_slow(chains: Chains, seconds: float, iterations: int) -> str | None:
-    """A warning, if even chains that mix at once could not be certified in `seconds`."""
-    problem, steps = chains.problem, _fewest_steps(chains)
-    # A bound on any processor's speed spares small problems the timing below.
-    transitions = iterations * math.ceil(chains.count / cores())
-    if transitions * steps * problem.rows * problem.network.size <= 1e8 * max(seconds, 0):
-        return None
+def least_pace(chains: Chains) -> float:
+    """The seconds that a transition of all the chains takes at best, from a few timed steps."""
     chains.rehearse(1)
     timings = []
     for count in (1, 1, 1, 21, 21):
         began = time.perf_counter()
         chains.rehearse(count)
         timings.append(time.perf_counter() - began)
-    fixed, each = min(timings[:3]), (min(timings[3:]) - min(timings[:3])) / 20
-    needed = transitions * (fixed + each * steps)
-    if needed <= seconds:
-        return None
+    fixed, each = min(timings[:3]), max(0.0, min(timings[3:]) - min(timings[:3])) / 20
+    return math.ceil(chains.count / cores()) * (fixed + each * _fewest_steps(chains))
+
+
+def too_slow(problem: Problem, needed: float, left: float) -> str:
+    """What to do when even chains that mix at once would take `needed` seconds."""
     # A step costs in proportion to the rows, and their number grows as the root of the rows.
-    rows = problem.rows * (max(seconds, 0) / needed) ** (2 / 3) / 2
+    # Chains seldom do mix at once, so the offer leaves room for five times the draws.
+    rows = problem.rows * (max(left, 0) / needed / 5) ** (2 / 3)
     fewer = f"about {float(f'{rows:.2g}'):,.0f} rows or fewer" if rows >= 20 else "fewer rows"
     return (
         f"HMC needs at least {duration(needed)} here, more than its budget, so the reference "
@@ -46,10 +44,10 @@ def advice(chains: Chains, certificate: Certificate, seconds: float) -> str:
     easier = ["fewer rows"]
     if not model.standardize:
         easier.insert(0, "standardize = true")
-    if chains.problem.network.learns_noise:
-        easier.append("a fixed, larger noise_sd")
     if model.hidden and model.activation == "relu":
-        easier.append('activation = "tanh"')
+        easier.insert(-1, 'activation = "tanh"')
+    if chains.problem.network.learns_noise:
+        easier.insert(-1, "a fixed, larger noise_sd")
     otherwise = f"An easier posterior would also help: {', '.join(easier)}."
     if certificate.chains < MIN_CHAINS:
         return f"Run {MIN_CHAINS} chains or more."
@@ -72,11 +70,12 @@ def duration(seconds: float) -> str:
 
 
 def _fewest_steps(chains: Chains) -> float:
-    """Steps in the shortest trajectory. The frequency is at least about √rows / noise."""
+    """Steps in the shortest trajectory. The frequency is about √rows / noise, if not damped."""
     problem = chains.problem
     if chains.target.coordinates.root is not None:
         return FIRST_LENGTH / MAX_PHASE
-    return FIRST_LENGTH / MAX_PHASE * math.sqrt(problem.rows) / _likely_noise(problem)
+    slowed = 1.0 if chains.target.coordinates.damping is None else 0.5
+    return FIRST_LENGTH / MAX_PHASE * slowed * math.sqrt(problem.rows) / _likely_noise(problem)
 
 
 def _likely_noise(problem: Problem) -> float:

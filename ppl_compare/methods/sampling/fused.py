@@ -4,26 +4,35 @@ XLA runs each product and each activation as a separate pass over memory. Here t
 registers. Only proposals use this path, so it bears on HMC's speed but not on what it samples.
 """
 
+import hashlib
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpy.polynomial import Polynomial
 
-from ppl_compare.methods.sampling.vectors import Index, Program, Sum, Value
+from ppl_compare.methods.sampling.vectors import (
+    Buffer,
+    Index,
+    Program,
+    Sum,
+    Value,
+    has_wide_registers,
+)
 from ppl_compare.model.namespace import Array
+from ppl_compare.model.network import Network
 
 WIDE, NARROW = 16, 8  # rows to a vector, going forward and backward
 BLOCK_ROWS = 496  # a block of inputs stays in the first-level cache
+UNITS_AT_ONCE = 3  # going backward; with four inputs at once, their sums fill the registers
 MAX_OUTPUTS = 10
 
 _engines: list[Any] = []  # they own the machine code
-_compiling = threading.Lock()
+compiling = threading.Lock()
 
 
 def ramp(a: Any) -> Any:
@@ -33,21 +42,12 @@ def ramp(a: Any) -> Any:
 
 
 def _tanh(a: Value) -> Value:
-    """Lambert's continued fraction, cut after 11 terms; within 1e-5 of tanh everywhere."""
-    top, bottom, square = Polynomial([21.0]), Polynomial([1.0]), Polynomial([0, 1.0])
-    for odd in range(19, 0, -2):
-        top, bottom = odd * top + square * bottom, top
-    a = a.clip(-6.3, 6.3)
-    squared = a * a
-
-    def horner(polynomial: Polynomial) -> Value:
-        highest, following, *rest = (polynomial.coef / top.coef[0])[::-1]
-        total = squared * highest + following
-        for coefficient in rest:
-            total = total * squared + coefficient
-        return total
-
-    return a * horner(bottom) / horner(top)
+    """A minimax ratio of polynomials, within 2e-6 of tanh everywhere."""
+    a = a.clip(-7, 7)
+    square = a * a
+    top = ((square * 0.027607758 + 15.995688) * square + 864.22411) * square + 7024.9446
+    bottom = ((square + 148.03106) * square + 3205.7781) * square + 7024.9749
+    return a * top / bottom
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,24 @@ class Unit:
     keep: Callable[[Value], Value]
     output: Callable[[Value], Value]
     slope: Callable[[Value], Value]
+    # (kept, error) to error × slope and error × output, in fewer operations than apart
+    both: Callable[[Value, Value], tuple[Value, Value]]
+
+
+def _ramp_both(a: Value, error: Value) -> tuple[Value, Value]:
+    slope = a.clip(0, 1)
+    return error * slope, error * slope * (slope * -0.5 + a)
+
+
+def _tanh_both(h: Value, error: Value) -> tuple[Value, Value]:
+    return error - error * h * h, error * h
 
 
 UNITS = {
-    "ramp": Unit(keep=lambda a: a, output=ramp, slope=lambda a: a.clip(0, 1)),
-    "tanh": Unit(keep=_tanh, output=lambda h: h, slope=lambda h: h * -1.0 * h + 1.0),
+    "ramp": Unit(keep=lambda a: a, output=ramp, slope=lambda a: a.clip(0, 1), both=_ramp_both),
+    "tanh": Unit(
+        keep=_tanh, output=lambda h: h, slope=lambda h: h * -1.0 * h + 1.0, both=_tanh_both
+    ),
 }
 
 
@@ -83,6 +96,19 @@ class FusedLayer:
     def length(self) -> int:
         return math.ceil(self.rows / self.blocks / WIDE) * WIDE
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the arrays that the two loops read and write."""
+        return {
+            "x": (self.blocks, self.inputs, self.length),
+            "w": (self.inputs, self.hidden),
+            "b": (self.hidden,),
+            "v": (self.hidden, self.outputs),
+            "f": (self.outputs, self.blocks * self.length),
+            "kept": (self.blocks, self.hidden, self.length),
+            "da": (UNITS_AT_ONCE, self.length),
+        }
+
     def pack(self, x: Array) -> Array:
         """(rows, inputs) to (blocks, inputs, length), padded with zeros."""
         padded = jnp.pad(x, ((0, self.blocks * self.length - self.rows), (0, 0)))
@@ -90,21 +116,28 @@ class FusedLayer:
 
     def __call__(self, packed: Array, w: Array, b: Array, v: Array) -> Array:
         """(rows, outputs), differentiable in w, b and v."""
-        with _compiling:
+        with compiling:
             apply = _differentiable(self)
         return apply(packed, w, b, v)[:, : self.rows].T
 
 
+def layer_for(network: Network, rows: int) -> FusedLayer | None:
+    """None for a network that these loops cannot run."""
+    unit = {"relu": "ramp", "tanh": "tanh"}.get(network.model.activation)
+    if unit is None or len(network.model.hidden) != 1 or network.outputs > MAX_OUTPUTS:
+        return None
+    return FusedLayer(unit, rows, *network.widths)
+
+
 @cache
 def _differentiable(layer: FusedLayer) -> Callable[..., Array]:
-    x, w = (layer.blocks, layer.inputs, layer.length), (layer.inputs, layer.hidden)
-    b, v = (layer.hidden,), (layer.hidden, layer.outputs)
-    f, kept = (
-        (layer.outputs, layer.blocks * layer.length),
-        (layer.blocks, layer.hidden, layer.length),
-    )
-    forward = _register(_forward, layer, [x, w, b, v], [f, kept])
-    backward = _register(_backward, layer, [x, v, kept, f], [w, b, v, (3, layer.length)])
+    x, w, b, v, f, kept, da = layer.shapes.values()
+    code = Program([x, w, b, v], [f, kept])
+    write_forward(code, layer, code.arguments, code.results)
+    forward = register(code, f"forward {layer}")
+    code = Program([x, v, kept, f], [w, b, v, da])
+    write_backward(code, layer, code.arguments, code.results)
+    backward = register(code, f"backward {layer}")
 
     @jax.custom_vjp
     def apply(x: Array, w: Array, b: Array, v: Array) -> Array:
@@ -118,23 +151,20 @@ def _differentiable(layer: FusedLayer) -> Callable[..., Array]:
     return apply
 
 
-def _register(
-    write: Callable[[Program, FusedLayer], None],
-    layer: FusedLayer,
-    arguments: list[tuple],
-    results: list[tuple],
-) -> Callable[..., Any]:
-    program = Program(arguments, results)
-    write(program, layer)
-    handler, engine = program.compile()
+def register(code: Program, description: str) -> Callable[..., Any]:
+    """The program as a JAX function. Programs with one description must be interchangeable."""
+    handler, engine = code.compile()
     _engines.append(engine)
-    name = "_".join(map(str, ("ppl_compare", write.__name__, *vars(layer).values())))
+    name = f"ppl_compare_{hashlib.sha256(description.encode()).hexdigest()[:16]}"
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-    return jax.ffi.ffi_call(name, [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in results])
+    results = [jax.ShapeDtypeStruct(buffer.shape, jnp.float32) for buffer in code.results]
+    return jax.ffi.ffi_call(name, results)
 
 
-def _forward(code: Program, layer: FusedLayer) -> None:
-    (x, w, b, v), (f, kept), unit = code.arguments, code.results, UNITS[layer.unit]
+def write_forward(
+    code: Program, layer: FusedLayer, reads: Sequence[Buffer], writes: Sequence[Buffer]
+) -> None:
+    (x, w, b, v), (f, kept), unit = reads, writes, UNITS[layer.unit]
     with code.loop(layer.blocks) as block, code.loop(layer.length, WIDE) as row:
         outputs = [Sum(code.zeros(WIDE)) for _ in range(layer.outputs)]
 
@@ -154,13 +184,15 @@ def _forward(code: Program, layer: FusedLayer) -> None:
                 for o, output in enumerate(outputs):
                     output.add(unit.output(saved) * v.broadcast(WIDE, j, o))
 
-        code.in_groups(layer.hidden, 5, add_units)
+        code.in_groups(layer.hidden, 10 if has_wide_registers() else 5, add_units)
         for o, output in enumerate(outputs):
             f.store(output.value, o, block * layer.length + row)
 
 
-def _backward(code: Program, layer: FusedLayer) -> None:
-    (x, v, kept, df), (dw, db, dv, da), unit = code.arguments, code.results, UNITS[layer.unit]
+def write_backward(
+    code: Program, layer: FusedLayer, reads: Sequence[Buffer], writes: Sequence[Buffer]
+) -> None:
+    (x, v, kept, df), (dw, db, dv, da), unit = reads, writes, UNITS[layer.unit]
     with code.loop(layer.hidden) as j:
         db.store(code.zeros(1), j)
         for o in range(layer.outputs):
@@ -175,10 +207,14 @@ def _backward(code: Program, layer: FusedLayer) -> None:
         with code.loop(layer.length, WIDE) as row:
             saved = kept.load(WIDE, block, j, row)
             errors = [df.load(WIDE, o, block * layer.length + row) for o in range(layer.outputs)]
-            first, *rest = (error * weight for error, weight in zip(errors, weights, strict=True))
-            gradient = sum(rest, first) * unit.slope(saved)
-            for total, error in zip(outgoing, errors, strict=True):
-                total.add(unit.output(saved) * error)
+            if layer.outputs == 1:
+                gradient, *terms = unit.both(saved, errors[0])
+            else:
+                first, *rest = (e * weight for e, weight in zip(errors, weights, strict=True))
+                gradient = sum(rest, first) * unit.slope(saved)
+                terms = [unit.output(saved) * error for error in errors]
+            for total, term in zip(outgoing, terms, strict=True):
+                total.add(term)
             bias.add(gradient)
             da.store(gradient, slot, row)
         db.add_lanes(bias.value, j)
@@ -204,4 +240,10 @@ def _backward(code: Program, layer: FusedLayer) -> None:
                 through_unit(block, slot, j)
             code.in_groups(layer.inputs, 4, lambda inputs: into_weights(block, units, inputs))
 
-        code.in_groups(layer.hidden, 3, add_units)
+        code.in_groups(layer.hidden, UNITS_AT_ONCE, add_units)
+
+    if layer.outputs == 1:  # the outgoing weight is the same for all rows, so it was left till now
+        with code.loop(layer.hidden) as j:
+            db.store(db.load(1, j) * v.load(1, j, 0), j)
+            with code.loop(layer.inputs) as d:
+                dw.store(dw.load(1, d, j) * v.load(1, j, 0), d, j)

@@ -1,5 +1,7 @@
 """The NumPyro model, generated from the network's table. It alone defines what HMC samples."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import jax
@@ -7,6 +9,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from ppl_compare.methods.devices import Device
 from ppl_compare.model.namespace import Array, Namespace
 from ppl_compare.model.network import NOISE, Network
 
@@ -31,3 +34,17 @@ def numpyro_model(network: Network, x: Array, y: Array, heat: Array = 1.0) -> No
         noise = numpyro.sample(NOISE, prior.expand([network.outputs]).to_event(1))
     f = network.forward(JAX, network.weights(JAX, u), x)
     numpyro.factor("y", heat * network.log_likelihood(JAX, f, y, noise).sum())
+
+
+def jax_device(device: Device) -> jax.Device:
+    try:
+        return jax.devices(device.kind)[device.index]
+    except (RuntimeError, IndexError):
+        raise device.missing("JAX", 'its CUDA build (pip install "jax[cuda12]")') from None
+
+
+@contextmanager
+def running_on(device: jax.Device) -> Iterator[None]:
+    """Full single precision, whatever the caller has set; a GPU would otherwise round products."""
+    with jax.default_device(device), jax.enable_x64(False), jax.default_matmul_precision("highest"):
+        yield

@@ -19,9 +19,16 @@ FRAME_EXTENSION, FRAME_ARGUMENTS, FRAME_RESULTS, BUFFER_DATA = 8, 72, 112, 24
 EXTENSION_TYPE, METADATA_TYPE, EXTENSION_METADATA, METADATA_VERSION = 8, 1, 24, 24
 
 
+def has_wide_registers() -> bool:
+    return binding.get_host_cpu_features().get("avx512f", False)
+
+
 @dataclass(frozen=True)
 class Value:
-    """An index or a vector of floats, with arithmetic that emits instructions."""
+    """An index or a vector of floats, with arithmetic that emits instructions.
+
+    On the right of an operator, a number or a vector of one is spread over the lanes.
+    """
 
     builder: ir.IRBuilder
     raw: Any
@@ -29,11 +36,33 @@ class Value:
     def __add__(self, other: "Value | float") -> "Value":
         return self._emit("add", other)
 
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self._emit("sub", other)
+
     def __mul__(self, other: "Value | float") -> "Value":
         return self._emit("mul", other)
 
     def __truediv__(self, other: "Value") -> "Value":
         return self._emit("div", other)
+
+    def __rtruediv__(self, number: float) -> "Value":
+        return Value(self.builder, self._like(number)) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def sqrt(self) -> "Value":
+        return Value(self.builder, self._intrinsic("sqrt", self.raw.type, self.raw))
+
+    def sum(self) -> "Value":
+        """Of the lanes, as a vector of one."""
+        total = self._intrinsic("vector.reduce.fadd", FLOAT, FLOAT(-0.0), self.raw)
+        single = ir.VectorType(FLOAT, 1)(None)
+        return Value(self.builder, self.builder.insert_element(single, total, INT32(0)))
+
+    def spread(self, lanes: int) -> "Value":
+        """A vector of one, repeated."""
+        mask = ir.VectorType(INT32, lanes)(None)
+        return Value(self.builder, self.builder.shuffle_vector(self.raw, self.raw, mask))
 
     def clip(self, low: float, high: float) -> "Value":
         value, build = self.raw, self.builder
@@ -50,10 +79,16 @@ class Value:
         return Value(build, getattr(build, f"f{operation}")(self.raw, operand, flags=["contract"]))
 
     def _like(self, other: "Value | float") -> Any:
-        if isinstance(other, Value):
-            return other.raw
         kind = self.raw.type
+        if isinstance(other, Value):
+            return other.raw if other.raw.type == kind else other.spread(kind.count).raw
         return kind([float(other)] * kind.count) if isinstance(kind, ir.VectorType) else kind(other)
+
+    def _intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
+        module, name = self.builder.module, f"llvm.{name}.v{self.raw.type.count}f32"
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = module.globals.get(name) or ir.Function(module, signature, name)
+        return self.builder.call(function, arguments, fastmath=("reassoc",))
 
 
 Index = Value | int
@@ -72,20 +107,18 @@ class Buffer:
         return Value(self.builder, self.builder.load(self._address(index), typ=kind, align=4))
 
     def broadcast(self, lanes: int, *index: Index) -> Value:
-        single = self.load(1, *index).raw
-        spread = self.builder.shuffle_vector(single, single, ir.VectorType(INT32, lanes)(None))
-        return Value(self.builder, spread)
+        return self.load(1, *index).spread(lanes)
 
     def store(self, value: Value, *index: Index) -> None:
         self.builder.store(value.raw, self._address(index), align=4)
 
     def add_lanes(self, value: Value, *index: Index) -> None:
         """Add the sum of the vector's lanes to one element."""
-        while (half := value.raw.type.count // 2) > 0:
-            masks = (ir.VectorType(INT32, half)([*range(at, at + half)]) for at in (0, half))
-            low, high = (self.builder.shuffle_vector(value.raw, value.raw, mask) for mask in masks)
-            value = Value(self.builder, low) + Value(self.builder, high)
-        self.store(self.load(1, *index) + value, *index)
+        self.store(self.load(1, *index) + value.sum(), *index)
+
+    def part(self, start: int, *shape: int) -> "Buffer":
+        """A stretch of a flat buffer, as an array of its own."""
+        return Buffer(self.builder, self._address([start]), shape)
 
     def _address(self, index: Sequence[Index]) -> Any:
         offset = Value(self.builder, INT(0))

@@ -1,10 +1,13 @@
 """The model's namespace in torch, and a scope that keeps a fit apart from its caller."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 
+from ppl_compare import parallel
+from ppl_compare.methods.devices import Device
 from ppl_compare.model.namespace import Namespace
 from ppl_compare.model.network import Network
 
@@ -13,6 +16,23 @@ THREADS_PAY_FROM = 20_000  # parameters; below this, waking a second thread cost
 
 def tensor(values: object) -> torch.Tensor:
     return torch.as_tensor(values, dtype=torch.float32)
+
+
+def array(values: torch.Tensor) -> np.ndarray:
+    return values.numpy(force=True)
+
+
+def torch_device(device: Device) -> torch.device:
+    if device.kind == "cuda":
+        if not (torch.cuda.is_available() and device.index < torch.cuda.device_count()):
+            raise device.missing("torch", "a CUDA build of torch")
+        torch.cuda.init()
+    return torch.device(str(device))
+
+
+def _default_device() -> torch.device:
+    """Before 2.8, torch.get_default_device overlooks a `with device` block."""
+    return torch.empty(0).device
 
 
 TORCH = Namespace(
@@ -29,13 +49,32 @@ TORCH = Namespace(
 
 
 @contextmanager
-def isolated(network: Network, seed: int) -> Iterator[None]:
-    """Seed torch, and give the caller's random state and settings back afterwards."""
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the generator of the device in use, and give its state back afterwards."""
+    device = _default_device()
+    generator = (
+        torch.cuda.default_generators[device.index]
+        if device.type == "cuda"
+        else torch.default_generator
+    )
+    state = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(state)
+
+
+@contextmanager
+def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
+    """Make tensors on `device`, seeded, and give the caller's settings back afterwards."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
-        torch.default_generator.manual_seed(seed)
+    wanted = torch_device(Device.parse(device))
+    # Changing the default slows every call into torch, so it is done only where it is needed.
+    placed = nullcontext() if wanted == _default_device() else wanted
+    with placed, seeded(seed), torch.inference_mode(False), torch.no_grad():
         torch.set_default_dtype(torch.float32)
-        if network.size < THREADS_PAY_FROM:
+        if network.size < THREADS_PAY_FROM or parallel.shared.get():
             torch.set_num_threads(1)
         try:
             yield

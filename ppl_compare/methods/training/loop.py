@@ -16,6 +16,8 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
+from ppl_compare.methods.devices import Device
+from ppl_compare.methods.training.backend import array, seeded, torch_device
 from ppl_compare.model.network import Network
 
 FIRST_CYCLE = 400
@@ -31,13 +33,16 @@ class TrainingOptions:
     max_steps: int = 110_000
     restarts: int = 4
     draws: int = 0  # 0: 4,000, or fewer where they would pass 200 MB
+    device: str = "cpu"
 
     def checked(self, problem: Problem) -> Self:
         usual = max(256 if problem.rows < 20_000 else 1_024, FREE_PRODUCTS // problem.network.size)
         batch = require_count("batch_size", self.batch_size, 0) or usual
         affordable = int(np.clip(5e7 // problem.network.size, 20, 4_000))
+        torch_device(device := Device.parse(self.device))
         return replace(
             self,
+            device=str(device),
             batch_size=min(batch, problem.rows),
             max_steps=require_count("max_steps", self.max_steps),
             restarts=require_count("restarts", self.restarts),
@@ -93,7 +98,7 @@ def train(
                 adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
                 if step % 50 == 0:
                     bar.update(adam.steps, min(expected, options.max_steps), f"step {adam.steps:,}")
-            reached = objective(adam.values).numpy()
+            reached = array(objective(adam.values))
             reached = np.where(np.isfinite(reached), reached, math.inf)
             kept = torch.where(torch.as_tensor(reached < lowest)[:, None], adam.values, kept)
             lowest = np.minimum(lowest, reached)
@@ -135,8 +140,7 @@ def tolerance(network: Network, rows: int) -> float:
 def precisely(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
     """The mean of `loss(batch)` over whole epochs, with the same random numbers at every call."""
     batches = torch.arange(rows).repeat(math.ceil(PRECISE_ROWS / rows)).split(512)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         total = torch.stack([len(batch) * loss(batch).double() for batch in batches]).sum(0)
     return total / sum(map(len, batches))
 
@@ -157,7 +161,9 @@ class _Adam:
 
     def put_back(self, replicas: torch.Tensor, values: torch.Tensor) -> None:
         """Let replicas that have blown up go on from `values`."""
-        self.values[replicas], self.mean[replicas], self.square[replicas] = values[replicas], 0, 1
+        self.values = torch.where(replicas[:, None], values, self.values)
+        self.mean.masked_fill_(replicas[:, None], 0)
+        self.square.masked_fill_(replicas[:, None], 1)
 
 
 def _batches(rows: int, size: int) -> Iterator[torch.Tensor]:

@@ -1,0 +1,182 @@
+"""Data sets × splits × models × methods × seeds, into a tidy table."""
+
+import itertools
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ppl_compare import progress as bars
+from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.evidence.verdict import TOLERANCE
+from ppl_compare.methods import REFERENCE
+from ppl_compare.parallel import cores
+from ppl_compare.runs.cache import digest
+from ppl_compare.runs.comparison import DEFAULT_METHODS
+from ppl_compare.runs.grids import axes
+from ppl_compare.runs.grids.cell import EXTENT, LABELS, Cell, Row
+from ppl_compare.runs.grids.store import Store
+from ppl_compare.runs.grids.workers import Cluster, Processes
+from ppl_compare.version import __version__
+
+TABLE_SECONDS = 5  # between rewrites of the table while cells finish
+
+
+def grid(
+    data: Any,
+    *,
+    folder: str | Path,
+    models: Any = "mlp-50",
+    methods: Sequence[str] = DEFAULT_METHODS,
+    splits: int | Sequence[int] = 1,
+    seeds: int | Sequence[int] = 1,
+    tolerance: float = TOLERANCE,
+    budget: float = 600,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    device: str = "cpu",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Fit every combination, judge each against its HMC reference, and give a row for each.
+
+    Finished cells are kept in `folder`, so the same call goes on where it stopped. A cell that
+    fails has its cause in the column `error`, and is tried again by the next call.
+
+    Args:
+        data: names, paths or `Dataset`s; or a dict of them, by the names that the table shows.
+        models: likewise, of `Model`s.
+        splits: how many of the published 90/10 splits, or their numbers from 0.
+        seeds: how many, from 0, or the seeds themselves.
+        options: for each method, its options as `fit` takes them. To fit a method in several
+            ways, list labels of your own in `methods`, each with the option "method".
+        workers: the number of local processes; by default one a core, or one for a GPU.
+        scheduler: the address of a Dask scheduler, whose workers run the cells instead.
+    """
+    if workers is not None and scheduler is not None:
+        raise InputError("workers and scheduler exclude each other; give one.")
+    store = Store(Path(folder).absolute())
+    budget = require_positive("budget", budget, " of seconds")
+    named_data, named_models = axes.datasets(data), axes.models(models)
+    variants = axes.variants(methods, options or {}, budget, device)
+    on_cpu = all(variant.options["device"] == "cpu" for variant in variants.values())
+    count = require_count("workers", workers if workers is not None else cores() if on_cpu else 1)
+    jobs = list(
+        _jobs(
+            named_data,
+            axes.numbers(splits, "splits"),
+            named_models,
+            variants,
+            axes.numbers(seeds, "seeds"),
+            require_positive("tolerance", tolerance),
+            store.fits,
+        )
+    )
+    for variant in variants.values():
+        axes.check_options(variant, named_data, named_models, runs_here=scheduler is None)
+    store.open()
+    rows = {index: row for index, job in enumerate(jobs) if (row := store.read(job.key))}
+    with bars.shown(progress):
+        bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {folder}.")
+        try:
+            if _unfinished(jobs, rows):
+                pool = Processes(count) if scheduler is None else Cluster(scheduler, store.folder)
+                with closing(pool):
+                    _work(jobs, rows, pool, store)
+        except KeyboardInterrupt:
+            with suppress(InputError):
+                store.write_table(_labelled(jobs, rows))
+            raise
+    return store.write_table(_labelled(jobs, rows))
+
+
+@dataclass(frozen=True)
+class _Job:
+    labels: Row
+    cell: Cell
+    key: str  # a hash of all that determines the row
+    after: int | None  # the position of the job that fits its reference
+
+
+def _jobs(
+    datasets: Mapping[str, Any],
+    splits: list[int],
+    models: Mapping[str, Any],
+    variants: Mapping[str, axes.Variant],
+    seeds: list[int],
+    tolerance: float,
+    fits: Path,
+) -> Iterator[_Job]:
+    contents = {
+        name: digest(data.x, data.y, data.features, data.targets, data.categorical)
+        for name, data in datasets.items()
+    }
+    reference = asdict(variants[REFERENCE]) if REFERENCE in variants else None
+    groups = itertools.product(datasets, splits, models, seeds)
+    for group, (name, split, model, seed) in enumerate(groups):
+        shared = (__version__, contents[name], split, models[model].to_dict(), seed, tolerance)
+        for label, variant in variants.items():
+            judged = reference is not None and label != REFERENCE
+            yield _Job(
+                dict(zip(LABELS, (name, split, model, label, seed), strict=True)),
+                Cell(
+                    datasets[name], split, models[model], variant.method, variant.options, seed,
+                    tolerance, fits,
+                ),
+                digest(*shared, asdict(variant), reference if judged else None),
+                group * len(variants) + list(variants).index(REFERENCE) if judged else None,
+            )  # fmt: skip
+
+
+def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:
+    """With a cell goes its reference, whose fit may since have been deleted or sampled on."""
+    todo = {i for i, job in enumerate(jobs) if not _stands(rows.get(i), _reference(job, rows))}
+    return todo | {after for index in todo if (after := jobs[index].after) is not None}
+
+
+def _reference(job: _Job, rows: Mapping[int, Row]) -> Row | None:
+    return None if job.after is None else rows.get(job.after, {})
+
+
+def _stands(row: Row | None, reference: Row | None) -> bool:
+    """Whether a stored row was judged against the reference as it now is."""
+    return row is not None and (reference is None or row.get(EXTENT) == reference.get(EXTENT))
+
+
+def _work(jobs: list[_Job], rows: dict[int, Row], pool: Processes | Cluster, store: Store) -> None:
+    """Fill `rows`. A cell waits for its reference, and then goes ahead of other references."""
+    todo, judged_by = _unfinished(jobs, rows), defaultdict(list)
+    for index, job in enumerate(jobs):
+        judged_by[job.after].append(index)
+    ready = deque(index for index in judged_by[None] if index in todo)
+    done, written = 0, -math.inf
+    with bars.bar("grid") as bar:
+        while todo:
+            bar.update(done, done + len(todo), f"{len(jobs) - len(todo)} of {len(jobs)} cells")
+            while ready and pool.room:
+                job = jobs[index := ready.popleft()]
+                reference = None if job.after is None else rows[job.after].get("key")
+                pool.submit(index, replace(job.cell, reference=reference))
+            index, row = pool.finished()
+            rows[index], job, done = row, jobs[index], done + 1
+            following = [i for i in judged_by[index] if not _stands(rows.get(i), row)]
+            todo = (todo - {index, *judged_by[index]}) | set(following)
+            ready.extendleft(reversed(following))
+            if "error" in row:
+                where = ", ".join(f"{name} {value}" for name, value in job.labels.items())
+                bars.notice(f"Failed ({where}): {row['error']}")
+            elif job.after is None or "error" not in rows[job.after]:
+                store.write(job.key, row)
+            if time.monotonic() > written + TABLE_SECONDS:
+                store.write_table(_labelled(jobs, rows))
+                written = time.monotonic()
+
+
+def _labelled(jobs: list[_Job], rows: Mapping[int, Row]) -> list[Row]:
+    return [jobs[index].labels | rows[index] for index in sorted(rows)]

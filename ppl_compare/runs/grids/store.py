@@ -1,0 +1,62 @@
+"""A grid's folder. Every file in it is replaced whole, so two grids may share one."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ppl_compare.errors import InputError
+from ppl_compare.runs import files
+from ppl_compare.runs.grids.cell import FIGURES, LABELS, Row
+
+TABLE = "grid.csv"
+ALWAYS = (*LABELS, "certified", *FIGURES[:4], "rmse", "accuracy", "distance", "floor", "seconds")
+LAST = ("status", "warnings", "error", "key")
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @property
+    def fits(self) -> Path:
+        return self.folder / "fits"
+
+    def open(self) -> None:
+        cells = self.folder / "cells"
+        if (self.folder / TABLE).exists() and not cells.is_dir():
+            raise InputError(
+                f"{self.folder / TABLE} was not written by a grid; choose another folder."
+            )
+        try:
+            cells.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise files.unwritable(self.folder, error) from error
+
+    def read(self, key: str) -> Row | None:
+        """None for a row that is missing or damaged: it is simply worked out again."""
+        with suppress(*files.DAMAGE):
+            stored = json.loads(self._path(key).read_text(encoding="utf-8"))
+            if stored["format"] == files.FORMAT and stored["row"]["key"]:
+                return stored["row"]
+        return None
+
+    def write(self, key: str, row: Row) -> None:
+        files.write_bytes(
+            self._path(key), json.dumps({"format": files.FORMAT, "row": row}).encode()
+        )
+
+    def write_table(self, rows: list[Row]) -> pd.DataFrame:
+        table = pd.DataFrame(rows)
+        others = sorted(set(table.columns) - {*ALWAYS, *LAST})
+        table = table.reindex(columns=[*ALWAYS, *others, *LAST])
+        table = table.astype({"certified": "boolean", "converged": "boolean"})
+        files.write_bytes(
+            self.folder / TABLE, table.to_csv(index=False, lineterminator="\n").encode()
+        )
+        return table
+
+    def _path(self, key: str) -> Path:
+        return self.folder / "cells" / f"{key}.json"

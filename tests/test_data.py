@@ -213,3 +213,8 @@ def test_a_bad_file_is_refused_by_name(content, message, tmp_path):
     with pytest.raises(pc.InputError, match=r"bad\.csv") as refusal:
         pc.load_data(path, target="y")
     assert message in str(refusal.value)
+
+
+def test_a_long_file_is_read_as_one_though_its_pieces_differ(tmp_path):
+    (path := tmp_path / "long.csv").write_text("x,y\n" + "0.5,1\n1.5,2\n" * 150_000 + "2.5,other\n")
+    assert set(pc.load_data(path, "y").y[:, 0]) == {"1", "2", "other"}

@@ -1,8 +1,10 @@
 """Tables in files: comma-separated UTF-8, with a header row."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import pandas as pd
 
@@ -12,13 +14,8 @@ from ppl_compare.errors import InputError, listed, unknown
 
 def read_table(path: Path) -> pd.DataFrame:
     try:
-        content = path.read_bytes()  # once, for it may be a pipe
-        # Read apart, because pandas renames a repeated column, and shifts every column when the
-        # first row is longer than the header.
-        header = pd.read_csv(
-            io.BytesIO(content), header=None, nrows=2, dtype=str, keep_default_na=False
-        ).iloc[0]
-        table = pd.read_csv(io.BytesIO(content), low_memory=False, skip_blank_lines=len(header) > 1)
+        with path.open("rb") as file:
+            header, table = _parse(file if file.seekable() else io.BytesIO(file.read()))
     except pd.errors.EmptyDataError:
         raise InputError(f"{path} is empty; give a CSV file with a header and rows.") from None
     except OSError as error:
@@ -49,6 +46,22 @@ def read_table(path: Path) -> pd.DataFrame:
     if table.empty:
         raise InputError(f"{path} has a header but no rows; add some.")
     return as_frame(table, f"The columns of {path}")[0]
+
+
+def _parse(file: BinaryIO) -> tuple[pd.Series, pd.DataFrame]:
+    def read(**options: object) -> pd.DataFrame:
+        file.seek(0)
+        return pd.read_csv(file, **options)
+
+    # Read apart, because pandas renames a repeated column, and shifts every column when the
+    # first row is longer than the header.
+    header = read(header=None, nrows=2, dtype=str, keep_default_na=False).iloc[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.DtypeWarning)
+        try:  # in pieces, which takes a third of the memory
+            return header, read(skip_blank_lines=len(header) > 1)
+        except pd.errors.DtypeWarning:  # the pieces disagree on what a column holds
+            return header, read(skip_blank_lines=len(header) > 1, low_memory=False)
 
 
 def read_dataset(

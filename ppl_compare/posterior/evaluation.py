@@ -1,54 +1,78 @@
-"""The forward pass over many draws, in pieces that fit the processor's cache."""
+"""The forward pass over many draws, in pieces that fit the processor's cache.
+
+The tests hold it equal to `Network.forward`.
+"""
+
+import dataclasses
 
 import numpy as np
 
+from ppl_compare.data.encoding import Encoding
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import Network, Weights
 from ppl_compare.parallel import thread_map
 
-TILE_ROWS = 256
-TILE_VALUES = 60_000
+TILE_ROWS = 512
+TILE_VALUES = 80_000
+IN_PLACE = dataclasses.replace(
+    NUMPY, relu=lambda a: np.maximum(a, 0, out=a), tanh=lambda a: np.tanh(a, out=a)
+)
 
 
 class Evaluator:
-    """f for every draw of `weights`, whose arrays have the leading axes (chain, draw)."""
+    """f for every draw of `weights`, whose arrays have the leading axes (chain, draw).
 
-    def __init__(self, network: Network, weights: Weights) -> None:
-        self.network = network
+    It is in the user's units if an encoding is given, and otherwise in the network's.
+    """
+
+    def __init__(self, network: Network, weights: Weights, units: Encoding | None = None) -> None:
+        self.network, self.units = network, units
         self.draws = weights["w0"].shape[0] * weights["w0"].shape[1]
-        self.weights = {}
-        for name, row in network.parameters.items():
-            if not row.positive:
-                values = weights[name].reshape(self.draws, *row.shape)
-                # What no draw changes, such as a layer that dropout spares, is computed once.
-                self.weights[name] = values[:1] if (values == values[0]).all() else values
+        self.layers = []  # each (draw, fan_out, fan_in + 1), with the bias last
+        for layer, width in enumerate(network.widths[1:]):
+            w = weights[f"w{layer}"].reshape(self.draws, -1, width)
+            b = weights[f"b{layer}"] if network.model.bias else np.zeros_like(w[:, 0])
+            b = b.reshape(self.draws, 1, width)
+            # What no draw changes, such as a layer that dropout spares, is computed once.
+            count = 1 if all((part == part[0]).all() for part in (b, w)) else self.draws
+            self.layers.append(np.ascontiguousarray(np.concatenate([w[:count], b[:count]], 1).mT))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """(draw, row, output), in double precision and in the units that the network sees."""
+        """(draw, row, output), in double precision."""
         f = np.empty((self.draws, len(x), self.network.outputs))
-
-        def fill(start: int) -> None:
-            f[:, start : start + TILE_ROWS] = self.tile(x[start : start + TILE_ROWS])
-
-        thread_map(fill, range(0, len(x), TILE_ROWS))
+        tiles = [slice(start, start + TILE_ROWS) for start in range(0, len(x), TILE_ROWS)]
+        thread_map(lambda rows: self.tile(x[rows], f[:, rows]), tiles)
         return f
 
-    def tile(self, x: np.ndarray) -> np.ndarray:
+    def tile(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The same for a few rows, on the calling thread."""
-        varying = [len(values) > 1 for values in self.weights.values()]
-        widths = [
-            values.shape[-1] for values, v in zip(self.weights.values(), varying, strict=True) if v
-        ]
-        largest = max(values[0].size for values in self.weights.values())
-        count = max(1, TILE_VALUES // max(len(x) * max(widths, default=1), largest // 8))
-        x, f = (
-            np.asfortranarray(x, dtype=float),
-            np.empty((self.draws, len(x), self.network.outputs)),
+        f = np.empty((self.draws, len(x), self.network.outputs)) if out is None else out
+        shared = next(
+            (i for i, layer in enumerate(self.layers) if len(layer) > 1), len(self.layers)
         )
-        for start in range(0, self.draws, count):
-            part = {
-                name: (values[start : start + count] if len(values) > 1 else values).astype(float)
-                for name, values in self.weights.items()
-            }
-            f[start : start + count] = self.network.forward(NUMPY, part, x)
+        start = np.ones((1, x.shape[1] + 1, len(x)))
+        start[0, :-1] = x.T
+        for index in range(shared):
+            start = self._through(index, self.layers[index], start)
+        sizes = [max(len(x) * layer.shape[1], layer[0].size // 8) for layer in self.layers[shared:]]
+        count = max(1, TILE_VALUES // max(sizes, default=1))
+        for first in range(0, self.draws, count):
+            h, part = start, slice(first, first + count)
+            for index, layer in enumerate(self.layers[shared:], shared):
+                h = self._through(index, layer[part] if len(layer) > 1 else layer, h)
+            f[part] = h.mT
         return f
+
+    def _through(self, index: int, layer: np.ndarray, h: np.ndarray) -> np.ndarray:
+        """One layer, on (draw, unit, row). Only the first one's inputs end in a row of ones."""
+        w = layer[..., : h.shape[1]].astype(float)
+        # Inputs that all draws share make one large product, not many small ones.
+        h = (w.reshape(-1, h.shape[1]) @ h[0]).reshape(*w.shape[:2], -1) if len(h) == 1 else w @ h
+        if index:
+            h += layer[..., -1:]
+        if index < self.network.layers - 1:
+            return getattr(IN_PLACE, self.network.model.activation)(h)
+        if self.units:
+            h *= np.array(self.units.y_sd)[:, None]
+            h += np.array(self.units.y_mean)[:, None]
+        return h

@@ -68,9 +68,8 @@ class Posterior:
 
     def functions(self, x: Any) -> xr.DataArray:
         """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
-        f = Evaluator(self.network, self.draws)(self.encoding.encode_x(self.encoding.columns(x)))
-        f *= self.encoding.y_sd
-        f += self.encoding.y_mean
+        inputs = self.encoding.encode_x(self.encoding.columns(x))
+        f = Evaluator(self.network, self.draws, self.encoding)(inputs)
         coords = {
             **self._coords(),
             "point": np.arange(f.shape[1]),
@@ -132,14 +131,14 @@ class Posterior:
 
     def map_predictive(self, x: np.ndarray, use: Callable[[Any, slice], Value]) -> list[Value]:
         """`use(mixture, rows)` on the predictive distribution of each chunk of rows."""
-        evaluator = Evaluator(self.network, self.draws)
+        evaluator = Evaluator(self.network, self.draws, self.encoding)
         noise = None if self.network.categorical else self.noise()
         size = max(1, CHUNK_VALUES // (evaluator.draws * self.network.outputs))
 
         def work(start: int) -> Value:
             rows = slice(start, start + size)
             with np.errstate(all="ignore"):
-                f = self.encoding.decode_f(evaluator.tile(self.encoding.encode_x(x[rows])))
+                f = evaluator.tile(self.encoding.encode_x(x[rows]))
                 return use(
                     CategoricalMixture(f) if noise is None else GaussianMixture(f, noise), rows
                 )

@@ -13,10 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import pandas as pd
+from common import record
 
 DATA = ("gap", "diabetes", "breast-cancer", "concrete")
-RESULTS = Path(__file__).parent / "results" / "main_job.csv"
 
 
 def measure(name: str) -> list[dict]:
@@ -66,9 +65,5 @@ def measure(name: str) -> list[dict]:
 
 
 if __name__ == "__main__":
-    RESULTS.parent.mkdir(exist_ok=True)
     for name in sys.argv[1:] or DATA:
-        table = pd.DataFrame(measure(name))
-        if RESULTS.exists():
-            table = pd.concat([pd.read_csv(RESULTS).query("data != @name"), table])
-        table.to_csv(RESULTS, index=False, float_format="%.4g")
+        record("main_job", measure(name), by="data")

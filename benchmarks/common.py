@@ -1,0 +1,53 @@
+"""What the benchmarks share: their data, a clean process for each measurement, and their tables."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ppl_compare as pc
+from ppl_compare.data.dataset import published_split
+from ppl_compare.data.problem import Problem
+
+RESULTS = Path(__file__).parent / "results"
+SEEDS = (0, 1, 2)
+
+
+def posed(name: str, model: str = "mlp-50") -> tuple[Problem, np.ndarray]:
+    """Split 0 of a named set, and its test inputs in the user's units."""
+    if name != "two-clusters":
+        train, test = published_split(pc.load_data(name), 0)
+        return Problem.pose(pc.Model.load(model), train), test.x
+    folder = Path(os.environ["PPL_COMPARE_DATA"], "hmc-reference")
+    rows, line = (pd.read_csv(folder / f"two_clusters_{part}.csv") for part in ("train", "hmc"))
+    stated = pc.Model(standardize=False, likelihood={"noise_sd": 0.1})
+    data = pc.Dataset(rows[["x1", "x2"]].to_numpy(), rows["y"])
+    return Problem.pose(stated, data), line[["x1", "x2"]].to_numpy()
+
+
+def in_a_new_process(
+    script: str, *arguments: object, env: Mapping[str, str] = {}, timeout: float | None = None
+) -> dict[str, Any]:
+    """What `script --one ARGUMENTS` prints as JSON on its last line."""
+    command = [sys.executable, script, "--one", *map(str, arguments)]
+    done = subprocess.run(
+        command, env={**os.environ, **env}, stdout=subprocess.PIPE, check=True, timeout=timeout
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def record(name: str, rows: list[dict[str, Any]], by: str) -> pd.DataFrame:
+    """Write the rows to results/NAME.csv, in place of those with the same value of `by`."""
+    path, table = RESULTS / f"{name}.csv", pd.DataFrame(rows)
+    if path.exists():
+        earlier = pd.read_csv(path)
+        table = pd.concat([earlier[~earlier[by].isin(table[by])], table], ignore_index=True)
+    RESULTS.mkdir(exist_ok=True)
+    table.to_csv(path, index=False, float_format="%.5g")
+    return table

@@ -25,7 +25,7 @@ from ppl_compare.posterior.evaluation import Evaluator
 
 DATA = ("two-clusters", "boston", "concrete", "wine")
 CHAINS, WARM_UP, DRAWS = 4, 500, 500
-PRIMING_SECONDS = 20  # a peer has compiled by then
+PRIMING_SECONDS = 25  # a peer has compiled by then
 
 
 def user_model(x: Any, y: Any, noise: Any) -> None:
@@ -95,13 +95,10 @@ SAMPLERS = {"ppl-compare": by_product, "numpyro": by_numpyro, "blackjax": by_bla
 
 def measure(sampler: str, data: str, seed: int) -> dict[str, float]:
     import blackjax  # noqa: F401
-    import numpyro
     import sklearn.metrics  # noqa: F401
 
     import ppl_compare.methods.hmc  # noqa: F401
 
-    if sampler != "ppl-compare":
-        numpyro.set_host_device_count(CHAINS)
     arviz_api.bulk_ess(np.ones((2, 8, 1)))
     problem, test = posed(data)
     began = time.perf_counter()
@@ -121,6 +118,8 @@ def measure(sampler: str, data: str, seed: int) -> dict[str, float]:
 
 def run(sampler: str, data: str, seed: int, cache: str, timeout: float | None = None) -> dict:
     env = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    if sampler != "ppl-compare":
+        env["JAX_NUM_CPU_DEVICES"] = str(CHAINS)  # so that their chains run in parallel too
     return in_a_new_process(__file__, sampler, data, seed, env=env, timeout=timeout)
 
 

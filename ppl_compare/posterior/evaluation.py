@@ -13,9 +13,9 @@ from ppl_compare.model.network import Network, Weights
 from ppl_compare.parallel import thread_map
 
 TILE_ROWS = 512
-TILE_VALUES = 80_000
+TILE_VALUES = 160_000
 IN_PLACE = dataclasses.replace(
-    NUMPY, relu=lambda a: np.maximum(a, 0, out=a), tanh=lambda a: np.tanh(a, out=a)
+    NUMPY, relu=lambda a: a.clip(0, np.inf, out=a), tanh=lambda a: np.tanh(a, out=a)
 )
 
 
@@ -52,22 +52,27 @@ class Evaluator:
         )
         start = np.ones((1, x.shape[1] + 1, len(x)))
         start[0, :-1] = x.T
-        for index in range(shared):
-            start = self._through(index, self.layers[index], start)
+        for index, layer in enumerate(self.layers[:shared]):
+            start = self._through(index, layer, start, np.empty((1, layer.shape[1], len(x))))
         sizes = [max(len(x) * layer.shape[1], layer[0].size // 8) for layer in self.layers[shared:]]
-        count = max(1, TILE_VALUES // max(sizes, default=1))
+        count = min(self.draws, max(1, TILE_VALUES // max(sizes, default=1)))
+        # Fresh memory for each product would cost several times the product itself.
+        room = [np.empty((count, layer.shape[1], len(x))) for layer in self.layers[shared:]]
         for first in range(0, self.draws, count):
-            h, part = start, slice(first, first + count)
+            h, size = start, min(count, self.draws - first)
             for index, layer in enumerate(self.layers[shared:], shared):
-                h = self._through(index, layer[part] if len(layer) > 1 else layer, h)
-            f[part] = h.mT
+                part = layer[first : first + size] if len(layer) > 1 else layer
+                h = self._through(index, part, h, room[index - shared][:size])
+            f[first : first + size] = h.mT
         return f
 
-    def _through(self, index: int, layer: np.ndarray, h: np.ndarray) -> np.ndarray:
-        """One layer, on (draw, unit, row). Only the first one's inputs end in a row of ones."""
-        w = layer[..., : h.shape[1]].astype(float)
-        # Inputs that all draws share make one large product, not many small ones.
-        h = (w.reshape(-1, h.shape[1]) @ h[0]).reshape(*w.shape[:2], -1) if len(h) == 1 else w @ h
+    def _through(self, index: int, layer: np.ndarray, x: np.ndarray, h: np.ndarray) -> np.ndarray:
+        """One layer, from x into h (draw, unit, row). The first one's x ends in a row of ones."""
+        w = layer[..., : x.shape[1]].astype(float)
+        if len(x) == 1:  # inputs that all draws share make one large product, not many small ones
+            np.matmul(w.reshape(-1, x.shape[1]), x[0], out=h.reshape(-1, x.shape[2]))
+        else:
+            np.matmul(w, x, out=h)
         if index:
             h += layer[..., -1:]
         if index < self.network.layers - 1:

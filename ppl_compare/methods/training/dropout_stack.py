@@ -139,8 +139,9 @@ class DropoutStack:
 
     def _take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and targets (replica, row, column)."""
-        if len(rows) > 1:
-            rows = rows.repeat_interleave(self.per_fold, 0)
-        shape = (len(self.units), -1, -1)
         take = torch.nn.functional.embedding  # the quickest of torch's ways to gather rows
-        return take(rows, self.x).expand(shape), take(rows, self.y).expand(shape)
+        x, y = (
+            take(rows, table)[:, None].expand(-1, self.per_fold, -1, -1).flatten(0, 1)
+            for table in (self.x, self.y)
+        )
+        return x, y

@@ -42,6 +42,20 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, value
 
 
+def on_one_thread(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Training so small a network is slower on two."""
+
+    def limited() -> Any:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            return work()
+        finally:
+            torch.set_num_threads(threads)
+
+    return limited
+
+
 def plain_dropout(x: torch.Tensor, y: torch.Tensor, rate: float) -> None:
     net = torch.nn.Sequential(
         torch.nn.Linear(x.shape[1], 50),
@@ -78,7 +92,7 @@ def tuning(problem: Problem, seed: int) -> Iterator[dict]:
                 plain_dropout(x[rows], y[rows], rate)
 
     plain_dropout(x, y, 0.1)  # loads torch.optim
-    yield {"peer": "torch loop", "ours": timed(ours)[0], "theirs": timed(theirs)[0]}
+    yield {"peer": "torch loop", "ours": timed(ours)[0], "theirs": timed(on_one_thread(theirs))[0]}
 
 
 def user_model(x: torch.Tensor, y: torch.Tensor | None = None) -> None:
@@ -132,7 +146,7 @@ def meanfield(problem: Problem, seed: int) -> Iterator[dict]:
         return seconds, elbo(problem, lambda name: (draws[name][0].mean(0), draws[name][0].std(0)))
 
     def theirs(steps: int, rate: float) -> tuple[float, float]:
-        seconds, guide = timed(partial(auto_normal, problem, seed, steps, rate))
+        seconds, guide = timed(on_one_thread(partial(auto_normal, problem, seed, steps, rate)))
         parts = (guide.locs, guide.scales)
         return seconds, elbo(
             problem, lambda name: [getattr(p, name).detach().numpy() for p in parts]

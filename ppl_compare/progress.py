@@ -77,4 +77,5 @@ def bar(description: str) -> Iterator[Bar]:
 
 def notice(message: str) -> None:
     if (display := _display.get()) is not None:
-        display.console.print(message, markup=False, highlight=False, soft_wrap=True)
+        # A log keeps each notice on one line; a terminal breaks it between words.
+        display.console.print(message, markup=False, highlight=False, soft_wrap=display.disable)

@@ -73,7 +73,8 @@ def fit(
             began, before = time.monotonic(), chains.clock.iteration
             chains.advance(min(batch, run.draws_allowed()))
             pace = (time.monotonic() - began) / (chains.clock.iteration - before)
-            batch = math.ceil(0.5 / pace)  # short enough to keep to the budget
+            # Short enough to keep to the budget. While annealing, each transition is slower.
+            batch = math.ceil(0.5 / pace) if chains.clock.iteration >= WINDOW else 2
             if chains.clock.iteration == 2 * WINDOW:  # the steps are now about as long as they stay
                 run.can_finish(0.5 * pace)  # the last trajectory may have been a long one
             spent, (left, status) = run.seconds(), run.outlook()
@@ -138,10 +139,10 @@ class _Run:
 
     def can_finish(self, pace: float) -> bool:
         """Whether the budget has room at `pace` seconds a transition. If not, say so once."""
-        needed, left = pace * self.fewest_left(), self.options.budget - self.seconds()
-        if needed > max(left, 0) and not self.warned:
+        needed, spent, budget = pace * self.fewest_left(), self.seconds(), self.options.budget
+        if needed > max(budget - spent, 0) and not self.warned:
             self.warned = True
-            warnings.warn(forecast.too_slow(self.problem, needed, left), stacklevel=4)
+            warnings.warn(forecast.too_slow(self.problem, needed, spent, budget), stacklevel=4)
         return not self.warned
 
     def fewest_left(self) -> int:

@@ -75,6 +75,7 @@ def training(result: Result) -> Figure | None:
             best = table.loc[table["log_likelihood"].idxmax()]
             ax.plot(best[x], best["log_likelihood"], "o", ms=13, mfc="none", color=style.INK)
             ax.set(xlabel=x.replace("_", " "), ylabel="validation log-likelihood")
+        ax.ticklabel_format(axis="y", useOffset=False)
         style.log_axis(ax, "x")
         ax.set_title(f"{title(method)}: {group}")
     return figure

@@ -25,15 +25,15 @@ def least_pace(chains: Chains) -> float:
     return math.ceil(chains.count / cores()) * (fixed + each * _fewest_steps(chains))
 
 
-def too_slow(problem: Problem, needed: float, left: float) -> str:
-    """What to do when even chains that mix at once would take `needed` seconds."""
+def too_slow(problem: Problem, needed: float, spent: float, budget: float) -> str:
+    """What to do when even chains that mix at once would take `needed` more seconds."""
     # A step costs in proportion to the rows, and their number grows as the root of the rows.
     # Chains seldom do mix at once, so the offer leaves room for five times the draws.
-    rows = problem.rows * (max(left, 0) / needed / 5) ** (2 / 3)
+    rows = problem.rows * (max(budget - spent, 0) / needed / 5) ** (2 / 3)
     fewer = f"about {float(f'{rows:.2g}'):,.0f} rows or fewer" if rows >= 20 else "fewer rows"
     return (
-        f"HMC needs at least {duration(needed)} here, more than its budget, so the reference "
-        f"will be uncertified. Use a larger budget, {fewer}, a narrower network, or no "
+        f"HMC needs at least {duration(spent + needed)} here, more than its budget, so the "
+        f"reference will be uncertified. Use a larger budget, {fewer}, a narrower network, or no "
         "reference (methods dropout,meanfield)."
     )
 
@@ -48,7 +48,7 @@ def advice(chains: Chains, certificate: Certificate, seconds: float) -> str:
         easier.insert(-1, 'activation = "tanh"')
     if chains.problem.network.learns_noise:
         easier.insert(-1, "a fixed, larger noise_sd")
-    otherwise = f"An easier posterior would also help: {', '.join(easier)}."
+    otherwise = f"An easier posterior would also help: {'; or '.join(easier)}."
     if certificate.chains < MIN_CHAINS:
         return f"Run {MIN_CHAINS} chains or more."
     if certificate.divergences:

@@ -1,11 +1,9 @@
 """Data sets × splits × models × methods × seeds, into a tidy table."""
 
 import itertools
-import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +22,6 @@ from ppl_compare.runs.grids.cell import EXTENT, LABELS, Cell, Row
 from ppl_compare.runs.grids.store import Store
 from ppl_compare.runs.grids.workers import Cluster, Processes
 from ppl_compare.version import __version__
-
-TABLE_SECONDS = 5  # between rewrites of the table while cells finish
 
 
 def grid(
@@ -84,15 +80,10 @@ def grid(
     rows = {index: row for index, job in enumerate(jobs) if (row := store.read(job.key))}
     with bars.shown(progress):
         bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {folder}.")
-        try:
-            if _unfinished(jobs, rows):
-                pool = Processes(count) if scheduler is None else Cluster(scheduler, store.folder)
-                with closing(pool):
-                    _work(jobs, rows, pool, store)
-        except KeyboardInterrupt:
-            with suppress(InputError):
-                store.write_table(_labelled(jobs, rows))
-            raise
+        if _unfinished(jobs, rows):
+            pool = Processes(count) if scheduler is None else Cluster(scheduler, store.folder)
+            with closing(pool):
+                _work(jobs, rows, pool, store)
     return store.write_table(_labelled(jobs, rows))
 
 
@@ -155,7 +146,7 @@ def _work(jobs: list[_Job], rows: dict[int, Row], pool: Processes | Cluster, sto
     for index, job in enumerate(jobs):
         judged_by[job.after].append(index)
     ready = deque(index for index in judged_by[None] if index in todo)
-    done, written = 0, -math.inf
+    done = 0
     with bars.bar("grid") as bar:
         while todo:
             bar.update(done, done + len(todo), f"{len(jobs) - len(todo)} of {len(jobs)} cells")
@@ -173,9 +164,7 @@ def _work(jobs: list[_Job], rows: dict[int, Row], pool: Processes | Cluster, sto
                 bars.notice(f"Failed ({where}): {row['error']}")
             elif job.after is None or "error" not in rows[job.after]:
                 store.write(job.key, row)
-            if time.monotonic() > written + TABLE_SECONDS:
-                store.write_table(_labelled(jobs, rows))
-                written = time.monotonic()
+            store.write_table(_labelled(jobs, rows))
 
 
 def _labelled(jobs: list[_Job], rows: Mapping[int, Row]) -> list[Row]:

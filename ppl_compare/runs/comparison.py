@@ -96,11 +96,7 @@ class Comparison:
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods)
-        for name, given in options.items():
-            if name not in names:
-                raise unknown("method in options", name, names)
-            if not isinstance(given, Mapping):
-                raise InputError(f"options[{name!r}] must be a dict of that method's options.")
+        check_option_tables(options, names)
         by_class = is_classification(model, data)
         if test is None:
             data, test = split(data, test_fraction, seed, by_class=by_class)
@@ -159,12 +155,24 @@ class Comparison:
 
 
 def method_names(methods: Sequence[str]) -> list[str]:
-    names = (
-        [name.strip() for name in methods.split(",")] if isinstance(methods, str) else list(methods)
-    )
-    if not names:
-        raise InputError(f"No method is named; use some of: {', '.join(METHODS)}.")
+    names = method_labels(methods)
     for name in names:
         if name not in METHODS:
             raise unknown("method", name, METHODS)
-    return list(dict.fromkeys(names))
+    return names
+
+
+def method_labels(methods: Sequence[str]) -> list[str]:
+    """Each label once, from a list or from text with commas between."""
+    labels = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
+    if not (labels := list(dict.fromkeys(labels))):
+        raise InputError(f"No method is named; use some of: {', '.join(METHODS)}.")
+    return labels
+
+
+def check_option_tables(options: Mapping[str, Any], labels: Sequence[str]) -> None:
+    for label, given in options.items():
+        if label not in labels:
+            raise unknown("method in options", label, labels)
+        if not isinstance(given, Mapping):
+            raise InputError(f"options[{label!r}] must be a dict of that method's options.")

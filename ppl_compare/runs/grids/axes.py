@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, require_count, unknown
+from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods import METHODS, REFERENCE, module_for, plan
 from ppl_compare.methods.devices import Device
 from ppl_compare.model.spec import Model
 from ppl_compare.runs.cache import digest
+from ppl_compare.runs.comparison import check_option_tables, method_labels
 
 Item = TypeVar("Item", Dataset, Model)
 
@@ -56,14 +57,8 @@ def variants(
     methods: Any, options: Mapping[str, Any], budget: float, device: str
 ) -> dict[str, Variant]:
     """By label. A label that is no method's name gives one as its option "method"."""
-    labels = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
-    if not (labels := list(dict.fromkeys(labels))):
-        raise InputError(f"No method is named; use some of: {', '.join(METHODS)}.")
-    for label, given in options.items():
-        if label not in labels:
-            raise unknown("method in options", label, labels)
-        if not isinstance(given, Mapping):
-            raise InputError(f"options[{label!r}] must be a dict of that method's options.")
+    labels = method_labels(methods)
+    check_option_tables(options, labels)
     found = {}
     for label in labels:
         own = dict(options.get(label, {}))

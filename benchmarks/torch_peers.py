@@ -26,6 +26,7 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout
 from ppl_compare.methods.training.backend import isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training.tuning import SCHEDULE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.seeds import stratified_normal
 
@@ -84,7 +85,7 @@ def tuning(problem: Problem, seed: int) -> Iterator[dict]:
     def ours() -> None:
         with isolated(problem.network, seed, "cpu"):
             stack = DropoutStack(problem, [Candidate((0, rate)) for rate in dropout.RATES], folds)
-            assert stack.train(options, dropout.TUNING).settings["steps"] == TUNING_STEPS
+            assert stack.train(options, SCHEDULE).settings["steps"] == TUNING_STEPS
 
     def theirs() -> None:
         for rows in folds:

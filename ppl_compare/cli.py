@@ -15,7 +15,7 @@ from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.tables import read_dataset, read_table
 from ppl_compare.errors import InputError, unknown
-from ppl_compare.methods import REFERENCE
+from ppl_compare.methods import METHODS, REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.report.terminal import print_summary
 from ppl_compare.runs import files
@@ -35,7 +35,9 @@ RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run 
 Target = Annotated[
     list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
 ]
-Methods = Annotated[str, Option(metavar="LIST", help="Methods, with commas between.")]
+Methods = Annotated[
+    str, Option(metavar="LIST", help=f"Some of {', '.join(METHODS)}, with commas between.")
+]
 DropRate = Annotated[
     float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
 ]
@@ -244,11 +246,12 @@ def _say(message: str) -> None:
 
 
 def _dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:
-    if "dropout" in methods:
-        return {"dropout": {"drop_rate": rate, "drop_inputs": inputs}}
-    if rate is not None or inputs:
-        raise InputError("--drop-rate and --drop-inputs need dropout among the --methods.")
-    return {}
+    dropping = [name for name in methods if name in ("dropout", "mixture")]
+    if not dropping and (rate is not None or inputs):
+        raise InputError(
+            "--drop-rate and --drop-inputs need dropout among the --methods, or mixture."
+        )
+    return {name: {"drop_rate": rate, "drop_inputs": inputs} for name in dropping}
 
 
 def _requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:

@@ -52,6 +52,13 @@ def matches(draws, mean, sd, cap=0.06):
     return True
 
 
+def agree(a, b):
+    """Whether two samples have one mean, which they must pin down to 1%."""
+    error = np.sqrt(np.var(a) / len(a) + np.var(b) / len(b))
+    assert error < 0.01 * abs(np.mean(b))
+    return abs(np.mean(a) - np.mean(b)) < STANDARD_ERRORS * error
+
+
 def posterior_of(model, data, draws, converged=True):
     """A posterior made by hand from arrays (chain, draw, ...)."""
     problem = Problem.pose(model, data)

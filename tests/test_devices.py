@@ -6,9 +6,9 @@ import torch
 from support import VARIANTS, matches, one_weight, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods import METHODS, dropout, meanfield
+from ppl_compare.methods import METHODS, dropout, meanfield, mixture
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.training import backend, loop
+from ppl_compare.methods.training import backend, loop, tuning
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -27,7 +27,7 @@ def test_compare_refuses_it_before_any_fit(line, monkeypatch):
         pc.compare(pc.Model([3]), line, device="gpu:99")
 
 
-@pytest.mark.parametrize("method", ["dropout", "meanfield"])
+@pytest.mark.parametrize("method", ["dropout", "meanfield", "mixture"])
 @pytest.mark.parametrize("variant", ["tanh-deep-learned", "sigmoid-classes", "gelu-fixed-noise"])
 def test_no_tensor_is_left_on_the_cpu(method, variant, rng, monkeypatch):
     """torch's `meta` device holds no values, but like a GPU it refuses to mix with the CPU."""
@@ -38,12 +38,12 @@ def test_no_tensor_is_left_on_the_cpu(method, variant, rng, monkeypatch):
         return np.ones(values.shape, np.float32)
 
     monkeypatch.setattr(backend, "torch_device", lambda _: torch.device("meta"))
-    for module in (loop, dropout, meanfield):
+    for module in (loop, tuning, dropout, meanfield, mixture):
         monkeypatch.setattr(module, "array", array)
     monkeypatch.setattr(loop, "PRECISE_ROWS", 1)
     monkeypatch.setattr(torch.Tensor, "item", lambda _: 1.0)
     monkeypatch.setattr("pyro.infer.trace_elbo.warn_if_nan", lambda *_: None)
-    monkeypatch.setattr(dropout, "VALIDATION_DRAWS", 2)
+    monkeypatch.setattr(tuning, "FINAL_DRAWS", 2)
     problem = random_problem(rng, *VARIANTS[variant])
     pc.fit(problem.network.model, problem.data, method, max_steps=2, batch_size=8, draws=5)
     assert set(fetched) == {"meta"}

@@ -13,8 +13,9 @@ from ppl_compare import parallel
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout, hmc
 from ppl_compare.methods.sampling import chains
-from ppl_compare.methods.training import loop
-from ppl_compare.methods.training.dropout_stack import DropoutStack
+from ppl_compare.methods.training import loop, tuning
+from ppl_compare.methods.training.backend import isolated
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 
 MODEL = pc.Model([3])
 
@@ -186,6 +187,34 @@ def test_tuning_scores_held_out_rows_and_refits_on_all(line, monkeypatch):
     assert tuned.weights().identical(
         pc.fit(MODEL, line, "dropout", drop_rate=rate, max_steps=400).weights()
     )
+
+
+def test_halving_keeps_each_candidate_with_its_own_weights(line, monkeypatch):
+    """With nothing to learn between the scorings, a finalist's score must stay what it was."""
+    problem = Problem.pose(MODEL, line)
+    choices = [Candidate((0.0, rate)) for rate in (0.7, 0.01, 0.5, 0.05, 0.6, 0.1, 0.8)]
+    monkeypatch.setattr(tuning, "HALVING_DRAWS", 400)
+    with isolated(problem.network, 0, "cpu"):
+        search = tuning.Search(problem, choices, np.random.default_rng(0))
+        options = dropout.Options(max_steps=200).checked(problem)
+        values = search.stack.train(options, tuning.SCHEDULE).values
+        assert search._halve(values, cycles=1) is None
+        going_on = search._halve(values, cycles=2)
+        before = search.scores.copy()
+        assert sorted(search.live) == sorted(np.argsort(-before)[:4])
+        np.testing.assert_allclose(
+            search._score(values[going_on], 400), before[search.live], atol=0.03
+        )
+        assert not np.allclose(search._score(values[:20], 400), before[search.live], atol=0.03)
+
+
+def test_the_choice_is_the_best_finalist(line, monkeypatch):
+    monkeypatch.setattr(loop, "FIRST_CYCLE", 10)
+    tuned = pc.fit(MODEL, line, "dropout", max_steps=150)
+    finalists = tuned.groups["tuning"].to_dataframe().query("finalist")
+    assert len(finalists) == tuning.FINALISTS
+    best = finalists.loc[finalists["log_likelihood"].idxmax(), "drop_rate"]
+    assert tuned.record.settings["drop_rate"][-1] == best
 
 
 def test_a_learned_scale_is_chosen_for_dropout_and_has_a_factor_in_vi(line):

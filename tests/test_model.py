@@ -9,9 +9,9 @@ from scipy import special, stats
 from support import VARIANTS, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods.meanfield import pyro_model
 from ppl_compare.methods.sampling.model import JAX, numpyro_model
 from ppl_compare.methods.training.backend import TORCH
+from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.spec import named_models
 

@@ -9,12 +9,13 @@ import pyro
 import pytest
 import torch
 from pyro.infer import Trace_ELBO
-from support import STANDARD_ERRORS, VARIANTS, random_problem
+from support import VARIANTS, agree, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import meanfield
 from ppl_compare.methods.sampling import coordinates, fused, regression, transition
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.evaluation import Evaluator
 
@@ -146,16 +147,11 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
     values = torch.tensor(
         np.r_[0.5 * rng.normal(size=size), rng.uniform(-1.6, -0.8, size)], dtype=torch.float32
     )
-    model = partial(meanfield.pyro_model, problem.network, stack.x, stack.y)
+    model = partial(pyro_model, problem.network, stack.x, stack.y)
 
     def plain(values):
         guide = partial(meanfield.pyro_guide, *stack.unpack(values.expand(copies, -1)))
         return [Trace_ELBO().loss(model, guide) / copies for _ in range(repeats)]
-
-    def agree(a, b):
-        error = np.sqrt(np.var(a) / len(a) + np.var(b) / len(b))
-        assert error < 0.01 * abs(np.mean(b))
-        return abs(np.mean(a) - np.mean(b)) < STANDARD_ERRORS * error
 
     with torch.random.fork_rng(), pyro.validation_enabled(False):
         torch.manual_seed(0)

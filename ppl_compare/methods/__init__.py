@@ -22,6 +22,7 @@ METHODS = {
     "dropout": "ppl_compare.methods.dropout",
     "meanfield": "ppl_compare.methods.meanfield",
     REFERENCE: "ppl_compare.methods.hmc",
+    "mixture": "ppl_compare.methods.mixture",
 }
 
 
@@ -62,7 +63,7 @@ def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -
 
 
 def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:
-    """Fit `model` to every row of `data` by "dropout", "meanfield" or "hmc".
+    """Fit `model` to every row of `data` by "dropout", "meanfield", "mixture" or "hmc".
 
     The options are those of the method's `Options`, listed in docs/python.md; others are refused.
     """

@@ -4,31 +4,24 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
-from pyro.infer import TraceMeanField_ELBO
-from torch.distributions import kl_divergence
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import TORCH, array, isolated, tensor
+from ppl_compare.methods.training.backend import array, isolated
+from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
 from ppl_compare.methods.training.local import expected_log_likelihood
-from ppl_compare.methods.training.loop import Schedule, TrainingOptions, precisely, train
-from ppl_compare.methods.training.scales import first_log_noise, natural_units
-from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.network import HALF_LOG_2PI, NOISE, Network
+from ppl_compare.methods.training.loop import Schedule, TrainingOptions
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_normal
 
-REVISION = 1
+REVISION = 2
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
 SCHEDULE = Schedule("meanfield", rate=0.35)
-FIRST_SD = 0.01  # in natural units; a narrow start lets the means find the data first
 
 
 @dataclass(frozen=True)
@@ -38,66 +31,15 @@ class Options(TrainingOptions):
 
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     began, network = time.monotonic(), problem.network
-    with (
-        isolated(network, derive(seed, "meanfield", "training"), options.device),
-        pyro.validation_enabled(False),
-    ):
+    with isolated(network, derive(seed, "meanfield", "training"), options.device):
         stack = GuideStack(problem)
-        trained = train(
-            stack.start(options.restarts),
-            stack.gradient,
-            stack.objective,
-            network,
-            problem.rows,
-            options,
-            SCHEDULE,
-        )
+        trained = stack.train(options, SCHEDULE)
         mean, sd = (array(part[trained.best]) for part in stack.unpack(trained.values))
-    rng = generator(seed, "meanfield", "draws")
-    z = (mean + sd * stratified_normal(rng, options.draws, len(mean)).astype(np.float32))[None]
-    draws = network.weights(NUMPY, z[..., : network.size])
-    if network.learns_noise:
-        draws[NOISE] = np.exp(z[..., network.size :])
-    settings = {**trained.settings, "elbo": -trained.lowest}
-    record = Record(
-        "meanfield",
-        seed,
-        trained.converged,
-        trained.status,
-        settings,
-        None,
-        time.monotonic() - began,
-    )
+    normal = stratified_normal(generator(seed, "meanfield", "draws"), options.draws, len(mean))
+    draws = named_draws(network, mean + sd * normal.astype(np.float32))
+    settings, seconds = {**trained.settings, "elbo": -trained.lowest}, time.monotonic() - began
+    record = Record("meanfield", seed, trained.converged, trained.status, settings, None, seconds)
     return Posterior(network, problem.encoding, draws, record, {"training": trained.trace})
-
-
-def pyro_model(
-    network: Network,
-    x: torch.Tensor,
-    y: torch.Tensor,
-    weight: float = 1.0,
-    estimator: Callable[..., torch.Tensor] | None = None,
-) -> None:
-    """The log joint of z = (u, log noise). `weight` is N/B: a batch stands for all the rows.
-
-    `estimator(u, noise, x, y)` may stand in for the log-likelihood if it has the same mean under
-    the guide, for the ELBO depends on that mean alone.
-    """
-    # Pyro's cost is by the site, so there is one. A factor gives the log noise its own prior.
-    size = network.size + network.outputs * network.learns_noise
-    z = pyro.sample("z", _standard_normal(size, x.device))
-    u, noise = z, None
-    if network.learns_noise:
-        u, log_noise = z.split([network.size, network.outputs], -1)
-        noise = log_noise.exp()
-        correction = network.log_noise_prior(TORCH, log_noise) + 0.5 * log_noise.square().sum(-1)
-        pyro.factor("noise_prior", correction + network.outputs * HALF_LOG_2PI)
-    if estimator:
-        fit = estimator(u, noise, x, y)
-    else:
-        f = network.forward(TORCH, network.weights(TORCH, u), x)
-        fit = network.log_likelihood(TORCH, f, y, noise).sum(-1)
-    pyro.factor("y", weight * fit)
 
 
 def pyro_guide(mean: torch.Tensor, sd: torch.Tensor) -> None:
@@ -105,60 +47,17 @@ def pyro_guide(mean: torch.Tensor, sd: torch.Tensor) -> None:
     pyro.sample("z", dist.Normal(mean, sd).to_event(1))
 
 
-class GuideStack:
-    """One guide for each restart. A row of `values` holds its means, then its log sds."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.network = problem, problem.network
-        self.x, self.y = tensor(problem.x), tensor(problem.y)
-        noises = np.ones(self.network.outputs * self.network.learns_noise)
-        self.units = tensor(np.concatenate([np.minimum(natural_units(problem), 1), noises]))
-        self.elbo = _Elbo(max_plate_nesting=1)
-
-    def start(self, restarts: int) -> torch.Tensor:
-        mean = 0.5 * torch.randn(restarts, len(self.units))
-        if self.network.learns_noise:
-            mean[:, self.network.size :] = tensor(first_log_noise(self.problem))
-        return torch.cat([mean, torch.full_like(mean, math.log(FIRST_SD))], -1)
+class GuideStack(ElboStack):
+    """After its means, a row of `values` holds its log sds."""
 
     def unpack(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         mean, log_sd = values.chunk(2, -1)
         return self.units * mean, self.units * log_sd.exp()
 
-    def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        """Of minus the ELBO."""
-        with torch.enable_grad():
-            values = values.detach().requires_grad_()
-            loss = self.elbo.differentiable_loss(*self._programs(values, batch))
-            return torch.autograd.grad(loss, values)[0]
+    def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
+        return torch.full_like(mean, math.log(FIRST_SD))
 
-    def loss(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        """Minus the ELBO of each restart apart, where Pyro's own loss is their sum."""
-        joint, guessed = self.elbo._get_trace(*self._programs(values, batch))
-        divergence = kl_divergence(guessed.nodes["z"]["fn"], joint.nodes["z"]["fn"])
-        return divergence - sum(joint.nodes[name]["log_prob"] for name in joint.observation_nodes)
-
-    def objective(self, values: torch.Tensor) -> torch.Tensor:
-        return precisely(partial(self.loss, values), self.problem.rows)
-
-    def _programs(self, values: torch.Tensor, batch: torch.Tensor) -> tuple[Callable, Callable]:
+    def _guide(self, values: torch.Tensor) -> tuple[Callable, Callable[..., torch.Tensor]]:
         mean, sd = self.unpack(values)
-        weight = self.problem.rows / len(batch)
         estimator = partial(expected_log_likelihood, self.network, mean, sd)
-        model = partial(pyro_model, self.network, self.x[batch], self.y[batch], weight, estimator)
-        return model, partial(pyro_guide, mean, sd)
-
-
-class _Elbo(TraceMeanField_ELBO):
-    """Pyro's ELBO, without scoring the draws of z: the KL term is exact and never reads them."""
-
-    def _get_trace(self, model: Callable, guide: Callable, *_: Any) -> tuple[Any, Any]:
-        guessed = poutine.trace(guide).get_trace()
-        joint = poutine.trace(poutine.replay(model, guessed)).get_trace()
-        joint.compute_log_prob(lambda _, site: site["is_observed"])
-        return joint, guessed
-
-
-@cache
-def _standard_normal(size: int, device: torch.device) -> dist.Distribution:
-    return dist.Normal(torch.zeros(size, device=device), 1.0).to_event(1)
+        return partial(pyro_guide, mean, sd), estimator

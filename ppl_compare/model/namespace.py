@@ -17,6 +17,7 @@ class Namespace:
     exp: Elementwise
     log: Elementwise
     log_softmax: Elementwise  # over the last axis
+    softplus: Elementwise
     relu: Elementwise
     tanh: Elementwise
     sigmoid: Elementwise
@@ -28,6 +29,7 @@ NUMPY = Namespace(
     exp=np.exp,
     log=np.log,
     log_softmax=lambda a: special.log_softmax(a, axis=-1),
+    softplus=lambda a: np.logaddexp(a, 0),
     relu=lambda a: np.maximum(a, 0),
     tanh=np.tanh,
     sigmoid=special.expit,

@@ -72,7 +72,8 @@ def training(result: Result) -> Figure | None:
             x = "drop_rate" if table["drop_rate"].nunique() > 1 else "weight_sd"
             several = x == "drop_rate" and table["weight_sd"].nunique() > 1
             sns.lineplot(x=x, y="log_likelihood", style="weight_sd" if several else None, **look)
-            best = table.loc[table["log_likelihood"].idxmax()]
+            finalists = table[table["finalist"]] if "finalist" in table else table
+            best = finalists.loc[finalists["log_likelihood"].idxmax()]
             ax.plot(best[x], best["log_likelihood"], "o", ms=13, mfc="none", color=style.INK)
             ax.set(xlabel=x.replace("_", " "), ylabel="validation log-likelihood")
         ax.ticklabel_format(axis="y", useOffset=False)

@@ -10,18 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-COLOURS = {"hmc": "#0072B2", "dropout": "#D55E00", "meanfield": "#009E73"}
-MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^"}
+COLOURS = {"hmc": "#0072B2", "dropout": "#D55E00", "meanfield": "#009E73", "mixture": "#CC79A7"}
+MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D"}
 INK, GREY = "#222222", "#777777"
 WIDTH = 10.5  # inches
 
 
 def colour(method: str) -> str:
-    return COLOURS.get(method, "#CC79A7")
+    return COLOURS.get(method, "#E69F00")
 
 
 def marker(method: str) -> str:
-    return MARKERS.get(method, "D")
+    return MARKERS.get(method, "v")
 
 
 @contextmanager

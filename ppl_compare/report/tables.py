@@ -6,7 +6,12 @@ from typing import Any
 from ppl_compare.methods import REFERENCE
 
 Summary = Mapping[str, Any]
-TITLES = {"dropout": "MC dropout", "meanfield": "Mean-field VI", REFERENCE: "HMC"}
+TITLES = {
+    "dropout": "MC dropout",
+    "meanfield": "Mean-field VI",
+    "mixture": "Mixture VI",
+    REFERENCE: "HMC",
+}
 SCORES = {
     "log_likelihood": "log-likelihood",
     "rmse": "RMSE",

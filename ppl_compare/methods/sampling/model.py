@@ -18,6 +18,7 @@ JAX = Namespace(
     exp=jnp.exp,
     log=jnp.log,
     log_softmax=jax.nn.log_softmax,
+    softplus=jax.nn.softplus,
     relu=jax.nn.relu,
     tanh=jnp.tanh,
     sigmoid=jax.nn.sigmoid,

@@ -1,1 +1,1 @@
-"""What MC dropout and mean-field VI share. Everything here imports torch."""
+"""What the methods that optimise share. Everything here imports torch."""

@@ -41,6 +41,7 @@ TORCH = Namespace(
     log=torch.log,
     # Classes are moved off the last axis, where torch is slow on so few.
     log_softmax=lambda a: torch.log_softmax(a.mT, dim=-2).mT,
+    softplus=torch.nn.functional.softplus,
     relu=torch.relu,
     tanh=torch.tanh,
     sigmoid=torch.sigmoid,

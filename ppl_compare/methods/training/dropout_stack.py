@@ -69,12 +69,15 @@ class DropoutStack:
         self.to_weights = tensor(np.hstack([units * sd, noise]))
         self.penalty = tensor(np.hstack([units**2 * decay, 0 * noise]))
 
-    def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
+    def start(self) -> torch.Tensor:
         start = 0.5 * torch.randn(self.penalty.shape)
         if self.network.learns_noise:
             start[:, self.network.size :] = tensor(first_log_noise(self.problem))
+        return start
+
+    def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
         return train(
-            start,
+            self.start(),
             self.gradient,
             self.objective,
             self.network,

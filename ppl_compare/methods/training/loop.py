@@ -55,6 +55,7 @@ class Schedule:
     label: str
     rate: float  # the first cycle's highest learning rate, in natural units
     leniency: float = 1.0  # multiplies the tolerance
+    slack: float = 0.0  # nats a row that are tolerated, however many the rows
     summarise: Callable[[np.ndarray], float] = np.min  # of the replicas' objectives
 
 
@@ -77,18 +78,23 @@ def train(
     rows: int,
     options: TrainingOptions,
     schedule: Schedule,
+    narrow: Callable[[torch.Tensor, int], np.ndarray | None] = lambda values, cycles: None,
 ) -> Trained:
     """Minimise each row of `start`, and keep the best that each reached at the end of a cycle.
 
-    `gradient(values, batch)` is an unbiased estimate; `objective(values)` is precise.
+    `gradient(values, batch)` is an unbiased estimate; `objective(values)` is precise. Between
+    cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
     """
     adam, batches = _Adam(start), _batches(rows, options.batch_size)
     cycle, rate = max(FIRST_CYCLE, math.ceil(rows / options.batch_size)), schedule.rate
-    kept, lowest, trace = start, np.full(len(start), math.inf), {}
-    allowed, previous = schedule.leniency * tolerance(network, rows), lowest
-    change, converged = math.inf, False
+    kept, lowest, trace = start, np.full(len(start), math.inf), dict[int, float]()
+    allowed = max(schedule.leniency * tolerance(network, rows), schedule.slack * rows)
+    previous, change, converged = lowest, math.inf, False
     with progress.bar(schedule.label) as bar:
         while not converged and adam.steps < options.max_steps:
+            if trace and (chosen := narrow(kept, len(trace))) is not None:
+                adam.select(index := torch.as_tensor(chosen))
+                kept, lowest, previous = kept[index], lowest[chosen], previous[chosen]
             length = min(cycle, options.max_steps - adam.steps)
             # The change roughly quarters with each cycle, which suggests how many more there are.
             more = 2 if change == math.inf else int(change > 4 * allowed)
@@ -158,6 +164,11 @@ class _Adam:
         self.square.lerp_(gradient * gradient, 1 - MEMORY)
         rate *= math.sqrt(1 - MEMORY**self.steps) / (1 - MOMENTUM**self.steps)
         self.values.addcdiv_(self.mean, self.square.sqrt().clamp_min_(1e-8), value=-rate)
+
+    def select(self, replicas: torch.Tensor) -> None:
+        self.values, self.mean, self.square = (
+            rows[replicas] for rows in (self.values, self.mean, self.square)
+        )
 
     def put_back(self, replicas: torch.Tensor, values: torch.Tensor) -> None:
         """Let replicas that have blown up go on from `values`."""

@@ -1,0 +1,37 @@
+"""The options that say which units are dropped, and how often."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from ppl_compare.data.problem import Problem
+from ppl_compare.errors import InputError, require_flag, require_fraction
+from ppl_compare.methods.training.loop import TrainingOptions
+from ppl_compare.model.spec import is_list
+
+
+@dataclass(frozen=True)
+class RateOptions(TrainingOptions):
+    drop_rate: float | Sequence[float] | None = None  # left open; one for all; or one a layer
+    drop_inputs: bool = False
+
+    def checked(self, problem: Problem) -> Self:
+        rate: Any = self.drop_rate
+        if is_list(rate):
+            if len(rate) != problem.network.layers:
+                raise InputError(
+                    f"drop_rate has {len(rate)} numbers but the network has "
+                    f"{problem.network.layers} weight layers; give one for the inputs of each."
+                )
+            rate = tuple(require_fraction("drop_rate", r, allow_zero=True) for r in rate)
+        elif rate is not None:
+            rate = require_fraction("drop_rate", rate, allow_zero=True)
+        flag = require_flag("drop_inputs", self.drop_inputs)
+        return replace(super().checked(problem), drop_rate=rate, drop_inputs=flag)
+
+    def rates(self, layers: int, if_open: float) -> tuple[float, ...]:
+        """For the inputs of each weight layer."""
+        rate = if_open if self.drop_rate is None else self.drop_rate
+        if isinstance(rate, Sequence):
+            return tuple(rate)
+        return (rate * self.drop_inputs, *[rate] * (layers - 1))

@@ -3,24 +3,28 @@
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
+from ppl_compare.evidence.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.methods import fit
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.comparison import compare
 from ppl_compare.runs.grids.runner import grid
-from ppl_compare.runs.result import Result, load
+from ppl_compare.runs.result import Result, load, load_posterior
 from ppl_compare.version import __version__
 
 __all__ = [
     "Dataset",
     "InputError",
+    "MixtureCheck",
     "Model",
     "Posterior",
     "Result",
     "__version__",
+    "check_mixture",
     "compare",
     "fit",
     "grid",
     "load",
     "load_data",
+    "load_posterior",
 ]

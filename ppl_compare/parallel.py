@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
@@ -29,7 +29,7 @@ def sharing_the_machine() -> Iterator[None]:
     """Few threads, and one for each sum, whose rounding would otherwise depend on their number."""
     token = shared.set(True)
     try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield
     finally:
         shared.reset(token)
@@ -41,10 +41,14 @@ def thread_map(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Val
         return [work(item) for item in items]
     pool = ThreadPoolExecutor(min(cores(), len(items)))
     try:
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def one_blas_thread() -> AbstractContextManager:
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache

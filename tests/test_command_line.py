@@ -91,7 +91,7 @@ def test_the_summary_keeps_its_contract(stored):
         summary["format"],
         summary["reference"]["certified"],
         summary["mixture_test"]["verdict"],
-    ) == (1, True, None)
+    ) == (1, True, "rejected")
     assert list(summary["methods"]) == ["dropout", "meanfield", "hmc"]
     for entry in summary["methods"].values():
         assert {entry["verdict"], entry["predictive_verdict"]} <= {
@@ -110,7 +110,7 @@ def test_the_summary_keeps_its_contract(stored):
 def test_the_report_stands_alone_and_leads_with_the_answer(stored):
     page = (stored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(.{22})', page)
-    assert sources == ["data:image/png;base64,"] * 6
+    assert sources == ["data:image/png;base64,"] * 7
     assert page.index("badge unfaithful") < page.index("<img")
     assert "numpyro" in page
 

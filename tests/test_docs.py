@@ -19,8 +19,12 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "example",
-    blocks("docs/python.md", "python") + blocks("docs/grids.md", "python"),
-    ids=["tour", "pytest", "grid"],
+    [
+        code
+        for page in ("python", "grids", "mixture")
+        for code in blocks(f"docs/{page}.md", "python")
+    ],
+    ids=["tour", "pytest", "grid", "mixture"],
 )
 def test_python_examples(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,7 @@ import jinja2
 
 from ppl_compare.evidence.verdict import VARIATION_LIMITS
 from ppl_compare.posterior import certificate
-from ppl_compare.report import comparisons, convergence, slices, style, tables
+from ppl_compare.report import comparisons, convergence, slices, style, tables, weights
 from ppl_compare.runs.files import write_bytes
 from ppl_compare.runs.folder import Folder
 from ppl_compare.runs.result import Result
@@ -17,6 +17,7 @@ FIGURES = {
     "functions": slices.functions,
     "distance": comparisons.distances,
     "spread": comparisons.spreads,
+    "weights": weights.sizes,
     "calibration": comparisons.calibration,
     "chains": convergence.chains,
     "training": convergence.training,
@@ -46,6 +47,7 @@ def write_report(result: Result, folder: Folder) -> Path:
     )
     environment.filters |= {
         "number": tables.number,
+        "figure": weights.figure,
         "setting": tables.setting,
         "method": tables.title,
     }
@@ -54,6 +56,7 @@ def write_report(result: Result, folder: Folder) -> Path:
         summary=result.summary,
         images=images,
         tables=tables,
+        weights=weights,
         colour=style.colour,
         rules=certificate,
         variation_limits=VARIATION_LIMITS,

@@ -150,7 +150,7 @@ class Comparison:
         posteriors = {name: fits[name] for name in self.plans}
         train = self.problem.data
         judge = self.judge(fits[REFERENCE]) if REFERENCE in fits else None
-        summary = summarise(posteriors, judge, train, self.test, self.probes, self.tolerance)
+        summary = summarise(posteriors, judge, self.problem, self.test, self.probes, self.tolerance)
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 
 

@@ -83,3 +83,10 @@ def load(folder: str | Path) -> Result:
     posteriors = {method: source.read_posterior(method) for method in summary["methods"]}
     encoding = next(iter(posteriors.values())).encoding
     return Result(summary, posteriors, *files.read_rows(source.rows, summary["run"], encoding))
+
+
+def load_posterior(path: str | Path) -> Posterior:
+    """One stored fit: a run's METHOD.nc, or a grid's fits/KEY.nc."""
+    if not Path(path).is_file():
+        raise InputError(f"{path} is no file; give a run's METHOD.nc or a grid's fits/KEY.nc.")
+    return files.read_posterior(Path(path))

@@ -10,7 +10,9 @@ from typing import Any
 from ppl_compare import progress
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes
+from ppl_compare.data.problem import Problem
 from ppl_compare.evidence.judge import Judge, undecided
+from ppl_compare.evidence.mixture.check import check, without_a_certificate
 from ppl_compare.evidence.scores import score
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.files import FORMAT
@@ -23,7 +25,7 @@ NO_REFERENCE = "No reference was fitted; add hmc to the methods for a verdict."
 def summarise(
     posteriors: Mapping[str, Posterior],
     judge: Judge | None,
-    train: Dataset,
+    problem: Problem,
     test: Dataset | None,
     probes: Probes,
     tolerance: float,
@@ -31,9 +33,11 @@ def summarise(
     methods = {}
     with progress.bar("judging") as bar:
         for done, (name, posterior) in enumerate(posteriors.items()):
-            bar.update(done, len(posteriors), name)
+            bar.update(done, len(posteriors) + 1, name)
             methods[name] = entry_of(posterior, judge, test)
-    some = next(iter(posteriors.values()))
+        bar.update(len(posteriors), len(posteriors) + 1, "the mixture test")
+        mixture_test = _mixture_test(problem, judge.reference) if judge else {"verdict": None}
+    some, train = next(iter(posteriors.values())), problem.data
     summary = {
         "format": FORMAT,
         "data": {
@@ -51,7 +55,7 @@ def summarise(
         "tolerance": tolerance,
         "reference": _reference(judge),
         "methods": methods,
-        "mixture_test": {"verdict": None},
+        "mixture_test": mixture_test,
         "versions": {
             "ppl-compare": __version__,
             "python": platform.python_version(),
@@ -84,6 +88,11 @@ def entry_of(posterior: Posterior, judge: Judge | None, test: Dataset | None) ->
 def plain(values: dict[str, Any]) -> dict[str, Any]:
     """As they will be read back: lists for tuples, and null for a score that is not finite."""
     return json.loads(json.dumps(values), parse_constant=lambda _: None)
+
+
+def _mixture_test(problem: Problem, reference: Posterior) -> dict[str, Any]:
+    found = check(problem, reference.draws, reference.record.seed)
+    return (found if reference.converged else without_a_certificate(found)).summary
 
 
 def _reference(judge: Judge | None) -> dict[str, Any]:

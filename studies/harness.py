@@ -1,0 +1,124 @@
+"""What the studies share: their command line, their grid, their stored work and their tables."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import joblib
+import pandas as pd
+import typer
+
+import ppl_compare as pc
+from ppl_compare.data.dataset import published_split
+from ppl_compare.parallel import cores
+from ppl_compare.runs.cache import digest
+
+ROOT = Path(__file__).resolve().parents[1]
+SEEDS = (0, 1, 2)
+RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
+QUICK = {"hmc": {"draws": 60}, "other": {"max_steps": 20, "draws": 100}}
+KEPT_COLUMNS = (
+    "dataset", "model", "method", "seed", "certified", "converged", "verdict",
+    "predictive_verdict", "distance", "floor", "drop_rate", "log_likelihood",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Study:
+    quick: bool
+    work: Path  # fits, shared by all the studies
+    results: Path
+    workers: int = 1
+    scheduler: str | None = None
+
+    @property
+    def seeds(self) -> Sequence[int]:
+        return SEEDS[:1] if self.quick else SEEDS
+
+    def grid(
+        self, data: Any, models: Any, methods: Mapping[str, Mapping[str, Any]], **more: Any
+    ) -> pd.DataFrame:
+        """`pc.grid` on split 0, with a label and options for each method."""
+        options = {
+            label: {**own, **QUICK["hmc" if label == "hmc" else "other"]} if self.quick else own
+            for label, own in methods.items()
+        }
+        table = pc.grid(
+            data,
+            folder=self.work,
+            models=models,
+            methods=list(methods),
+            options=options,
+            workers=None if self.scheduler else self.workers,
+            scheduler=self.scheduler,
+            progress=not self.quick,
+            **{"seeds": self.seeds, **more},
+        )
+        if len(failed := table["error"].dropna()):
+            sys.exit(f"{len(failed)} cells failed. The first: {failed.iloc[0]}")
+        return table
+
+    def path(self, row: Any) -> Path:
+        """Of the fit behind a row of a grid."""
+        return self.work / "fits" / f"{row.key}.nc"
+
+    def fit(self, row: Any) -> pc.Posterior:
+        return pc.load_posterior(self.path(row))
+
+    def each(self, work: Callable[..., Any], jobs: Iterable[Sequence[Any]]) -> list[Any]:
+        """`work(*job)` for each job. Answers are stored until the study or the package changes."""
+        sources = [*Path(pc.__file__).parent.rglob("*.py"), Path(work.__code__.co_filename)]
+        code = digest(sorted(path.read_text(encoding="utf-8") for path in sources))
+        stored = joblib.Memory(self.work / "answers" / code, verbose=0).cache(work)
+        return joblib.Parallel(self.workers)(joblib.delayed(stored)(*job) for job in jobs)
+
+    def write(self, name: str, rows: Any) -> None:
+        self.results.mkdir(parents=True, exist_ok=True)
+        path = self.results / f"{name}.csv"
+        pd.DataFrame(rows).to_csv(path, index=False, float_format="%.4g", lineterminator="\n")
+        print(f"Wrote {path}", file=sys.stderr)
+
+
+def training_rows(data: pc.Dataset) -> pc.Dataset:
+    """Those that a grid fits."""
+    return published_split(data, 0)[0]
+
+
+def with_test_rows(rows: int) -> int:
+    """How many rows leave so many for training."""
+    return next(total for total in range(rows + 1, 2 * rows) if round(0.9 * total) == rows)
+
+
+def at_rates(rates: Iterable[float], **options: Any) -> dict[str, dict[str, Any]]:
+    suffix = " with inputs" if options.get("drop_inputs") else ""
+    return {
+        f"dropout at {rate}{suffix}": {"method": "dropout", "drop_rate": rate, **options}
+        for rate in rates
+    }
+
+
+def verdict_columns(table: pd.DataFrame) -> pd.DataFrame:
+    by_region = table.filter(regex="^(distance|sd_ratio)_").columns
+    return table.reindex(columns=[*KEPT_COLUMNS, *by_region])
+
+
+def labels(row: Any) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in KEPT_COLUMNS[:6]}
+
+
+def main(run: Callable[[Study], None]) -> None:
+    def command(
+        quick: Annotated[bool, typer.Option("--quick", help="Only show that it runs.")] = False,
+        work: Annotated[Path, typer.Option(help="Where fits are kept.")] = ROOT / "runs/studies",
+        workers: Annotated[int, typer.Option(help="Local processes.")] = cores(),
+        scheduler: Annotated[
+            str | None, typer.Option(help="A Dask scheduler, for the fits.")
+        ] = None,
+    ) -> None:
+        results = work / "quick" if quick else ROOT / "studies/results"
+        run(Study(quick, work, results, workers, scheduler))
+
+    command.__doc__ = sys.modules[run.__module__].__doc__
+    typer.run(command)

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint install check-package clean
+.PHONY: demo test lint figures install check-package clean
 
 demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
@@ -15,6 +15,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+figures: $(INSTALLED)
+	$(BIN)/python paper_figures/redraw.py
 
 install: $(INSTALLED)
 

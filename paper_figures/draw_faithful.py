@@ -1,0 +1,33 @@
+"""The search for a case where dropout is faithful."""
+
+import look
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ppl_compare.report import style
+
+CAPTION = f"""Dropout's distance in the worst region, in cases chosen to favour it, with a mark for
+each of three seeds. Tuned is the nearer of the two tunings, with and without dropped inputs; in
+hindsight is the nearest of all the fixed rates. {look.HOLLOW}"""
+KINDS = {
+    "dropout, tuned": ("dropout( with inputs)?", style.colour("dropout"), "s", -0.2),
+    "in hindsight": ("dropout at .*", style.colour("best"), "v", 0.2),
+    "floor": ("hmc", style.colour("hmc"), "o", 0),
+}
+
+
+def draw(table: pd.DataFrame) -> Figure:
+    groups = list(table.groupby("dataset", sort=False))
+    figure, ((ax,),) = style.grid(1, 1, 1 + 0.28 * len(groups), look.PAGE)
+    for row, (_, cells) in enumerate(groups):
+        for label, (pattern, colour, marker, offset) in KINDS.items():
+            kind = cells[cells["method"].str.fullmatch(pattern)]
+            found = kind.loc[kind.groupby("seed")["distance"].idxmin()]
+            marks = {"color": colour, "marker": marker, "label": label}
+            look.each_seed(ax, found["distance"], row + offset, look.doubtful(found), **marks)
+    look.tolerance(ax.axvline)
+    ax.set_yticks(range(len(groups)), [name for name, _ in groups])
+    ax.set(xlabel=look.DISTANCE, ylim=(len(groups) - 0.5, -0.5))
+    style.log_axis(ax, "x")
+    look.legend(figure, 4)
+    return figure

@@ -1,0 +1,77 @@
+"""Simulation-based calibration (Talts and others, 2018) of the three methods, on a small net.
+
+Weights are drawn from the prior and data from them. Among draws of the true posterior, the rank
+of the truth is uniform: for f at any point, and for the log-likelihood. Every replicate counts,
+certified or not.
+"""
+
+import numpy as np
+import pandas as pd
+from harness import Study, labels, main, training_rows, with_test_rows
+from scipy.stats import chisquare
+
+import ppl_compare as pc
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.model.network import Network
+
+NOISE, ROWS, REPLICATES = 0.3, 20, 70  # replicates for each seed
+MODEL = pc.Model([8], standardize=False, likelihood={"noise_sd": NOISE})
+NETWORK = Network(MODEL, inputs=1, outputs=1, categorical=False)
+METHODS: dict[str, dict] = {"hmc": {}, "dropout": {}, "meanfield": {}}
+POINTS = {"f at the data": 1.0, "f between": 0.0, "f beyond": 3.0}
+DRAWS, BINS, ALPHA = 49, 10, 0.01  # the level is shared among a method's quantities
+
+
+def simulated(seed: int, replicate: int) -> tuple[dict, pc.Dataset]:
+    rng, rows = np.random.default_rng([seed, replicate]), with_test_rows(ROWS)
+    truth = NETWORK.weights(NUMPY, rng.normal(size=NETWORK.size))
+    x = rng.uniform(0.5, 1.5, (rows, 1)) * rng.choice([-1, 1], (rows, 1))
+    y = NETWORK.forward(NUMPY, truth, x) + NOISE * rng.normal(size=(rows, 1))
+    return truth, pc.Dataset(x, y)
+
+
+def quantities(weights: dict, data: pc.Dataset) -> np.ndarray:
+    """f at the points, then the log-likelihood up to its constants."""
+    f = NETWORK.forward(NUMPY, weights, np.array([*POINTS.values()])[:, None])[..., 0]
+    squares = ((NETWORK.forward(NUMPY, weights, data.x) - data.y) ** 2).sum(axis=-2)
+    return np.concatenate([f, -squares], axis=-1)
+
+
+def ranks(draws: dict, truth: dict, data: pc.Dataset) -> dict[str, int]:
+    values = quantities(draws, data).reshape(-1, len(POINTS) + 1)
+    thinned = values[np.arange(DRAWS) * len(values) // DRAWS]
+    below = (thinned < quantities(truth, data)).sum(axis=0)
+    return dict(zip([*POINTS, "log-likelihood"], below.tolist(), strict=True))
+
+
+def uniformity(rank: pd.Series) -> dict[str, float]:
+    counts = np.bincount(rank * BINS // (DRAWS + 1), minlength=BINS)
+    p_value = chisquare(counts).pvalue
+    return {
+        "replicates": len(rank),
+        "central_80": counts[1:-1].sum() / len(rank),
+        "p_value": p_value,
+        "passes": p_value > ALPHA / (len(POINTS) + 1),
+    }
+
+
+def run(study: Study) -> None:
+    rows = []
+    for seed in study.seeds:
+        cases = {str(i): simulated(seed, i) for i in range(1 if study.quick else REPLICATES)}
+        data = {name: case[1] for name, case in cases.items()}
+        for row in study.grid(data, MODEL, METHODS, seeds=[seed], budget=60).itertuples():
+            truth, seen = cases[row.dataset][0], training_rows(data[row.dataset])
+            rows.append({**labels(row), **ranks(dict(study.fit(row).draws), truth, seen)})
+        table = pd.DataFrame(rows).drop(columns="model").rename(columns={"dataset": "replicate"})
+        study.write("calibration", table)
+    tests = [
+        {"method": method, "quantity": name, **uniformity(part[name])}
+        for method, part in table.groupby("method", sort=False)
+        for name in [*POINTS, "log-likelihood"]
+    ]
+    study.write("calibration_tests", tests)
+
+
+if __name__ == "__main__":
+    main(run)

@@ -208,6 +208,11 @@ def test_halving_keeps_each_candidate_with_its_own_weights(line, monkeypatch):
         assert not np.allclose(search._score(values[:20], 400), before[search.live], atol=0.03)
 
 
+def test_cycles_shorter_than_an_epoch_are_skipped():
+    fit = pc.fit(*one_weight(500), "dropout", drop_rate=0, batch_size=1, max_steps=900)
+    assert fit.groups["training"]["step"].to_numpy().tolist() == [800, 900]
+
+
 def test_the_choice_is_the_best_finalist(line, monkeypatch):
     monkeypatch.setattr(loop, "FIRST_CYCLE", 10)
     tuned = pc.fit(MODEL, line, "dropout", max_steps=150)

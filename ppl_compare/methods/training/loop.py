@@ -86,7 +86,10 @@ def train(
     cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
     """
     adam, batches = _Adam(start), _batches(rows, options.batch_size)
-    cycle, rate = max(FIRST_CYCLE, math.ceil(rows / options.batch_size)), schedule.rate
+    cycle, rate = FIRST_CYCLE, schedule.rate
+    # Doubled, so that the default max_steps never cuts a long cycle short.
+    while cycle * options.batch_size < rows:
+        cycle *= 2
     kept, lowest, trace = start, np.full(len(start), math.inf), dict[int, float]()
     allowed = max(schedule.leniency * tolerance(network, rows), schedule.slack * rows)
     previous, change, converged = lowest, math.inf, False

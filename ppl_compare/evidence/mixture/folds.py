@@ -6,7 +6,6 @@ import numpy as np
 
 from ppl_compare.evidence.mixture import matching
 from ppl_compare.evidence.mixture.family import (
-    LEAST_CHANCE,
     Draws,
     Layer,
     Member,
@@ -72,7 +71,7 @@ class Aligner:
         centres, spreads = [w[start] for w in draws], [w.std() for w in draws]
         for outgoing in FIRST_ROUNDS:
             member = [
-                Layer(m, np.full(len(m), 1 - LEAST_CHANCE), np.full(len(m), sd or 1), units)
+                Layer(m, np.full(len(m), matching.ALWAYS), np.full(len(m), sd or 1), units)
                 for m, sd, units in zip(centres, spreads, self.units, strict=True)
             ]
             for hidden in self.hidden:

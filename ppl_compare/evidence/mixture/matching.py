@@ -16,6 +16,7 @@ Outgoing = Literal["nothing", "mixture", "spread"]
 
 CHUNK_PAIRS = 200_000
 NEWTON_STEPS = 8
+ALWAYS = 0.99  # above this p, a small row is likelier to be out of scale than to be off
 
 
 def align(draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Generator) -> Draws:
@@ -108,7 +109,7 @@ class _Products:
         v, n = out[:, : after.units] / after.sd[0], after.mean[: after.units] / after.sd[0]
         # Which rows are on is read from their sizes, for those do not depend on the order.
         threshold = np.minimum(squares(m) / 4, np.sqrt(squares(m) * m.shape[1]))
-        m = m * ((squares(w) > threshold) | (before.keep == 1))[..., None]
+        m = m * ((squares(w) > threshold) | (before.keep > ALWAYS))[..., None]
         sizes = squares(w.mT), squares(m.mT), squares(v), squares(n)
         constants = float(after.keep[0]), w.shape[1], v.shape[2]
         if not every_pair:

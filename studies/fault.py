@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import RATES, Study, at_rates, labels, main, verdict_columns
+from harness import Study, at_rates, labels, main, verdict_columns
 
 import ppl_compare as pc
 from ppl_compare.data.dataset import published_split
@@ -17,6 +17,7 @@ from ppl_compare.data.probes import make_probes
 from ppl_compare.evidence.judge import Judge
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods.best_case import best_cases
+from ppl_compare.methods.dropout import RATES
 from ppl_compare.methods.enumeration import every_mask
 
 DATA = ("gap", "diabetes", "boston")

@@ -17,7 +17,6 @@ from ppl_compare.runs.cache import digest
 
 ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
-RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
 QUICK = {"hmc": {"draws": 60}, "other": {"max_steps": 20, "draws": 100}}
 KEPT_COLUMNS = (
     "dataset", "model", "method", "seed", "certified", "converged", "verdict",

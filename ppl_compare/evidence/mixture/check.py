@@ -1,7 +1,7 @@
 """The test of the Bernoulli-mixture assumption, from draws of the weights to its verdict."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -111,9 +111,7 @@ def without_a_certificate(found: MixtureCheck) -> MixtureCheck:
     """The measures stay, as a description of the draws, but they decide nothing."""
     reason = "The HMC reference is not certified, so its draws may not be the posterior's."
     undecided = tuple(finding._replace(verdict="inconclusive") for finding in found._findings)
-    return replace(
-        MixtureCheck("inconclusive", reason), _findings=undecided, _details=found._details
-    )
+    return MixtureCheck("inconclusive", reason, _findings=undecided, _details=found._details)
 
 
 def _function_ess(layout: Layout, functions: Functions, halves: tuple[Draws, Draws]) -> float:

@@ -98,6 +98,7 @@ CONTROLS: dict[str, tuple[Control, str | None]] = {
     "inputs dropped": (replace(TWO, inputs=5, drop_inputs=True), None),
     "50 ReLUs of 13 inputs": (Control((50,), "relu", inputs=13, drop_rate=0.05), None),
     "50 ReLUs of 1 input": (Control((50,), "relu", inputs=1), None),
+    "50 ReLUs of 1 input, seldom off": (Control((50,), "relu", 1, drop_rate=0.02, sigma=0.1), None),
     "sigmoids and classes": (Control((10, 8), "sigmoid", classes=3), None),
     "σ = 0": (replace(TWO, sigma=0), None),
     "no spike: p = 1": (replace(ONE, drop_rate=0), "spike"),

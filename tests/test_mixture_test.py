@@ -52,6 +52,17 @@ def test_a_break_leaves_the_other_parts_standing(name):
     assert {found[part] for part in {"spike", "slab", "independence"} - {broken}} == {"holds"}
 
 
+def test_a_valley_that_the_matching_fills_rejects_nothing():
+    assert trial("50 ReLUs of 1 input, seldom off", 0)["spike"] != "rejected"
+
+
+def test_a_large_bias_does_not_hide_a_loose_slab(rng):
+    control = replace(ONE, slab=0.5)
+    weights = control.weights(rng)
+    found = pc.check_mixture(*control.problem(rng), weights | {"b1": weights["b1"] + 5})
+    assert found.parts["slab"] == "rejected"
+
+
 def test_the_whole_sees_what_the_parts_miss(rng):
     """Each unit has a spike, but a rate of its own."""
     control = replace(ONE, drop_rate=0, sigma=0)
@@ -69,7 +80,8 @@ def test_sorting_the_priors_units_makes_neither_a_spike_nor_dependence(rng):
     found = pc.check_mixture(
         model, data, network.weights(NUMPY, rng.normal(size=(4, 200, network.size)))
     )
-    assert (found.verdict, found.parts["spike"]) == ("rejected", "rejected")
+    assert found.verdict == "rejected"
+    assert found.parts["spike"] != "holds"
     assert found.parts["independence"] != "rejected"
 
 

@@ -85,10 +85,11 @@ def check(problem: Problem, weights: Weights, seed: int) -> MixtureCheck:
         folds = aligner.folds(*halves)
         measurer = Measurer(problem, layout, folds, rng)
         findings = decision.findings(list(measurer.all()))
+        filled = [measurer.filled_by_matching(layer) for layer in measurer.layers]
         told_apart = min(aligner.told_apart(fold.member) for fold in folds)
     units_ess = (finding.ess for finding in findings if finding.measure == "correlation")
     ess = min(_function_ess(layout, measurer.functions, halves), *units_ess)
-    findings, parts = decision.decide(findings, told_apart, enough=ess >= MIN_ESS)
+    findings, parts = decision.decide(findings, told_apart, filled, enough=ess >= MIN_ESS)
     layers = [
         {
             "drop_rate": 1 - float(np.mean([fold.member[layer].keep[0] for fold in folds])),

@@ -59,12 +59,18 @@ def findings(measured: Sequence[tuple[str, int | None, Jackknife]]) -> list[Find
 
 
 def decide(
-    rows: Sequence[Finding], told_apart: float, *, enough: bool
+    rows: Sequence[Finding], told_apart: float, filled: Sequence[float], *, enough: bool
 ) -> tuple[list[Finding], dict[str, Word]]:
-    """The findings as they count, and the verdict on each part."""
+    """The findings as they count, and the verdict on each part.
+
+    `filled` says, for each layer, how far the matching alone raises the valley. That excuses
+    only a layer which might be in the family, and so has a rigid slab.
+    """
+    loose = {row.layer for row in rows if (row.measure, row.verdict) == ("spread", "rejected")}
+    filled = [0.0 if layer in loose else rise for layer, rise in enumerate(filled)]
     rows = [
         row._replace(verdict="inconclusive")
-        if not enough or (told_apart < TOLD_APART and _may_be_the_matching(row))
+        if not enough or _may_be_the_matching(row, told_apart, filled)
         else row
         for row in rows
     ]
@@ -112,15 +118,19 @@ def _every(words: Sequence[str]) -> Word:
     return "holds" if set(words) == {"holds"} else "inconclusive"
 
 
-def _may_be_the_matching(row: Finding) -> bool:
-    """Sorting units that overlap makes them move together. It cannot make them cancel in f."""
+def _may_be_the_matching(row: Finding, told_apart: float, filled: Sequence[float]) -> bool:
+    if row.verdict != "rejected":
+        return False
+    if row.measure == "valley":
+        return row.low - filled[row.layer or 0] <= row.most
+    # Sorting units that overlap makes them move together. It cannot make them cancel in f.
     cancel = row.measure == "shuffled" and row.high < row.least
-    return row.part == "independence" and row.verdict == "rejected" and not cancel
+    return row.part == "independence" and told_apart < TOLD_APART and not cancel
 
 
 def _fault(part: str, rows: Sequence[Finding]) -> str:
     if part == "spike":
-        return "no layer has a spike of silent units apart from the rest"
+        return "no layer shows a spike of silent units apart from the rest"
     failed = [row for row in rows if row.part == part and row.verdict == "rejected"]
     # The last measure of the last layer is the nearest to the function.
     row = failed[-1]

@@ -19,6 +19,7 @@ from ppl_compare.model.network import Network
 PILOT_DRAWS, PILOT_ROUNDS, FULL_ROUNDS = 128, 4, 1
 FIRST_ROUNDS: list[matching.Outgoing] = ["nothing", "nothing", *["spread"] * 5]  # type: ignore[list-item]
 STARTS, WIDEST_RESTARTED = 3, 100
+FIRST_KEEP = 0.99  # of the first rounds' Gaussians
 SCALE_ROUNDS = 2
 SELDOM = 0.75  # of the usual share of draws in which a unit is on
 
@@ -71,7 +72,7 @@ class Aligner:
         centres, spreads = [w[start] for w in draws], [w.std() for w in draws]
         for outgoing in FIRST_ROUNDS:
             member = [
-                Layer(m, np.full(len(m), matching.ALWAYS), np.full(len(m), sd or 1), units)
+                Layer(m, np.full(len(m), FIRST_KEEP), np.full(len(m), sd or 1), units)
                 for m, sd, units in zip(centres, spreads, self.units, strict=True)
             ]
             for hidden in self.hidden:

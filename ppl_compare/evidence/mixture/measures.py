@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ SIZE_EDGES = np.arange(37) / 15  # of the histogram of sizes; 1/3, 2/3 and 4/3 a
 MOST_PAIRS = 1_000_000
 FARTHEST = 3  # σ, from the centre of its component, that a unit is taken to lie
 TINY = 1e-300
+OWN_DRAWS = 200
 
 
 class Measure(NamedTuple):
@@ -56,7 +57,9 @@ class Measurer:
         self.network, self.layout, self.folds, self.rng = problem.network, layout, folds, rng
         self.functions = Functions(problem, layout, rng)
         self.layers = range(self.network.layers)
-        self.sizes = [[self._sizes(fold, layer) for fold in folds] for layer in self.layers]
+        self.sizes = [
+            [self._sizes(fold.held_out, fold, layer) for fold in folds] for layer in self.layers
+        ]
         self.positions = [
             [_positions(fold.member[layer], fold.held_out[layer]) for fold in folds]
             for layer in self.layers
@@ -80,24 +83,30 @@ class Measurer:
             for values in [np.concatenate(parts)]
         }
 
+    def filled_by_matching(self, layer: int) -> float:
+        """How far the matching alone raises the valley, in draws of the fitted members."""
+        rises = []
+        for fold in self.folds:
+            draws = [each.sample(OWN_DRAWS, self.rng) for each in fold.member]
+            pair = (
+                self._sizes(draws, fold, layer),
+                _relative_sizes(fold.member[layer], draws[layer]),
+            )
+            matched, plain = (_valley(*_shares(sizes).mean(axis=0)) for sizes in pair)
+            rises.append(matched - plain)
+        return max(0.0, *rises)
+
     def _spike(self, layer: int) -> Iterator[tuple[str, Jackknife]]:
-        edges = (0, 1 / 3, 2 / 3, 4 / 3)
-        shares = [
-            np.diff([(sizes < edge).mean(axis=1) for edge in edges], axis=0).T
-            for sizes in self.sizes[layer]
-        ]
+        shares = [_shares(sizes) for sizes in self.sizes[layer]]
         yield "silent", self._of_means([each[:, :1] for each in shares], lambda silent: silent)
-
-        def valley(silent: np.ndarray, between: np.ndarray, on: np.ndarray) -> np.ndarray:
-            return (between + TINY) / (between + np.minimum(silent, on) + TINY)
-
-        yield "valley", self._of_means(shares, valley)
+        yield "valley", self._of_means(shares, _valley)
 
     def _slab(self, layer: int) -> Iterator[tuple[str, Jackknife]]:
         series = []
         for fold in self.folds:
             fitted, w = fold.member[layer], fold.held_out[layer]
-            on = fitted.chance_on(w)
+            # Not the biases: a large one would make any slab look rigid.
+            on = fitted.chance_on(w) * (np.arange(w.shape[1]) < fitted.units)
             errors = (on * squares(w - fitted.mean)).sum(axis=1)
             series.append(np.column_stack([errors, on @ squares(fitted.mean)]))
         yield "spread", self._of_means(series, lambda error, size: np.sqrt(error / (size + TINY)))
@@ -150,8 +159,7 @@ class Measurer:
     def _of_means(self, series: list[np.ndarray], function: Callable) -> Jackknife:
         return intervals.of_means(self.layout, series, function)
 
-    def _sizes(self, fold: Fold, layer: int) -> np.ndarray:
-        draws = fold.held_out
+    def _sizes(self, draws: Draws, fold: Fold, layer: int) -> np.ndarray:
         if layer:
             symmetry = Symmetry.of(self.network.model)
             draws = matching.match(draws, layer - 1, fold.member, symmetry, "spread")[0]
@@ -181,6 +189,15 @@ class Functions:
         outputs = f.reshape(len(f), -1)
         chosen = np.linspace(0, outputs.shape[1] - 1, min(FEATURES, outputs.shape[1])).astype(int)
         return np.column_stack([fit.mean(axis=1), outputs[:, chosen]])
+
+
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    """Of the units in each draw that are silent, between, and on."""
+    return np.diff([(sizes < edge).mean(axis=1) for edge in (0, 1 / 3, 2 / 3, 4 / 3)], axis=0).T
+
+
+def _valley(silent: np.ndarray, between: np.ndarray, on: np.ndarray) -> Any:
+    return (between + TINY) / (between + np.minimum(silent, on) + TINY)
 
 
 def _relative_sizes(layer: Layer, w: np.ndarray) -> np.ndarray:

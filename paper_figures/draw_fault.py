@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from ppl_compare.report import style
 
 CAPTION = f"""The distance in the worst region for 50 ReLUs, with a mark for each of three seeds.
-The best case has M and the rates fitted straight to the functions of half of HMC's chains; it is
-the best of four restarts, and the worst of them shows the optimiser's share. {look.HOLLOW}"""
+The best case has M and the rates fitted straight to the functions of half of HMC's chains, and is
+judged by the other half; it is the best of four restarts, and the worst of them
+shows the optimiser's share. {look.HOLLOW}"""
 
 
 def steps(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -22,11 +23,10 @@ def steps(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
     yield "dropout, tuned", "dropout", pick("dropout")
     yield "dropout, best rate in hindsight", "dropout", pick("dropout at .*")
-    yield "mixture's ELBO, σ = 0.001", "mixture", pick("mixture at .*")
-    yield "mixture's ELBO, σ learned", "mixture", pick("mixture")
+    yield "mixture, on its true ELBO", "mixture", pick("mixture")
     yield "best case, worst restart", "best", pick("best case", "idxmax")
     yield "best case", "best", (best := pick("best case"))
-    yield "best case, at other points", "best", best.assign(distance=best["distance_elsewhere"])
+    yield "best case, at moved points", "best", best.assign(distance=best["distance_elsewhere"])
     yield "best case, inputs dropped too", "best", pick("best case with inputs")
     yield "floor", "hmc", pick("hmc")
 

@@ -7,26 +7,26 @@ certified or not.
 
 import numpy as np
 import pandas as pd
-from harness import Study, labels, main, training_rows, with_test_rows
+from harness import QUICK, Study, main
 from scipy.stats import chisquare
 
 import ppl_compare as pc
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import Network
 
-NOISE, ROWS, REPLICATES = 0.3, 20, 70  # replicates for each seed
+NOISE, ROWS, REPLICATES = 0.3, 20, 210
 MODEL = pc.Model([8], standardize=False, likelihood={"noise_sd": NOISE})
 NETWORK = Network(MODEL, inputs=1, outputs=1, categorical=False)
-METHODS: dict[str, dict] = {"hmc": {}, "dropout": {}, "meanfield": {}}
+METHODS = ("hmc", "dropout", "meanfield")
 POINTS = {"f at the data": 1.0, "f between": 0.0, "f beyond": 3.0}
 DRAWS, BINS, ALPHA = 49, 10, 0.01  # the level is shared among a method's quantities
 
 
-def simulated(seed: int, replicate: int) -> tuple[dict, pc.Dataset]:
-    rng, rows = np.random.default_rng([seed, replicate]), with_test_rows(ROWS)
+def simulated(seed: int) -> tuple[dict, pc.Dataset]:
+    rng = np.random.default_rng(seed)
     truth = NETWORK.weights(NUMPY, rng.normal(size=NETWORK.size))
-    x = rng.uniform(0.5, 1.5, (rows, 1)) * rng.choice([-1, 1], (rows, 1))
-    y = NETWORK.forward(NUMPY, truth, x) + NOISE * rng.normal(size=(rows, 1))
+    x = rng.uniform(0.5, 1.5, (ROWS, 1)) * rng.choice([-1, 1], (ROWS, 1))
+    y = NETWORK.forward(NUMPY, truth, x) + NOISE * rng.normal(size=(ROWS, 1))
     return truth, pc.Dataset(x, y)
 
 
@@ -55,16 +55,19 @@ def uniformity(rank: pd.Series) -> dict[str, float]:
     }
 
 
+def replicate(seed: int, method: str, quick: bool) -> dict:
+    """Each has a seed of its own, for shared random numbers would tie their ranks together."""
+    truth, data = simulated(seed)
+    options = QUICK["hmc" if method == "hmc" else "other"] if quick else {}
+    fit = pc.fit(MODEL, data, method, seed=seed, **options)
+    found = ranks(dict(fit.draws), truth, data)
+    return {"method": method, "seed": seed, "converged": fit.converged, **found}
+
+
 def run(study: Study) -> None:
-    rows = []
-    for seed in study.seeds:
-        cases = {str(i): simulated(seed, i) for i in range(1 if study.quick else REPLICATES)}
-        data = {name: case[1] for name, case in cases.items()}
-        for row in study.grid(data, MODEL, METHODS, seeds=[seed], budget=60).itertuples():
-            truth, seen = cases[row.dataset][0], training_rows(data[row.dataset])
-            rows.append({**labels(row), **ranks(dict(study.fit(row).draws), truth, seen)})
-        table = pd.DataFrame(rows).drop(columns="model").rename(columns={"dataset": "replicate"})
-        study.write("calibration", table)
+    seeds = range(1 if study.quick else REPLICATES)
+    jobs = ((seed, method, study.quick) for seed in seeds for method in METHODS)
+    study.write("calibration", table := pd.DataFrame(study.each(replicate, jobs)))
     tests = [
         {"method": method, "quantity": name, **uniformity(part[name])}
         for method, part in table.groupby("method", sort=False)

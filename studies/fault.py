@@ -1,7 +1,8 @@
 """Whose fault is dropout's distance from HMC: its tuning, its objective, or its family?
 
 Tuned dropout is set beside the best rate in hindsight, the whole family on its true ELBO, and the
-family's best case, which is fitted straight to the functions of half of HMC's chains.
+family's best case, which is fitted straight to the functions of half of HMC's chains and judged
+by the other half.
 """
 
 from dataclasses import replace
@@ -19,24 +20,29 @@ from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods.best_case import best_cases
 from ppl_compare.methods.dropout import RATES
 from ppl_compare.methods.enumeration import every_mask
+from ppl_compare.seeds import generator
 
 DATA = ("gap", "diabetes", "boston")
-METHODS = {
+METHODS: dict[str, dict] = {
     "hmc": {},
     "dropout": {},
     "mixture": {},
-    "mixture at σ = 0.001": {"method": "mixture", "sigma": 0.001},
 }
-FRESH = 1_000  # added to the seed, for probe points that the best case was not fitted at
+MOVED = 0.25  # sds of each input, to points that the best case was not fitted at
 
 
 def best_case(path: Path, row: dict, seconds: float, drop_inputs: bool, steps: int) -> list[dict]:
     """`seconds` tells a reference from its continuation."""
     reference, seed = pc.load_posterior(path), row["seed"]
     train, test = published_split(pc.load_data(row["dataset"]), 0)
-    probes, fresh = (make_probes(reference.encoding, train.x, test.x, seed + i) for i in (0, FRESH))
-    half = replace(reference, draws={name: v[: len(v) // 2] for name, v in reference.draws.items()})
-    judges = [Judge(reference, each, probes["test"], TOLERANCE, seed) for each in (probes, fresh)]
+    probes, rng = make_probes(reference.encoding, train.x, test.x, seed), generator(seed, "moved")
+    step = MOVED * train.x.std(axis=0)
+    moved = {name: x + step * rng.normal(size=x.shape) for name, x in probes.items()}
+    half, other = (
+        replace(reference, draws={name: v[chains] for name, v in reference.draws.items()})
+        for chains in (slice(2), slice(2, None))
+    )
+    judges = [Judge(other, each, probes["test"], TOLERANCE, seed) for each in (probes, moved)]
     rows = []
     members = best_cases(half, probes, seed=seed, drop_inputs=drop_inputs, steps=steps)
     for restart, member in enumerate(members):

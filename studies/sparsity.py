@@ -1,7 +1,8 @@
 """Is the mixture feature selection? Three of ten inputs matter, and the rest are noise.
 
 HMC's weights from each input are set beside a keep probability learned for each input on the
-true ELBO, with σ learned, and with σ near dropout's zero.
+true ELBO, with σ learned, and with σ near dropout's zero. The noise is known: a learned one would
+fall without end once nothing is dropped.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from harness import Study, labels, main, with_test_rows
 
 import ppl_compare as pc
 
-INPUTS, RELEVANT = 10, 3
+INPUTS, RELEVANT, NOISE = 10, 3, 0.3
 PER_INPUT = {"method": "mixture", "drop_inputs": True, "rate_per_unit": True}
 METHODS = {
     "hmc": {},
@@ -23,7 +24,7 @@ def sparse(seed: int) -> pc.Dataset:
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(with_test_rows(400), INPUTS))
     f = np.sin(1.5 * x[:, 0]) + 0.6 * np.abs(x[:, 1]) + 0.3 * x[:, 2]
-    return pc.Dataset(x, f + 0.3 * rng.normal(size=len(x)))
+    return pc.Dataset(x, f + NOISE * rng.normal(size=len(x)))
 
 
 def by_input(posterior: pc.Posterior, x: np.ndarray) -> dict[str, np.ndarray]:
@@ -43,7 +44,7 @@ def by_input(posterior: pc.Posterior, x: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def run(study: Study) -> None:
-    model, tables = pc.Model([4 if study.quick else 50]), []
+    model, tables = pc.Model([4 if study.quick else 50], likelihood={"noise_sd": NOISE}), []
     inputs = {"input": np.arange(INPUTS), "relevant": np.arange(INPUTS) < RELEVANT}
     for seed in study.seeds:
         data = sparse(seed)

@@ -23,6 +23,7 @@ MASKS, POINTS = 128, 16  # in one step; the points are for each region
 RATE, FIRST_RATES = 0.03, (0.05, 0.5)
 TEMPERATURE = 0.1  # of the relaxed masks, which give the rates a gradient
 DRAWS = 4_000
+SOFT_MAXIMUM = 6  # the power of the norm over regions
 
 
 def best_cases(
@@ -82,7 +83,7 @@ def _minimise(
     regions: list[_Region],
     steps: int,
 ) -> None:
-    """The verdict's own distance, averaged over the regions."""
+    """The verdict's own distance, in about the worst region."""
     optimiser = torch.optim.Adam([*weights.values(), *logits.values()], RATE, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.PolynomialLR(optimiser, steps, power=2)
     for _ in range(steps):
@@ -100,7 +101,8 @@ def _minimise(
         f = _centred(network, network.forward(TORCH, masked, x)).permute(0, 2, 3, 1)
         gaps = (f.sort(-1).values - quantiles).square().mean(-1)
         optimiser.zero_grad()
-        ((gaps + 1e-20).sqrt() / sd).mean((1, 2)).sum().backward()
+        distances = ((gaps + 1e-20).sqrt() / sd).unflatten(1, (-1, POINTS)).mean((2, 3))
+        distances.norm(SOFT_MAXIMUM, dim=1).sum().backward()
         optimiser.step()
         schedule.step()
 

@@ -5,6 +5,7 @@ from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
 from ppl_compare.evidence.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.methods import fit
+from ppl_compare.model.recipe import Recipe
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.comparison import compare
@@ -18,6 +19,7 @@ __all__ = [
     "MixtureCheck",
     "Model",
     "Posterior",
+    "Recipe",
     "Result",
     "__version__",
     "check_mixture",

@@ -1,7 +1,7 @@
 """A reference at its probe points, and the judgement of any posterior against it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,6 @@ from ppl_compare.evidence import fidelity, verdict
 from ppl_compare.evidence.bootstrap import Estimate
 from ppl_compare.evidence.fidelity import Fidelity
 from ppl_compare.evidence.verdict import Verdict
-from ppl_compare.model.network import Weights
-from ppl_compare.posterior.evaluation import Evaluator
 from ppl_compare.posterior.monitor import latent, prior_weights
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.predictive import CategoricalMixture
@@ -60,7 +58,7 @@ class Judge:
     ) -> None:
         """`test` holds the inputs at which the predictive verdict is taken."""
         self.reference, self.test, self.tolerance, self.seed = reference, test, tolerance, seed
-        values = {name: self._latent(reference.draws, x) for name, x in probes.items()}
+        values = {name: _latent(reference, x) for name, x in probes.items()}
         self.values = {name: f for name, f in values.items() if fidelity.varies(f).any()}
         self.probes = {name: probes[name] for name in self.values}
         both = {name: fidelity.floors(f) for name, f in self.values.items()}
@@ -71,12 +69,11 @@ class Judge:
         """The distances of the prior, and of the reference's own mean with no uncertainty."""
         network = self.reference.network
         count = int(np.clip(5e7 // network.size, 20, PRIOR_DRAWS))
-        prior = prior_weights(network, count, generator(self.seed, "prior"))
+        weights = prior_weights(network, count, generator(self.seed, "prior"))
+        prior = replace(self.reference, draws=weights)
         regions = self.values.items()
         return {
-            "prior": {
-                n: fidelity.distance(self._latent(prior, self.probes[n]), f) for n, f in regions
-            },
+            "prior": {n: fidelity.distance(_latent(prior, self.probes[n]), f) for n, f in regions},
             "no_uncertainty": {
                 n: fidelity.distance(f.mean((0, 1), keepdims=True), f) for n, f in regions
             },
@@ -85,7 +82,7 @@ class Judge:
     def judge(self, posterior: Posterior) -> Judgement:
         regions = {
             name: fidelity.fidelity(
-                self._latent(posterior.draws, x),
+                _latent(posterior, x),
                 self.values[name],
                 generator(self.seed, "bootstrap", name),
             )
@@ -135,11 +132,9 @@ class Judge:
             ),
         }
 
-    def _latent(self, weights: Weights, x: np.ndarray) -> np.ndarray:
-        """In the network's units, which every fit of one model to one data set shares."""
-        network = self.reference.network
-        f = latent(network, Evaluator(network, weights)(self.reference.encoding.encode_x(x)))
-        return f.reshape(*weights["w0"].shape[:2], *f.shape[1:])
+
+def _latent(posterior: Posterior, x: np.ndarray) -> np.ndarray:
+    return latent(posterior.network, posterior.functions(x).to_numpy())
 
 
 def _noisy(posterior: Posterior, f: np.ndarray, rng: np.random.Generator) -> np.ndarray:

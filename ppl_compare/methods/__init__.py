@@ -23,6 +23,7 @@ METHODS = {
     "meanfield": "ppl_compare.methods.meanfield",
     REFERENCE: "ppl_compare.methods.hmc",
     "mixture": "ppl_compare.methods.mixture",
+    "gp": "ppl_compare.methods.gp",
 }
 
 
@@ -63,7 +64,7 @@ def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -
 
 
 def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:
-    """Fit `model` to every row of `data` by "dropout", "meanfield", "mixture" or "hmc".
+    """Fit `model` to every row of `data` by "dropout", "meanfield", "hmc", "mixture" or "gp".
 
     The options are those of the method's `Options`, listed in docs/python.md; others are refused.
     """

@@ -7,7 +7,7 @@ The choice is then refitted on all the rows. The objective is `DropoutStack.loss
 import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -82,6 +82,22 @@ def candidates(problem: Problem, options: Options) -> list[Candidate]:
     rates = [options.rates(network.layers, rate) for rate in RATES]
     scales = WEIGHT_SDS if network.learns_scales else (1.0,)
     return [Candidate(*pair) for pair in itertools.product(dict.fromkeys(rates), scales)]
+
+
+def means(dropout: Posterior) -> dict[str, np.ndarray]:
+    """M and the rest, as one draw. Each weight is M or zero, and some draw has kept it."""
+    return {
+        name: np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), axis=1)
+        for name, values in dropout.draws.items()
+    }
+
+
+def weight_average(dropout: Posterior) -> Posterior:
+    """The one network of weights p M, with which dropout is usually tested."""
+    draws, layers = means(dropout), dropout.network.layers
+    for layer, rate in enumerate(dropout.record.settings["drop_rate"][-layers:]):
+        draws[f"w{layer}"] = draws[f"w{layer}"] * (1 - rate)
+    return replace(dropout, draws=draws)
 
 
 def masked_draws(

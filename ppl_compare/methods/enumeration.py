@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl_compare.errors import InputError
+from ppl_compare.methods.dropout import means
 from ppl_compare.posterior.posterior import Posterior
 
 MOST_DROPPED = 16
@@ -21,11 +22,7 @@ def every_mask(dropout: Posterior) -> tuple[Posterior, np.ndarray]:
             "use a smaller network."
         )
     masks = np.array(list(itertools.product(*[(1, 0) if rate else (1,) for rate in by_unit])))
-    draws = {}
-    for name, values in dropout.draws.items():
-        # Each weight is M or zero, and some draw has kept it.
-        whole = np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), axis=1)
-        draws[name] = whole.repeat(len(masks), axis=1)
+    draws = {name: whole.repeat(len(masks), axis=1) for name, whole in means(dropout).items()}
     for layer, mask in enumerate(np.split(masks, np.cumsum(widths)[:-1], axis=1)):
         draws[f"w{layer}"] = draws[f"w{layer}"] * mask[..., None]
     return replace(dropout, draws=draws), np.where(masks, 1 - by_unit, by_unit).prod(axis=1)

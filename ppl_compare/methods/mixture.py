@@ -18,13 +18,14 @@ import xarray as xr
 from scipy.special import expit, logit
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, require_flag, require_positive
+from ppl_compare.errors import InputError, require_flag, require_positive, unknown
 from ppl_compare.methods.training.backend import array, isolated, tensor
 from ppl_compare.methods.training.bernoulli import BernoulliMixture
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
 from ppl_compare.methods.training.loop import Schedule
 from ppl_compare.methods.training.rates import RateOptions
 from ppl_compare.methods.training.scales import natural_units
+from ppl_compare.model.divergence import SAVINGS
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_normal, stratified_uniform
 
@@ -38,8 +39,11 @@ SIGMAS = (1e-8, 1e8)  # beyond these, squares leave single precision
 class Options(RateOptions):
     sigma: float | None = None  # in the units of the weights; learned for each layer if None
     rate_per_unit: bool = False  # learn a drop rate for each unit, not one for each layer
+    kl: str = "exact"  # or "large-k", the paper's approximation
 
     def checked(self, problem: Problem) -> Self:
+        if self.kl not in tuple(SAVINGS):
+            raise unknown("kl", self.kl, SAVINGS)
         sigma = self.sigma
         if sigma is not None:
             sigma = require_positive("sigma", sigma, " (for 0, use dropout) or None")
@@ -122,7 +126,7 @@ class MixtureStack(ElboStack):
             else None
             for own, rate, units in zip(learned, self.rates, network.widths, strict=False)
         ]
-        return BernoulliMixture(network, self.units * mean, sd, logits)
+        return BernoulliMixture(network, self.units * mean, sd, logits, self.options.kl)
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         log_sds = np.log(FIRST_SD * np.array([*self.sizes, *[1.0] * self.others]))

@@ -29,3 +29,35 @@ def saving(xp: Namespace, square: Array, sigma: Array, keep_logit: Array) -> Arr
     """KL(N(M, σ²I) ‖ prior) − KL(q ‖ prior). `square` is ‖M‖²; it and σ are in units of s."""
     separation = (square + 1e-30) ** 0.5 / sigma
     return 0.5 * xp.sigmoid(-keep_logit) * square + shared_information(xp, separation, keep_logit)
+
+
+def large_k_saving(xp: Namespace, square: Array, sigma: Array, keep_logit: Array) -> Array:
+    """The same, were the components not to overlap: w then tells z, and H(z | w) is zero."""
+    keep, drop = xp.sigmoid(keep_logit), xp.sigmoid(-keep_logit)
+    entropy = keep * xp.softplus(-keep_logit) + drop * xp.softplus(keep_logit)
+    return 0.5 * drop * square + entropy
+
+
+SAVINGS = {"exact": saving, "large-k": large_k_saving}
+
+
+def kl(
+    xp: Namespace, square: Array, sigma: Array, keep_logit: Array, k: int, form: str = "exact"
+) -> Array:
+    """KL(q ‖ prior) for one unit with `k` outgoing weights.
+
+    The form "large-k" is ½ p ‖M‖² + ½ K (σ² − log σ² − 1) − H(p). In M, that is weight decay.
+    """
+    gaussian = 0.5 * (square + k * (sigma * sigma - 1)) - k * xp.log(sigma)
+    return gaussian - SAVINGS[form](xp, square, sigma, keep_logit)
+
+
+def sampled_kl(
+    mean: np.ndarray, sigma: float, keep: float, draws: int, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The KL by Monte Carlo in all K dimensions, and its standard error."""
+    w = (rng.uniform(size=(draws, 1)) < keep) * mean + sigma * rng.normal(size=(draws, len(mean)))
+    on, off = (-0.5 * ((w - centre) ** 2).sum(axis=1) / sigma**2 for centre in (mean, 0))
+    log_q = np.logaddexp(np.log(keep) + on, np.log1p(-keep) + off) - len(mean) * np.log(sigma)
+    ratios = log_q + 0.5 * (w**2).sum(axis=1)
+    return float(ratios.mean()), float(ratios.std(ddof=1) / np.sqrt(draws))

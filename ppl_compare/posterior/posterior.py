@@ -1,9 +1,10 @@
-"""The contract that every method returns: draws of the network's weights, and how the fit went."""
+"""The contract that every method returns: draws of the function, and how the fit went."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,8 @@ class Record:
 class Posterior:
     """Draws from a fit. Predicting from them needs NumPy alone."""
 
+    kind: ClassVar[str] = "weights"  # what the draws hold; subclasses hold other things
+
     network: Network
     encoding: Encoding
     draws: Weights  # each (chain, draw, ...), in the units that the network sees
@@ -60,7 +63,7 @@ class Posterior:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws in each."""
-        return self.draws["w0"].shape[:2]
+        return next(iter(self.draws.values())).shape[:2]
 
     def __repr__(self) -> str:
         chains, draws = self.shape
@@ -68,8 +71,7 @@ class Posterior:
 
     def functions(self, x: Any) -> xr.DataArray:
         """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
-        inputs = self.encoding.encode_x(self.encoding.columns(x))
-        f = Evaluator(self.network, self.draws, self.encoding)(inputs)
+        f = self._f(self.encoding.columns(x))
         coords = {
             **self._coords(),
             "point": np.arange(f.shape[1]),
@@ -79,6 +81,8 @@ class Posterior:
 
     def weights(self) -> xr.Dataset:
         """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
+        if self.kind != "weights":
+            raise InputError(f"{self.method} has no weights, only functions; use functions(x).")
         units = [f"units{layer}" for layer in range(self.network.layers + 1)]
         dims = {NOISE: units[-1:]}
         for layer in range(self.network.layers):
@@ -121,7 +125,7 @@ class Posterior:
     def to_arviz(self) -> Any:
         """The weights, and HMC's sampler statistics, as the installed ArviZ's own container."""
         stats = {name: group for name, group in self.groups.items() if name == "sample_stats"}
-        return arviz_api.container({"posterior": self.weights(), **stats})
+        return arviz_api.container({"posterior": self._variables(), **stats})
 
     def noise(self) -> np.ndarray:
         """The noise sd (chain × draw, 1, output), in the user's units."""
@@ -131,14 +135,14 @@ class Posterior:
 
     def map_predictive(self, x: np.ndarray, use: Callable[[Any, slice], Value]) -> list[Value]:
         """`use(mixture, rows)` on the predictive distribution of each chunk of rows."""
-        evaluator = Evaluator(self.network, self.draws, self.encoding)
+        marginal_f = self._marginals()
         noise = None if self.network.categorical else self.noise()
-        size = max(1, CHUNK_VALUES // (evaluator.draws * self.network.outputs))
+        size = max(1, CHUNK_VALUES // (math.prod(self.shape) * self.network.outputs))
 
         def work(start: int) -> Value:
             rows = slice(start, start + size)
             with np.errstate(all="ignore"):
-                f = evaluator.tile(self.encoding.encode_x(x[rows]))
+                f = marginal_f(x[rows])
                 return use(
                     CategoricalMixture(f) if noise is None else GaussianMixture(f, noise), rows
                 )
@@ -149,6 +153,26 @@ class Posterior:
                 bar.update(first, len(starts))
                 values += thread_map(work, starts[first : first + CHUNKS_PER_UPDATE])
         return values
+
+    def _f(self, x: np.ndarray) -> np.ndarray:
+        """(draw, row, output). Both x and f are in the user's units."""
+        return Evaluator(self.network, self.draws, self.encoding)(self.encoding.encode_x(x))
+
+    def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The same for a few rows at a time, from any thread. Only each row's own draws count."""
+        evaluator = Evaluator(self.network, self.draws, self.encoding)
+        return lambda x: evaluator.tile(self.encoding.encode_x(x))
+
+    def _variables(self) -> xr.Dataset:
+        """The draws, whatever they hold."""
+        if self.kind == "weights":
+            return self.weights()
+        dims = {1: ("output",), 2: ("point", "output")}
+        variables = {
+            name: (("chain", "draw", *dims.get(values.ndim - 2, ())), values)
+            for name, values in self.draws.items()
+        }
+        return xr.Dataset(variables, self._coords())
 
     def _coords(self) -> dict[str, Any]:
         return {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])}

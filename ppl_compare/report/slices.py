@@ -66,7 +66,9 @@ def _choose(result: Result, lead: Posterior) -> list[Slice]:
         rows[:, feature] = np.linspace(low - reach, high + reach, points)
         return rows
 
-    influence = np.square(lead.draws["w0"][:, :200]).mean(axis=(0, 1, 3))
+    influence = np.ones(len(encoding.used))
+    if lead.kind == "weights":
+        influence = np.square(lead.draws["w0"][:, :200]).mean(axis=(0, 1, 3))
     features = [encoding.used[index] for index in np.argsort(-influence)[:CANDIDATES]]
     means = [_shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features]
     change = np.ptp(means, axis=1) / encoding.y_sd  # (feature, output)

@@ -10,8 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 # From Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-COLOURS = {"hmc": "#0072B2", "dropout": "#D55E00", "meanfield": "#009E73", "mixture": "#CC79A7"}
-MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D"}
+COLOURS = {
+    "hmc": "#0072B2",
+    "dropout": "#D55E00",
+    "meanfield": "#009E73",
+    "mixture": "#CC79A7",
+    "gp": "#56B4E9",
+}
+MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
 INK, GREY = "#222222", "#777777"
 WIDTH = 10.5  # inches
 

@@ -10,6 +10,7 @@ TITLES = {
     "dropout": "MC dropout",
     "meanfield": "Mean-field VI",
     "mixture": "Mixture VI",
+    "gp": "Gaussian process",
     REFERENCE: "HMC",
 }
 SCORES = {

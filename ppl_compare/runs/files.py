@@ -26,8 +26,10 @@ from ppl_compare.model.network import NOISE
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.certificate import Certificate
 from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.posterior.process import ProcessPosterior
 
 FORMAT = 1
+KINDS = {each.kind: each for each in (Posterior, ProcessPosterior)}
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
@@ -86,11 +88,12 @@ def check_format(description: Mapping[str, Any], path: Path) -> None:
 
 def write_posterior(path: Path, posterior: Posterior) -> None:
     description = {
+        "kind": posterior.kind,
         "model": posterior.network.model.to_dict(),
         "encoding": asdict(posterior.encoding),
         "record": asdict(posterior.record),
     }
-    _write(path, description, {"posterior": posterior.weights(), **posterior.groups})
+    _write(path, description, {"posterior": posterior._variables(), **posterior.groups})
 
 
 def read_posterior(path: Path) -> Posterior:
@@ -100,15 +103,15 @@ def read_posterior(path: Path) -> Posterior:
         network, record = bind(Model(**description["model"]), encoding), description["record"]
         if record["certificate"] is not None:
             record["certificate"] = Certificate(**_with_tuples(record["certificate"]))
-        weights = groups.pop("posterior")
-        shapes = {name: row.shape for name, row in network.parameters.items()}
-        if network.learns_noise:
-            shapes[NOISE] = (network.outputs,)
-        lead = weights["w0"].shape[:2]
-        draws = {
-            name: weights[name].to_numpy().reshape(lead + shape) for name, shape in shapes.items()
-        }
-        return Posterior(network, encoding, draws, Record(**record), groups)
+        kind = KINDS[description.get("kind", "weights")]
+        draws = {str(name): values.to_numpy() for name, values in groups.pop("posterior").items()}
+        if kind is Posterior:
+            shapes = {name: row.shape for name, row in network.parameters.items()}
+            if network.learns_noise or NOISE in draws:
+                shapes[NOISE] = (network.outputs,)
+            lead = draws["w0"].shape[:2]
+            draws = {name: draws[name].reshape(lead + shape) for name, shape in shapes.items()}
+        return kind(network, encoding, draws, Record(**record), groups)
 
 
 def write_rows(

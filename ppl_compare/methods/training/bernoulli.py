@@ -31,7 +31,9 @@ class BernoulliMixture(dist.TorchDistribution):
         mean: torch.Tensor,
         sd: torch.Tensor,
         keep_logits: Sequence[torch.Tensor | None],
+        kl: str = "exact",
     ) -> None:
+        self.saving = divergence.SAVINGS[kl]
         self.network, self.loc, self.scale, self.keep_logits = network, mean, sd, keep_logits
         super().__init__(mean.shape[:1], mean.shape[1:], validate_args=False)
 
@@ -55,7 +57,7 @@ class BernoulliMixture(dist.TorchDistribution):
         total = (0.5 * (self.loc.square() + self.scale.square() - 1) - self.scale.log()).sum(-1)
         for row, logit in self._dropped():
             square, sigma = _by_unit(row, self.loc).square().sum(-1), _by_unit(row, self.scale)
-            total = total - divergence.saving(TORCH, square, sigma[..., 0], logit).sum(-1)
+            total = total - self.saving(TORCH, square, sigma[..., 0], logit).sum(-1)
         return total
 
     def log_likelihood(

@@ -1,0 +1,64 @@
+"""Regression under one kernel: exact, with a learned noise integrated on a fine grid."""
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ppl_compare.data.problem import Problem
+from ppl_compare.model.network import HALF_LOG_2PI, NOISE
+from ppl_compare.model.process import Spectrum
+from ppl_compare.seeds import stratified_normal, stratified_uniform
+
+LEAST_NOISE = 1e-5  # over the prior's largest sd of f; below it, double precision fails
+GRID = 200  # points in each of two passes over the log noise
+
+
+class Regression:
+    converged = True
+
+    def __init__(self, problem: Problem, covariance: np.ndarray) -> None:
+        network, self.learns_noise = problem.network, problem.network.learns_noise
+        self.y, self.spectrum = problem.encoding.encode_y(problem.data.y), Spectrum.of(covariance)
+        least = LEAST_NOISE * np.sqrt(covariance.diagonal().max() or 1.0)
+        # For each output: the values that its noise may take, and the log joint of each with y.
+        self.noises, self.joints = [], []
+        for output, y in enumerate(self.y.T[..., None]):
+            if network.fixed_noise is None:
+                noise, joint = self._grid(y, least, network.model.likelihood.noise_prior_sd)
+            else:
+                noise = np.array([max(network.fixed_noise[output], least)])
+                joint = self.spectrum.log_evidence(y, noise)[:, 0]
+            self.noises.append(noise)
+            self.joints.append(joint)
+        self.log_evidence = float(sum(map(logsumexp, self.joints)))
+
+    def draws(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The least noise drawn stays in the latent values, and the rest is taken out of y."""
+        noise = np.column_stack(
+            [
+                values[
+                    np.searchsorted(softmax(joint).cumsum()[:-1], stratified_uniform(rng, count))
+                ]
+                for values, joint in zip(self.noises, self.joints, strict=True)
+            ]
+        )
+        latent, kept = np.broadcast_to(self.y, (count, *self.y.shape)), noise.min()
+        if np.ptp(noise):
+            variances, axes = self.spectrum.variances[:, None], self.spectrum.axes
+            share = (variances + kept**2) / (variances + noise[:, None] ** 2)
+            spread = np.sqrt(share * (noise[:, None] ** 2 - kept**2))
+            along = share * (axes.T @ self.y) + spread * stratified_normal(rng, *share.shape)
+            latent = np.tensordot(along, axes, (1, 1)).mT
+        found = {"latent": latent, "latent_sd": np.full(count, kept)}
+        return found | ({NOISE: noise} if self.learns_noise else {})
+
+    def _grid(self, y: np.ndarray, least: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """A wide pass finds the mass, and a narrow one resolves it."""
+        low, high = np.log([least, 10 * max(least, scale, np.sqrt((y**2).mean()))])
+        for _ in range(2):
+            log_noise, step = np.linspace(low, high, GRID, retstep=True)
+            noise = np.exp(log_noise)
+            prior = np.log(2 * noise / scale) - 0.5 * (noise / scale) ** 2 - HALF_LOG_2PI
+            joint = self.spectrum.log_evidence(y, noise)[:, 0] + prior + np.log(step)
+            mass = log_noise[joint > joint.max() - 25]
+            low, high = max(mass[0] - step, low), mass[-1] + step
+        return noise, joint

@@ -1,0 +1,126 @@
+"""A dropout training recipe, and the Bayesian model that it implies.
+
+With ℓ the loss of a row, torch's weight_decay minimises mean(ℓ) + ½ weight_decay ‖θ‖². Where ℓ is
+c times the negative log-likelihood, that is dropout's objective if
+
+    weight_decay = c l² p / N     for plain masks, where θ = M;
+    weight_decay = c l² / (p N)   for inverted ones, where θ = p M.
+
+A loss summed over a batch of B rows has B times the c.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ppl_compare.errors import (
+    InputError,
+    listed,
+    require_count,
+    require_flag,
+    require_fraction,
+    require_positive,
+    unknown,
+)
+from ppl_compare.model.spec import Likelihood, Model, Prior
+
+CROSS_ENTROPY = "cross-entropy"
+LOSSES = {"mse": 2.0, "half-mse": 1.0, CROSS_ENTROPY: 1.0}  # c τ
+MASKS = {"inverted": -1, "plain": 1}  # the power of p
+REDUCTIONS = ("mean", "sum")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Give all but one of the first five; that one is worked out. The defaults are torch's.
+
+    Args:
+        weight_decay: as torch's SGD and Adam take it, on weights and biases: 2λ for a term λ‖θ‖².
+        length_scale: l, the inverse of the prior sd of a weight whose input is dropped.
+        precision: τ, the inverse of the noise's variance. Cross-entropy has none.
+        rows: N, the number of training rows.
+        masks: "inverted" divides by the keep probability in training; "plain" does not.
+        loss: "mse" is (y − ŷ)², "half-mse" half of that; or "cross-entropy".
+        reduction: "mean", over a batch's rows and its `outputs`; or "sum", over `batch_size` rows.
+    """
+
+    weight_decay: float | None = None
+    length_scale: float | None = None
+    precision: float | None = None
+    drop_rate: float | None = None
+    rows: float | None = None
+    masks: str = "inverted"
+    loss: str = "mse"
+    reduction: str = "mean"
+    batch_size: int | None = None
+    outputs: int = 1
+
+    def __post_init__(self) -> None:
+        self._check_conventions()
+        # The product of these powers is 1.
+        powers = {"weight_decay": -1, "length_scale": 2, "drop_rate": MASKS[self.masks], "rows": -1}
+        if self.loss != CROSS_ENTROPY:
+            powers["precision"] = -1
+        given = {name: value for name in powers if (value := getattr(self, name)) is not None}
+        if len(given) != len(powers) - 1:
+            raise InputError(
+                f"Give all but one of {listed(powers)}, and that one is worked out; "
+                f"this has {listed(given) or 'none'}."
+            )
+        logarithm = math.log(self._loss_factor())
+        for name, value in given.items():
+            if name == "drop_rate":
+                value = 1 - require_fraction(name, value, allow_zero=True)
+            logarithm += powers[name] * math.log(require_positive(name, value))
+        (wanted,) = powers.keys() - given.keys()
+        found = math.exp(min(-logarithm / powers[wanted], 700))
+        if wanted == "drop_rate":
+            if found > 1 + 1e-9:
+                raise InputError(
+                    f"No drop rate fits these values, for the keep probability would be "
+                    f"{found:.3g}; change one of them."
+                )
+            found = max(0.0, 1 - found)
+        object.__setattr__(self, wanted, found)
+
+    def model(self, network: Model, *, inputs: int, drop_inputs: bool = False) -> Model:
+        """`network`, with the prior and the likelihood that this recipe implies for it.
+
+        Nothing is standardised: the data must be in the units in which the network was trained.
+        """
+        rate: Any = self.drop_rate
+        rates = [rate * require_flag("drop_inputs", drop_inputs), *[rate] * len(network.hidden)]
+        return self._model(network, [require_count("inputs", inputs), *network.hidden], rates)
+
+    def _model(self, network: Model, fan_ins: Sequence[int], rates: Sequence[float]) -> Model:
+        """One weight decay for all layers means a prior for each that depends on its drop rate."""
+        scale, own_rate, precision = (
+            getattr(self, name) for name in ("length_scale", "drop_rate", "precision")
+        )
+
+        def sd(rate: float) -> float:
+            return ((1 - rate) / (1 - own_rate)) ** (MASKS[self.masks] / 2) / scale
+
+        scales = [sd(rate) * math.sqrt(fan_in) for fan_in, rate in zip(fan_ins, rates, strict=True)]
+        likelihood = Likelihood("categorical")
+        if self.loss != CROSS_ENTROPY:
+            likelihood = Likelihood("gaussian", precision**-0.5)
+        return replace(
+            network, standardize=False, prior=Prior(scales, sd(0)), likelihood=likelihood
+        )
+
+    def _loss_factor(self) -> float:
+        if self.reduction == "sum":
+            return LOSSES[self.loss] * (self.batch_size or 1)
+        return LOSSES[self.loss] / (1 if self.loss == CROSS_ENTROPY else self.outputs)
+
+    def _check_conventions(self) -> None:
+        for name, valid in (("masks", MASKS), ("loss", LOSSES), ("reduction", REDUCTIONS)):
+            if getattr(self, name) not in tuple(valid):
+                raise unknown(name, getattr(self, name), valid)
+        require_count("outputs", self.outputs)
+        if self.reduction == "sum":
+            require_count("For a summed loss, batch_size", self.batch_size)
+        if self.loss == CROSS_ENTROPY and self.precision is not None:
+            raise InputError("Cross-entropy has no precision; leave it out.")

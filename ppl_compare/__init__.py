@@ -4,7 +4,8 @@ from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
 from ppl_compare.evidence.mixture.check import MixtureCheck, check_mixture
-from ppl_compare.methods import fit
+from ppl_compare.methods import fit, register_method
+from ppl_compare.methods.outside import Joint
 from ppl_compare.model.recipe import Recipe
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
@@ -16,6 +17,7 @@ from ppl_compare.version import __version__
 __all__ = [
     "Dataset",
     "InputError",
+    "Joint",
     "MixtureCheck",
     "Model",
     "Posterior",
@@ -29,4 +31,5 @@ __all__ = [
     "load",
     "load_data",
     "load_posterior",
+    "register_method",
 ]

@@ -1,6 +1,8 @@
 """The faults that a user can mend. Each message names the cause and the fix on one line."""
 
 import math
+import sys
+import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -12,6 +14,14 @@ class InputError(ValueError):
 def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
     """The error for a name that is not among the valid ones, which it lists."""
     return InputError(f"Unknown {kind} {name!r}; use one of: {listed(valid)}.")
+
+
+def notify(message: str) -> None:
+    """A warning about the user's input, shown at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ppl_compare"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def listed(items: Iterable[object], most: int = 40) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ppl_compare as pc
+from ppl_compare import cli
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,3 +38,15 @@ def line():
     return pc.Dataset(
         table, (2 * table["dose"] - table["age"] + rng.normal(size=40)).rename("response")
     )
+
+
+@pytest.fixture
+def call(capsys, monkeypatch):
+    monkeypatch.setattr(cli.commands, "configure_jax", lambda: None)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            cli.main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call

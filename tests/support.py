@@ -113,5 +113,26 @@ VARIANTS = {
         0,
     ),
     "relu-deep-classes": (pc.Model([5, 3]), 1, 2),
+    "conv": (
+        pc.Model(
+            [4], conv=[{"channels": 2, "kernel": 2, "padding": 1, "pool": 2}], image=[1, 1, 3]
+        ),
+        1,
+        3,
+    ),
+    "conv-deep-learned": (
+        pc.Model(
+            [],
+            activation="gelu",
+            prior={"weight_sd": "learned"},
+            conv=[
+                {"channels": 3, "kernel": 2, "padding": 2, "pool": 2, "pooling": "average"},
+                {"channels": 2, "kernel": 1, "stride": 2, "activate": False},
+            ],
+            image=[3, 1, 1],
+        ),
+        1,
+        0,
+    ),
     "linear": (pc.Model([], likelihood={"noise_prior_sd": 2.5}), 2, 0),
 }

@@ -21,18 +21,6 @@ BACK_ENDS = ("torch", "pyro", "jax", "numpyro")
 ODD_NAME = "<b>price $5_$"
 
 
-@pytest.fixture
-def call(capsys, monkeypatch):
-    monkeypatch.setattr(cli, "configure_jax", lambda: None)
-
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            cli.main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return call
-
-
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, line):
     folder = tmp_path_factory.mktemp("home")
@@ -261,7 +249,7 @@ def test_a_newer_format_is_refused_by_name(stored):
 
 
 def test_an_internal_fault_has_its_own_status(call, monkeypatch):
-    monkeypatch.setattr(cli, "load_data", lambda *_: 1 / 0)
+    monkeypatch.setattr(cli.commands, "load_data", lambda *_, **__: 1 / 0)
     status, _, err = call("run")
     assert (status, err.startswith("Internal fault: ZeroDivisionError")) == (4, True)
 

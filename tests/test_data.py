@@ -1,7 +1,4 @@
-"""Arrays, files, encodings, splits and probe points."""
-
-import os
-import threading
+"""Arrays, encodings, splits and probe points."""
 
 import numpy as np
 import pandas as pd
@@ -55,18 +52,19 @@ def test_the_model_overrides_the_guess():
         (X[:0], Y[:0], "at least one row"),
         (X[..., None], Y, r"shape \(6, 2, 1\)"),
         ([[1, 2], [3]], [1, 2], "do not form an array"),
-        (np.where(X == 9, np.inf, X), Y, "'inf' in column 1, row 2"),
-        (X, np.where(Y == 2, np.nan, Y), "missing value in column 0, row 3"),
+        (np.where(X == 9, np.inf, X), Y, "infinite value in column 'x1', row 2"),
+        (X, np.where(Y == 2, np.nan, Y), "missing in column 'y', row 3"),
         (X + 1j, Y, "complex"),
-        (pd.DataFrame({"town": list("abcdef")}), Y, "'a' in column 'town'"),
-        (pd.DataFrame({"day": pd.date_range("2020", periods=6)}), Y, "column 'day'"),
+        (pd.DataFrame({"town": list("abcdef")}), Y, "constant or an identifier"),
+        (pd.DataFrame({"tags": [[1], [2]] * 3}), Y, "'tags' holds lists"),
+        (X, pd.date_range("2020", periods=6).to_series(), "holds dates"),
         (pd.DataFrame(X, columns=["a", "a"]), Y, "two columns named 'a'"),
-        (X, ["a", None, "b", "a", "b", "a"], "missing in row 2"),
+        (X, ["a", None, "b", "a", "b", "a"], "missing in column 'y', row 2"),
         (X, np.ones(6), "is constant"),
         (np.ones((6, 2)), Y, "Every input is constant"),
         (X, ["a"] * 6, "single class"),
         (np.arange(30.0), [f"id{i}" for i in range(30)], "identifiers"),
-        (np.arange(30.0), [*map(str, range(29)), "n/a"], "'n/a' in row 30"),
+        (np.arange(30.0), [*map(str, range(29)), "lost"], "'lost' in column 'y', row 30"),
     ],
 )
 def test_bad_arrays_are_refused(x, y, message):
@@ -85,7 +83,9 @@ def test_a_dataset_keeps_its_own_copy():
 def test_a_constant_input_is_left_out_but_still_accepted():
     x = np.column_stack([np.full(6, 0.998), X[:, 0]])
     draws = {"w0": np.ones((1, 2, 1, 1)), "b0": np.zeros((1, 2, 1)), "noise_sd": np.ones((1, 2, 1))}
-    with pytest.warns(UserWarning, match="Left out as constant over the training rows: x0"):
+    with pytest.warns(
+        UserWarning, match="Left out as constant or empty over the training rows: x0"
+    ):
         posterior = posterior_of(pc.Model([]), pc.Dataset(x, 3 * X[:, 0]), draws)
     np.testing.assert_allclose(posterior.predict(x)["mean"], 3 * X[:, 0], atol=1e-9)
 
@@ -168,53 +168,5 @@ def test_a_column_of_two_values_is_a_category():
         assert set(points[:, 1]) == {1, 2}
 
 
-def test_a_file_may_be_a_pipe(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(
-        target=pipe.write_text, args=("x,y\n" + "1.5,2.5\n" * 100_000,), daemon=True
-    ).start()
-    assert len(pc.load_data(pipe, target="y")) == 100_000
-
-
 def test_an_empty_region_is_left_out():
     assert list(probes_of(np.full((9, 1), 2.0))) == ["train"]
-
-
-def test_a_clean_csv(tmp_path):
-    (path := tmp_path / "plants.csv").write_text(
-        "\ufefflight, height,water\n1,2.5,3\n\n4,5.5,6\n", encoding="utf-8"
-    )
-    data = pc.load_data(path, target="height")
-    assert (data.name, data.features, data.targets) == ("plants", ("light", "water"), ("height",))
-    assert (data.x.tolist(), data.y.tolist()) == ([[1, 3], [4, 6]], [[2.5], [5.5]])
-    assert pc.load_data(path, target=["water", "height"]).y.tolist() == [[3, 2.5], [6, 5.5]]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "is empty"),
-        (b"x,y\n", "no rows"),
-        (b"y\n1\n2\n", "no column but the target"),
-        (b"x;y\n1;2\n", "not separated by commas"),
-        (b"1.5,2\n3,4\n", "add a header"),
-        (b"x,y\n1,2,3\n4,5,6\n", "not a clean CSV"),
-        (b"x,y\n1,2\n4,5,6\n", "not a clean CSV"),
-        (b"x,y\n1,2\n4\n", "missing value in column 'y', row 2"),
-        (b"x,x,y\n1,2,3\n", "two columns named 'x'"),
-        (b",x,y\n0,2,3\n", "has no name"),
-        (b"x,z\n1,2\n", "Unknown column 'y'; use one of: x, z"),
-        (b"x,y\n?,2\n", "'?' in column 'x', row 1"),
-        ("x,y\n1,2\n".encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_a_bad_file_is_refused_by_name(content, message, tmp_path):
-    (path := tmp_path / "bad.csv").write_bytes(content)
-    with pytest.raises(pc.InputError, match=r"bad\.csv") as refusal:
-        pc.load_data(path, target="y")
-    assert message in str(refusal.value)
-
-
-def test_a_long_file_is_read_as_one_though_its_pieces_differ(tmp_path):
-    (path := tmp_path / "long.csv").write_text("x,y\n" + "0.5,1\n1.5,2\n" * 150_000 + "2.5,other\n")
-    assert set(pc.load_data(path, "y").y[:, 0]) == {"1", "2", "other"}

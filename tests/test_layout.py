@@ -8,6 +8,8 @@ import ppl_compare
 PACKAGE = Path(ppl_compare.__file__).parent
 LAYERS = {
     "cli": 6,
+    "estimators": 6,
+    "testing": 6,
     "report": 5,
     "runs": 4,
     "methods": 3,
@@ -39,7 +41,8 @@ def test_imports_run_downwards():
         if target[0] == "ppl_compare" and target[1:] and {source[0], target[1]} <= set(LAYERS)
         if source[0] != target[1] and LAYERS[source[0]] <= LAYERS[target[1]]
     }
-    assert upward == {("runs/result", "report")}  # Result.save draws the report
+    # A result draws its own report, and a model reads a torch module. Both import late.
+    assert upward == {("runs/result", "report"), ("model/spec", "methods")}
 
 
 def test_only_methods_import_a_back_end():

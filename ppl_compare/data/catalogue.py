@@ -1,8 +1,11 @@
 """Named data sets. Rows keep their published order, which the published splits assume."""
 
 import gzip
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +14,12 @@ import pandas as pd
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import fetch
+from ppl_compare.data.roles import dataset
 from ppl_compare.data.sources import SOURCES
-from ppl_compare.data.tables import read_dataset
+from ppl_compare.data.tables.cells import folded
+from ppl_compare.data.tables.files import naming, read_table
+from ppl_compare.data.tables.reading import Reading, names
+from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed
 
 Columns = tuple[pd.DataFrame, pd.Series]  # inputs and target
@@ -20,21 +27,45 @@ CO2_TRAINING_ROWS = 272
 YEAR_SHAPE = (515_345, 91)
 
 
-def load_data(name_or_path: str | Path, target: str | Sequence[str] | None = None) -> Dataset:
-    """A named data set, such as "concrete", or a CSV file and the column or columns to predict."""
+def load_data(
+    name_or_path: str | Path | pd.DataFrame,
+    target: str | Sequence[str] | None = None,
+    *,
+    task: str | None = None,
+    **reading: Any,
+) -> Dataset:
+    """A named data set, such as "concrete"; or a file or data frame, and the columns to predict.
+
+    `task` is "regression" or "classification". The reading options are those of docs/files.md:
+    separator, decimal, header_row, dates, sheet, missing, ignore and category.
+    """
+    options, targets = Reading.of(**reading), () if target is None else names(target)
+    if isinstance(name_or_path, pd.DataFrame):
+        table = replace(Table.of(name_or_path), reading=options)
+        return dataset(table, targets if table.named else [f"x{t}" for t in targets], "data", task)
+    if not isinstance(name_or_path, str | PathLike):
+        raise InputError(
+            f"Give a name, a path or a data frame, not a {type(name_or_path).__name__}; "
+            "for arrays, use Dataset(x, y)."
+        )
     if not (isinstance(name_or_path, str) and name_or_path in CATALOGUE):
-        if not Path(name_or_path).exists():
+        if not os.path.exists(name_or_path):  # noqa: PTH110 (Path.exists raises on a long name)
             raise InputError(
-                f"There is no file or data set {str(name_or_path)!r}; give the path of a CSV file "
+                f"There is no file or data set {str(name_or_path)!r}; give the path of a file "
                 f"or one of: {listed(CATALOGUE)}."
             )
-        return read_dataset(Path(name_or_path), target)
+        table = read_table(path := Path(name_or_path), options)
+        with naming(path):
+            return dataset(table, targets, path.stem, task)
     x, y = CATALOGUE[name_or_path]()
-    if target and ([target] if isinstance(target, str) else list(target)) != [y.name]:
+    if targets and [*map(folded, targets)] != [folded(y.name)]:
         raise InputError(
             f"The data set {name_or_path} has the target {y.name!r}; leave the target out."
         )
-    return Dataset(x, y, name=name_or_path)
+    table = replace(Table.of(x), reading=options)
+    ignored = {*map(table.require, options.ignore)}
+    inputs = table.take(names=[name for name in table.names if name not in ignored])
+    return Dataset(inputs, y, name=name_or_path, task=task)
 
 
 def _gap() -> Columns:

@@ -2,37 +2,58 @@
 
 import copy
 import hashlib
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_compare.errors import InputError, require_fraction
+from ppl_compare.data.schema import Schema
+from ppl_compare.data.tables.table import Table, as_array
+from ppl_compare.errors import InputError, require_fraction, unknown
 from ppl_compare.seeds import generator
 
 MAX_CODES = 10  # whole numbers with more values than this are not taken for class labels
+TASKS = ("regression", "classification")
 
 
 class Dataset:
     """Inputs `x` (rows, features) and targets `y` (rows,) or (rows, outputs).
 
-    Both may be arrays or pandas objects. Text, boolean and categorical targets are classes.
-    Numbers are regressed on, unless they are whole numbers that count up from 0 or 1 in an
-    integer array with at most 10 values; a model's likelihood `kind` overrides either guess.
+    Both may be arrays or pandas objects. Inputs may be categories, dates or missing; or images,
+    (rows, channels, height, width). Text, boolean and categorical targets are classes. Numbers are
+    regressed on, unless they count up from 0 or 1 in an integer array with at most 10 values.
+    `task`, "regression" or "classification", overrides that guess, as a model's likelihood does.
     """
 
-    def __init__(self, x: Any, y: Any, *, name: str = "data") -> None:
-        self.name = name
-        self.x, features = numeric_matrix(x, "The inputs")
-        self.named_features = features is not None
-        self.features = features or tuple(f"x{i}" for i in range(self.x.shape[1]))
-        self.y, self.targets, self.categorical = _read_target(y)
+    from_table = False  # if so, a constant column is left out even where nothing is standardised
+
+    def __init__(self, x: Any, y: Any, *, name: str = "data", task: str | None = None) -> None:
+        if task not in (None, *TASKS):
+            raise unknown("task", task, TASKS)
+        if not isinstance(x, Table | pd.DataFrame | pd.Series | pd.Categorical):
+            x = as_array(x, "The inputs")
+        self.name, self.task = name, task
+        self.schema, self.x = Schema.infer(Table.of(x))
+        self.image: Any = (1, *x.shape[1:])[-3:] if getattr(x, "ndim", 0) > 2 else None
+        self.y, self.targets, self.categorical = _read_target(y, task)
         if len(self.x) != len(self.y):
             raise InputError(
                 f"There are {len(self.x)} rows of inputs but {len(self.y)} of targets; "
                 "give one target for each row."
             )
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.schema.features
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """`x` with its names, labels and dates. In `x` itself those are positions and days."""
+        return self.schema.frame(self.x)
+
+    def read(self, table: Table) -> pd.DataFrame:
+        """These same inputs from another table."""
+        return self.schema.typed(table)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -99,70 +120,42 @@ def fingerprint(*arrays: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def numeric_matrix(values: Any, what: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """A finite float matrix and its column names, if it came with any."""
-    frame, names = as_frame(values, what)
-    matrix = np.empty(frame.shape)
-    for index, (label, column) in enumerate(frame.items()):
-        is_time = column.dtype.kind in "mM"
-        numbers = pd.to_numeric(column.astype(str) if is_time else column, errors="coerce")
-        if numbers.dtype.kind == "c":
-            raise InputError(f"{what} are complex in column {label!r}; give real numbers.")
-        matrix[:, index] = numbers.to_numpy(dtype=float, na_value=np.nan)
-        if len(bad := np.flatnonzero(~np.isfinite(matrix[:, index]))):
-            value = column.iloc[bad[0]]
-            found = "a missing value" if pd.isna(value) else f"the value {str(value)!r}"
-            raise InputError(
-                f"{what} have {found} in column {label!r}, row {bad[0] + 1}; "
-                "only finite numbers can be used, so mend or remove that row or column."
-            )
-    return matrix, names
-
-
-def as_frame(values: Any, what: str) -> tuple[pd.DataFrame, tuple[str, ...] | None]:
-    """Rows and columns, and the names of the columns if they are more than positions."""
-    if isinstance(values, pd.Series | pd.Categorical):
-        values = pd.Series(values).to_frame()
-    if not isinstance(values, pd.DataFrame):
-        try:
-            array = np.asarray(values)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise InputError(f"{what} do not form an array of rows: {error}") from error
-        if array.ndim not in (1, 2):
-            raise InputError(f"{what} have shape {array.shape}; give (rows,) or (rows, columns).")
-        values = pd.DataFrame(array, copy=False)
-    if 0 in values.shape:
-        raise InputError(f"{what} have shape {values.shape}; give at least one row and one column.")
-    if list(values.columns) == list(range(values.shape[1])):
-        return values, None
-    names = tuple(map(str, values.columns))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{what} have two columns named {repeated[0]!r}; rename one.")
-    return values, names
-
-
-def _read_target(y: Any) -> tuple[np.ndarray, tuple[str, ...], bool]:
-    frame, names = as_frame(y, "The targets")
-    frame = frame.infer_objects()
-    outputs = frame.shape[1]
-    names = names or (("y",) if outputs == 1 else tuple(f"y{i}" for i in range(outputs)))
-    column = frame.iloc[:, 0]
-    if outputs > 1 or column.dtype.kind not in "bOSU":
-        values, _ = numeric_matrix(frame, "The targets")
-        return values, names, outputs == 1 and column.dtype.kind in "iu" and _are_codes(values)
-    if len(missing := np.flatnonzero(column.isna())):
-        raise InputError(f"The target is missing in row {missing[0] + 1}; mend or remove that row.")
-    numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    if numbers.nunique() > MAX_CODES and len(text := np.flatnonzero(numbers.isna())):
-        raise InputError(
-            f"The target is mostly numbers but has {str(column.iloc[text[0]])!r} in row "
-            f"{text[0] + 1}; mend or remove that row."
-        )
-    labels = column.astype(object).infer_objects().to_numpy()
-    return (labels if labels.dtype.kind in "biuf" else labels.astype(str))[:, None], names, True
-
-
-def _are_codes(values: np.ndarray) -> bool:
+def are_codes(values: np.ndarray) -> bool:
     levels = np.unique(values)
     counts_up = levels[0] in (0, 1) and (np.diff(levels) == 1).all()
     return bool(counts_up and 2 <= len(levels) <= MAX_CODES and len(values) >= 2 * len(levels))
+
+
+def _read_target(y: Any, task: str | None) -> tuple[np.ndarray, tuple[str, ...], bool]:
+    if getattr(y, "ndim", 0) > 2:
+        raise InputError(
+            f"The targets have shape {tuple(y.shape)}; give (rows,) or (rows, outputs)."
+        )
+    table = Table.of(y, "The targets")
+    if not (table.named or table.facts):
+        outputs = len(table.names)
+        table = Table(
+            table.cells.set_axis(
+                [f"y{i}" for i in range(outputs)] if outputs > 1 else ["y"], axis=1
+            )
+        )
+    names, numeric = table.names, task == "regression" or len(table.names) > 1
+    columns = [table.column(name, "number" if numeric else None) for name in names]
+    values, (kind, _, levels) = np.column_stack([column.values for column in columns]), columns[0]
+    if len(missing := np.argwhere(np.isnan(values))):
+        row, index = missing[0]
+        raise InputError(
+            f"The target is missing in {table.place(names[index], row)}; mend or remove that row."
+        )
+    if kind == "date":
+        raise InputError(f"The target {names[0]!r} holds dates; give it as a number of days.")
+    cells = table.cells.iloc[:, 0]
+    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "biuf":
+        return np.asarray(cells)[:, None], names, True
+    if kind != "number":
+        labels = np.array(levels)[values.astype(int)] if levels else values.astype(bool)
+        return labels, names, True
+    if task:
+        return values, names, task == "classification"
+    integers = cells.infer_objects().dtype.kind not in "fm"
+    return values, names, len(names) == 1 and integers and are_codes(values)

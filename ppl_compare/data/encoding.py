@@ -1,37 +1,48 @@
 """The map between the user's columns and units and what the network sees."""
 
-import warnings
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ppl_compare.data.dataset import Dataset, as_frame, numeric_matrix
-from ppl_compare.errors import InputError, listed
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.schema import Schema
+from ppl_compare.data.tables.cells import folded
+from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.model.convolution import Image
 
-MAX_CLASSES = 1_000
+MAX_CLASSES = MAX_LEVELS = 1_000
 Label = str | int | float | bool
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """Learned from the training rows alone, and stored with each posterior."""
+    """Learned from the training rows alone, and stored with each posterior.
+
+    `used`, `x_mean`, `x_sd`, `indicates` and `fill` have an entry for each input of the network.
+    """
 
     features: tuple[str, ...]
     named_features: bool
     targets: tuple[str, ...]
     classes: tuple[Label, ...] | None
-    used: tuple[int, ...]  # the positions of the features that reach the network
+    used: tuple[int, ...]  # the position of its feature
     x_mean: tuple[float, ...]
     x_sd: tuple[float, ...]
     y_mean: tuple[float, ...]
     y_sd: tuple[float, ...]
+    levels: tuple[tuple[str, ...], ...] = ()  # as in `Schema`
+    dates: tuple[int, ...] = ()
+    indicates: tuple[int, ...] = ()  # the level for which it is 1, or −1 if it is a number
+    fill: tuple[float, ...] = ()  # in place of a missing value; the mean, if there are none
+    image: Image | None = None
 
     @classmethod
-    def learn(cls, data: Dataset, *, categorical: bool, standardize: bool) -> "Encoding":
+    def learn(
+        cls, data: Dataset, *, categorical: bool, standardize: bool, image: Image | None = None
+    ) -> "Encoding":
         classes = _classes(data) if categorical else None
-        x_mean, x_sd = np.zeros(data.x.shape[1]), np.ones(data.x.shape[1])
         outputs = len(classes or data.targets)
         y_mean, y_sd = np.zeros(outputs), np.ones(outputs)
         if not categorical and data.y.dtype.kind not in "biuf":
@@ -39,21 +50,26 @@ class Encoding:
                 f"The target {data.targets[0]!r} holds text such as {str(data.y[0, 0])!r}, which "
                 'a Gaussian likelihood cannot fit; use kind = "categorical" and no noise_sd.'
             )
-        used = np.arange(len(data.features))
-        if standardize:
-            if not categorical:
-                y_mean, y_sd = _moments(_varying_target(data))
-            used = _varying_features(data)
-            x_mean, x_sd = np.concatenate([_moments(data.x[:, [i]]) for i in used], axis=1)
-        moments = (tuple(values.tolist()) for values in (x_mean, x_sd, y_mean, y_sd))
+        if standardize and not categorical:
+            y_mean, y_sd = _moments(_varying_target(data))
+        inputs = _pixels(data, image) if image else _inputs(data, standardize or data.from_table)
+        used, indicates, fill, x_mean, x_sd = zip(*inputs, strict=True)
+        if not standardize:
+            x_mean, x_sd = (0.0,) * len(used), (1.0,) * len(used)
+        schema = data.schema.without_levels(set(range(len(data.features))) - set(used))
         return cls(
-            data.features,
-            data.named_features,
-            data.targets,
-            classes,
-            tuple(used.tolist()),
-            *moments,
-        )
+            schema.features, schema.named, data.targets, classes, used, x_mean, x_sd,
+            tuple(y_mean.tolist()), tuple(y_sd.tolist()), schema.levels, schema.dates, indicates,
+            fill, image,
+        )  # fmt: skip
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.features, self.named_features, self.levels, self.dates)
+
+    @property
+    def used_features(self) -> list[str]:
+        return [self.features[index] for index in dict.fromkeys(self.used)]
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -62,26 +78,16 @@ class Encoding:
 
     def columns(self, x: Any) -> np.ndarray:
         """New inputs as a matrix in the training order, still in the user's units."""
-        frame, names = as_frame(x, "The inputs")
-        if names is not None and (self.named_features or set(self.features) <= set(names)):
-            if missing := [name for name in self.features if name not in names]:
-                raise InputError(
-                    f"The inputs lack the column {missing[0]!r}; "
-                    f"the fit needs: {listed(self.features)}."
-                )
-            frame = frame.iloc[:, [names.index(name) for name in self.features]]
-        if frame.shape[1] != len(self.features):
-            raise InputError(
-                f"The inputs have {frame.shape[1]} columns but the fit has {len(self.features)}; "
-                f"give an array of shape (rows, {len(self.features)})."
-            )
-        return numeric_matrix(frame, "The inputs")[0]
+        seen: dict[int, set[int]] = {feature: set() for feature in self.used}
+        for feature, level in zip(self.used, self.indicates, strict=False):
+            seen[feature].add(level)
+        return self.schema.matrix(x, seen)
 
     def align(self, data: Dataset) -> Dataset:
-        """Other rows, such as test rows, with their columns in the training order."""
-        x = pd.DataFrame(data.x, columns=data.features) if data.named_features else data.x
+        """Other rows, such as test rows, with the training rows' columns and categories."""
         aligned = data.take(np.arange(len(data)))
-        aligned.x, aligned.features = self.columns(x), self.features
+        if data.schema != self.schema:
+            aligned.x, aligned.schema = self.columns(data.inputs), self.schema
         if len(data.targets) != len(self.targets):
             raise InputError(
                 f"The test rows have {len(data.targets)} targets but the training rows have "
@@ -95,6 +101,13 @@ class Encoding:
 
     def encode_x(self, x: np.ndarray) -> np.ndarray:
         encoded = x[:, self.used].astype(float, copy=False)
+        levels, features = np.array(self.indicates), np.array(self.used)
+        for feature in np.unique(features[levels >= 0]) if self.levels else ():
+            own = np.flatnonzero(features == feature)
+            marks = x[:, [feature]] == levels[own]
+            encoded[:, own] = np.where(marks.any(axis=1, keepdims=True), marks, np.nan)
+        if (gaps := np.isnan(encoded)).any():
+            np.copyto(encoded, self.fill or self.x_mean, where=gaps)
         encoded -= self.x_mean
         encoded /= self.x_sd
         return encoded
@@ -102,7 +115,9 @@ class Encoding:
     def encode_y(self, y: np.ndarray) -> np.ndarray:
         """Standardised targets, or one-hot rows for classes."""
         if self.classes is None:
-            return (numeric_matrix(y, "The targets")[0] - self.y_mean) / self.y_sd
+            if y.dtype.kind not in "biuf":
+                raise InputError(f"The target holds text such as {str(y[0, 0])!r}; give numbers.")
+            return (y - np.array(self.y_mean)) / self.y_sd
         return np.eye(len(self.classes))[self.class_index(y)]
 
     def decode_f(self, f: np.ndarray) -> np.ndarray:
@@ -110,13 +125,20 @@ class Encoding:
 
     def class_index(self, y: np.ndarray) -> np.ndarray:
         lookup = {label: index for index, label in enumerate(self.classes or ())}
-        try:
-            return np.array([lookup[label] for label in y[:, 0].tolist()])
-        except KeyError as error:
+        loose = {folded(label): index for label, index in lookup.items()}
+        labels, back = np.unique(y[:, 0], return_inverse=True)
+        found = [lookup.get(label, loose.get(folded(label))) for label in labels.tolist()]
+        if None in found:
             raise InputError(
-                f"The class {error.args[0]!r} is not among those of the training rows "
-                f"({listed(self.outputs)}); add training rows of it, or remove its rows."
-            ) from None
+                f"The class {labels.tolist()[found.index(None)]!r} is not among those of the "
+                f"training rows ({listed(self.outputs)}); add training rows of it, or drop it."
+            )
+        return np.array(found)[back]
+
+
+def is_free_text(distinct: int, present: int) -> bool:
+    """Whether labels are too seldom repeated to be categories."""
+    return distinct > present / 2 and (distinct > 12 or distinct == present >= 4)
 
 
 def _classes(data: Dataset) -> tuple[Label, ...]:
@@ -152,21 +174,59 @@ def _varying_target(data: Dataset) -> np.ndarray:
     return y
 
 
-def _varying_features(data: Dataset) -> np.ndarray:
-    constant = _is_constant(data.x)
-    if constant.all():
+def _inputs(data: Dataset, skip_constant: bool) -> list[tuple[int, int, float, float, float]]:
+    """For each input: its feature, the level that it indicates, its filling, mean and sd."""
+    inputs: list[tuple[int, int, float, float, float]] = []
+    left_out: dict[str, list[str]] = {"constant or empty": [], "identifiers or free text": []}
+    filled = []
+    for index, name in enumerate(data.features):
+        column = np.ascontiguousarray(data.x[:, index])
+        known = column[~np.isnan(column)]
+        if not len(known) or (skip_constant and _is_constant(known)):
+            left_out["constant or empty"].append(name)
+        elif data.schema.kind(index) == "category":
+            levels, counts = np.unique(known.astype(int), return_counts=True)
+            if is_free_text(len(levels), len(known)):
+                left_out["identifiers or free text"].append(name)
+                continue
+            if len(levels) > MAX_LEVELS:
+                raise InputError(
+                    f"The column {name!r} has {len(levels):,} categories, above the limit of "
+                    f"{MAX_LEVELS:,}; group them, or leave it out with --ignore."
+                )
+            # Centred but not scaled, for a rare level would otherwise dwarf every other input.
+            shares = zip(levels.tolist(), (counts / len(known)).tolist(), strict=True)
+            inputs += [(index, level, share, share, 1.0) for level, share in shares]
+        else:
+            fill = float(np.median(known))
+            mean, sd = _moments(np.nan_to_num(column, nan=fill)[:, None])
+            inputs.append((index, -1, fill, mean.item(), sd.item()))
+        if inputs and inputs[-1][0] == index and len(known) < len(column):
+            filled.append(f"{name} ({len(column) - len(known):,})")
+    if not inputs:
         raise InputError(
-            f"Every input is constant over the {len(data)} training rows, so none can be "
-            "standardised; give an input that varies, or set standardize = false."
+            f"Every input is constant or an identifier over the {len(data)} training rows; "
+            "give more rows, or an input that varies."
         )
-    if names := [name for name, left_out in zip(data.features, constant, strict=True) if left_out]:
-        warnings.warn(
-            f"Left out as constant over the training rows: {listed(names)}.", stacklevel=5
-        )
-    return np.flatnonzero(~constant)
+    for reason, names in left_out.items():
+        if names:
+            notify(f"Left out as {reason} over the training rows: {listed(names)}.")
+    if filled:
+        notify(f"Missing inputs are filled in from the other training rows: {listed(filled)}.")
+    return inputs
+
+
+def _pixels(data: Dataset, image: Image) -> list[tuple[int, int, float, float, float]]:
+    """The pixels of a channel share one mean and sd, so that a picture stays a picture."""
+    if data.schema.levels or data.schema.dates or np.isnan(data.x).any():
+        raise InputError("A convolution needs a number in every pixel; mend the inputs.")
+    channels = data.x.reshape(len(data), image[0], -1).swapaxes(0, 1)
+    moments = [(float(each.mean()), float(each.std()) or 1.0) for each in channels]
+    area = math.prod(image[1:])
+    return [(i, -1, moments[i // area][0], *moments[i // area]) for i in range(math.prod(image))]
 
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Scaled first, so that squares of very large or small numbers stay finite.
-    size = np.abs(values).max(axis=0)
+    size = np.abs(values).max(axis=0).clip(1e-300)
     return (values / size).mean(axis=0) * size, (values / size).std(axis=0) * size

@@ -20,19 +20,26 @@ def make_probes(
     encoding: Encoding, train: np.ndarray, test: np.ndarray | None, seed: int
 ) -> Probes:
     """The regions `train`, `test`, `between` and `beyond`; an empty one is left out."""
-    x = np.zeros(train.shape)
-    x[:, encoding.used] = encoding.encode_x(train)
-    # A column of two values is a category: copied from a real row, not averaged or stretched.
-    numeric = np.array(
-        [not np.isin(column, (column.min(), column.max())).all() for column in train.T]
-    )
+    x, used = encoding.encode_x(train), list(encoding.used)
+    # A category, or a column of two values, is copied from a real row, not averaged or stretched.
+    numeric, whole = np.zeros(train.shape[1], bool), train.copy()
+    for index, fill in dict(zip(used, encoding.fill or encoding.x_mean, strict=True)).items():
+        if encoding.schema.kind(index) != "category":
+            known = train[~np.isnan(train[:, index]), index]
+            numeric[index] = not np.isin(known, (known.min(), known.max())).all()
+            whole[:, index] = np.nan_to_num(train[:, index], nan=fill)
+    rows = whole, numeric, x, numeric[used]  # as the user has them, and as the network does
     regions = {
         "train": subsample(train, generator(seed, "probes", "train")),
-        "test": train[:0] if test is None else subsample(test, generator(seed, "probes", "test")),
-        "between": _between(train, x, numeric, generator(seed, "probes", "between")),
-        "beyond": _beyond(train, x, numeric, generator(seed, "probes", "beyond")),
+        "test": train[:0] if test is None else held_out_probes(test, seed),
+        "between": _between(*rows, generator(seed, "probes", "between")),
+        "beyond": _beyond(*rows, generator(seed, "probes", "beyond")),
     }
     return {name: points for name, points in regions.items() if len(points)}
+
+
+def held_out_probes(test: np.ndarray, seed: int) -> np.ndarray:
+    return subsample(test, generator(seed, "probes", "test"))
 
 
 def read_probes(encoding: Encoding, probes: Any) -> Probes:
@@ -51,7 +58,11 @@ def subsample(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _between(
-    train: np.ndarray, x: np.ndarray, numeric: np.ndarray, rng: np.random.Generator
+    train: np.ndarray,
+    numeric: np.ndarray,
+    x: np.ndarray,
+    moves: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Midpoints of training pairs: the tenth of them that lie farthest from any training row."""
     from sklearn.metrics import pairwise_distances_argmin
@@ -59,7 +70,7 @@ def _between(
     first, second = rng.integers(len(x), size=(2, CANDIDATE_PAIRS))
     # Pairs are ordered and made unique by row, so that the choice does not depend on the units.
     first, second = np.unique(np.sort([first, second], axis=0), axis=1)
-    midpoints = np.where(numeric, (x[first] + x[second]) / 2, x[first])
+    midpoints = np.where(moves, (x[first] + x[second]) / 2, x[first])
     gap = np.linalg.norm(midpoints - x[pairwise_distances_argmin(midpoints, x)], axis=1)
     farthest = np.argsort(-gap.round(9), kind="stable")[: min(MAX_POINTS, len(gap) // 10 + 1)]
     farthest = farthest[gap[farthest] > 1e-9]
@@ -68,15 +79,19 @@ def _between(
 
 
 def _beyond(
-    train: np.ndarray, x: np.ndarray, numeric: np.ndarray, rng: np.random.Generator
+    train: np.ndarray,
+    numeric: np.ndarray,
+    x: np.ndarray,
+    moves: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Training rows moved away from the centre, to 1.5 times the farthest row's distance."""
-    offsets = np.where(numeric, x - x.mean(axis=0), 0)
+    offsets = np.where(moves, x - x.mean(axis=0), 0)
     radius = np.linalg.norm(offsets, axis=1)
     rows = subsample(np.flatnonzero(radius > 1e-9), rng)
     # Rows on one ray land on one point; in one dimension only two points remain.
     _, distinct = np.unique(
-        np.where(numeric, offsets[rows] / radius[rows, None], x[rows]).round(9) + 0.0,
+        np.where(moves, offsets[rows] / radius[rows, None], x[rows]).round(9) + 0.0,
         axis=0,
         return_index=True,
     )

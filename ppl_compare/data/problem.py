@@ -9,6 +9,7 @@ import numpy as np
 from ppl_compare.data.dataset import Dataset, fingerprint
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.errors import InputError
+from ppl_compare.model.convolution import image_of
 from ppl_compare.model.network import Network
 from ppl_compare.model.spec import LEARNED, Model
 
@@ -27,7 +28,10 @@ class Problem:
     @classmethod
     def pose(cls, model: Model, data: Dataset) -> "Problem":
         categorical = is_classification(model, data)
-        encoding = Encoding.learn(data, categorical=categorical, standardize=model.standardize)
+        image = image_of(model.image, data.image, len(data.features)) if model.conv else None
+        encoding = Encoding.learn(
+            data, categorical=categorical, standardize=model.standardize, image=image
+        )
         network = bind(model, encoding)
         if network.size > MAX_PARAMETERS:
             raise InputError(
@@ -49,7 +53,11 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two problems exactly when their models, columns and rows are."""
-        stated = [self.network.model.to_dict(), self.encoding.features, self.encoding.outputs]
+        stated: list = [self.network.model.to_dict(), self.encoding.features, self.encoding.outputs]
+        stated += [self.encoding.levels, self.encoding.used] * bool(
+            self.encoding.levels or self.data.from_table
+        )
+        stated += [self.encoding.image] * bool(self.encoding.image)
         return fingerprint(np.array([json.dumps(stated)]), self.data.x, self.data.y)
 
 
@@ -58,6 +66,11 @@ def is_classification(model: Model, data: Dataset) -> bool:
         raise InputError(f"model must be a Model, such as Model.load('mlp-50'), not {model!r}.")
     if not isinstance(data, Dataset):
         raise InputError(f"data must be a Dataset(x, y), not a {type(data).__name__}.")
+    stated = model.likelihood.kind or ("gaussian" if model.likelihood.noise_sd != LEARNED else None)
+    if stated and data.task and (stated == "categorical") != data.categorical:
+        raise InputError(
+            f"The task is {data.task}, but the model's likelihood is {stated}; change one."
+        )
     if model.likelihood.kind is not None:
         return model.likelihood.kind == "categorical"
     return data.categorical and model.likelihood.noise_sd == LEARNED
@@ -68,4 +81,6 @@ def bind(model: Model, encoding: Encoding) -> Network:
     noise = model.likelihood.noise_sd
     fixed = None if isinstance(noise, str) else tuple(noise / sd for sd in encoding.y_sd)
     categorical = encoding.classes is not None
-    return Network(model, len(encoding.used), len(encoding.outputs), categorical, fixed)
+    return Network(
+        model, len(encoding.used), len(encoding.outputs), categorical, fixed, encoding.image
+    )

@@ -6,14 +6,16 @@ fit is asked for.
 """
 
 import importlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
-from types import ModuleType
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import require_count, unknown
+from ppl_compare.errors import InputError, require_count, unknown
+from ppl_compare.methods.outside import Outside
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 
@@ -25,6 +27,8 @@ METHODS = {
     "mixture": "ppl_compare.methods.mixture",
     "gp": "ppl_compare.methods.gp",
 }
+REGISTERED: dict[str, Outside] = {}
+PLUGINS = "ppl_compare.methods"  # the group of entry points
 
 
 @dataclass(frozen=True)
@@ -35,32 +39,64 @@ class Plan:
     method: str
     seed: int
     options: Any
-    revision: int
+    revision: int | str
     run: Callable[..., Posterior]
 
 
-def module_for(method: str, options: Mapping[str, Any]) -> ModuleType:
-    """The method's module, if it knows each of the options by name."""
-    if not isinstance(method, str) or method not in METHODS:
-        raise unknown("method", method, METHODS)
-    module = importlib.import_module(METHODS[method])
-    valid = [field.name for field in fields(module.Options)]
-    for name in options:
-        if name not in valid:
-            raise unknown(f"{method} option", name, valid)
-    return module
+class Method(NamedTuple):
+    options: Callable[..., Any]
+    revision: int | str
+    fit: Callable[..., Posterior]
 
 
-def plan(problem: Problem, method: str, seed: int, options: Mapping[str, Any]) -> Plan:
-    seed, module = require_count("seed", seed, minimum=0), module_for(method, options)
-    return Plan(
-        problem,
-        method,
-        seed,
-        module.Options(**options).checked(problem),
-        module.REVISION,
-        module.fit,
-    )
+def register_method(name: str, fit: Callable[..., Any], *, revision: int = 1) -> None:
+    """Add a method of inference, for `fit`, `compare`, `grid` and `assert_faithful`.
+
+    `fit(joint, seed, **options)` is given a `Joint`, and returns draws of its z, (draw, size) or
+    (chain, draw, size). A stored fit is reused until the function's file or `revision` changes.
+    """
+    require_method_name(name, METHODS)
+    if not callable(fit):
+        raise InputError(f"A method is a function fit(joint, seed), not a {type(fit).__name__}.")
+    REGISTERED[name] = Outside(name, fit, revision)
+
+
+def require_method_name(name: object, taken: Iterable[str]) -> None:
+    """It also names a file, beside data.nc, on systems that ignore letter case."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII):
+        raise InputError(f"{name!r} cannot name a method; use letters, digits and underscores.")
+    if name.lower() in {"data", *map(str.lower, taken)}:
+        raise InputError(f"The name {name!r} is taken; choose another.")
+
+
+def known_methods() -> list[str]:
+    return list({**METHODS, **REGISTERED, **dict.fromkeys(entry_points(group=PLUGINS).names)})
+
+
+def method_for(name: str, options: Mapping[str, Any]) -> Method:
+    """The method, if it knows each of the options by name."""
+    if not isinstance(name, str) or (name not in METHODS and name not in known_methods()):
+        raise unknown("method", name, known_methods())
+    if name in METHODS:
+        module = importlib.import_module(METHODS[name])
+        method = Method(module.Options, module.REVISION, module.fit)
+        valid = [field.name for field in fields(module.Options)]
+    else:
+        if name not in REGISTERED:
+            register_method(name, entry_points(group=PLUGINS)[name].load())
+        outside = REGISTERED[name]
+        method = Method(outside.options, outside.revision, outside.fit)
+        valid = list(dict.fromkeys([*outside.parameters, "device"]))
+    for option in options:
+        if option not in valid:
+            raise unknown(f"{name} option", option, valid)
+    return method
+
+
+def plan(problem: Problem, name: str, seed: int, options: Mapping[str, Any]) -> Plan:
+    seed, method = require_count("seed", seed, minimum=0), method_for(name, options)
+    checked = method.options(**options).checked(problem)
+    return Plan(problem, name, seed, checked, method.revision, method.fit)
 
 
 def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:
@@ -69,4 +105,4 @@ def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: A
     The options are those of the method's `Options`, listed in docs/python.md; others are refused.
     """
     checked = plan(Problem.pose(model, data), method, seed, options)
-    return checked.run(checked.problem, checked.seed, checked.options)
+    return replace(checked.run(checked.problem, checked.seed, checked.options), train=data)

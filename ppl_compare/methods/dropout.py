@@ -64,7 +64,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     if not any(chosen.rates):
         status += " Nothing is dropped, so every draw is the same; drop_inputs would change that."
     settings = {
-        "drop_rate": list(chosen.rates),
+        "drop_rate": [*[0.0] * len(network.model.conv), *chosen.rates],
         "tuned": len(choices) > 1,
         **({"weight_sd": chosen.weight_sd} if network.learns_scales else {}),
         **trained.settings,

@@ -29,6 +29,10 @@ class Options:
 
     def checked(self, problem: Problem) -> "Options":
         network = problem.network
+        if network.model.conv:
+            raise InputError(
+                "gp is the limit of a dense network; leave it out, or the convolutions."
+            )
         if self.kernel not in tuple(KERNELS):
             raise unknown("kernel", self.kernel, KERNELS)
         if self.kernel != "network" and len(network.model.hidden) != 1:

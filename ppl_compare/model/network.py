@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+
+from ppl_compare.model.convolution import Image
 from ppl_compare.model.namespace import Array, Namespace
 from ppl_compare.model.spec import LEARNED, Model
 
@@ -41,13 +44,25 @@ class Network:
     outputs: int
     categorical: bool
     fixed_noise: tuple[float, ...] | None = None  # for each output, in the units that f has
+    image: Image | None = None  # of the inputs, if the model has convolutions
 
     @property
     def widths(self) -> tuple[int, ...]:
-        return (self.inputs, *self.model.hidden, self.outputs)
+        """Of the dense layers, whose inputs are what any convolutions leave."""
+        inputs = math.prod(self.images[-1]) if self.model.conv else self.inputs
+        return (inputs, *self.model.hidden, self.outputs)
+
+    @cached_property
+    def images(self) -> list[Image]:
+        """The shape before each convolution, and after the last."""
+        shapes = [self.image] if self.image else []
+        for conv in self.model.conv:
+            shapes.append(conv.output(shapes[-1]))
+        return shapes
 
     @property
     def layers(self) -> int:
+        """The dense ones."""
         return len(self.model.hidden) + 1
 
     @property
@@ -60,7 +75,7 @@ class Network:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """Learned scales first, then w0, b0, w1, ... The noise is not part of u."""
+        """Learned scales; conv0, conv_bias0, ...; w0, b0, ... The noise is not part of u."""
         table: dict[str, Parameter] = {}
 
         def add(
@@ -70,19 +85,33 @@ class Network:
             table[name] = Parameter(name, shape, start, sd, scale, positive)
 
         prior = self.model.prior
-        if self.learns_scales:
-            for layer in range(self.layers):
-                add(f"weight_sd{layer}", sd=1.0, positive=True)
-        for layer, (fan_in, fan_out) in enumerate(pairwise(self.widths)):
-            stated = (
-                prior.weight_sd[layer] if isinstance(prior.weight_sd, tuple) else prior.weight_sd
+        layers = [
+            (f"conv{i}", f"conv_bias{i}", f"conv_sd{i}", image[0] * conv.kernel**2, conv.channels)
+            for i, (conv, image) in enumerate(zip(self.model.conv, self.images, strict=False))
+        ]
+        layers += [
+            (f"w{i}", f"b{i}", f"weight_sd{i}", *fans)
+            for i, fans in enumerate(pairwise(self.widths))
+        ]
+        stated = np.broadcast_to(1.0 if self.learns_scales else prior.weight_sd, len(layers))
+        for _, _, scale, _, _ in layers if self.learns_scales else ():
+            add(scale, sd=1.0, positive=True)
+        for (w, b, scale, fan_in, fan_out), sd in zip(layers, stated.tolist(), strict=True):
+            add(
+                w,
+                fan_in,
+                fan_out,
+                sd=sd / math.sqrt(fan_in),
+                scale=scale if self.learns_scales else None,
             )
-            sd = (1.0 if self.learns_scales else stated) / math.sqrt(fan_in)  # type: ignore[operator]
-            scale = f"weight_sd{layer}" if self.learns_scales else None
-            add(f"w{layer}", fan_in, fan_out, sd=sd, scale=scale)
             if self.model.bias:
-                add(f"b{layer}", fan_out, sd=prior.bias_sd)
+                add(b, fan_out, sd=prior.bias_sd)
         return table
+
+    @property
+    def scales(self) -> int:
+        """How many learned scales u begins with."""
+        return sum(row.positive for row in self.parameters.values())
 
     @cached_property
     def size(self) -> int:
@@ -107,7 +136,7 @@ class Network:
         `masks[l]`, of shape (..., fan_in, rows), multiplies the inputs of weight layer l.
         """
         # Rows run along the last axis: layers are narrow, and long rows vectorise better.
-        h = x.mT
+        h = self.convolved(xp, weights, x).mT
         for layer in range(self.layers):
             if layer:
                 h = getattr(xp, self.model.activation)(h)
@@ -117,6 +146,16 @@ class Network:
             if self.model.bias:
                 h = h + weights[f"b{layer}"][..., None]
         return h.mT
+
+    def convolved(self, xp: Namespace, weights: Weights, x: Array) -> Array:
+        """The inputs of the dense layers, (..., rows, widths[0])."""
+        if not self.model.conv:
+            return x
+        h = x.reshape((*x.shape[:-1], *self.images[0]))
+        for layer, conv in enumerate(self.model.conv):
+            bias = weights[f"conv_bias{layer}"] if self.model.bias else None
+            h = conv(xp, self.model.activation, h, weights[f"conv{layer}"], bias)
+        return h.reshape((*h.shape[:-3], -1))
 
     def log_likelihood(self, xp: Namespace, f: Array, y: Array, noise: Array | None) -> Array:
         """log p(y | f) for each row. y is one-hot for classes; `noise` is (..., outputs)."""

@@ -89,6 +89,10 @@ class Recipe:
 
         Nothing is standardised: the data must be in the units in which the network was trained.
         """
+        if network.conv:
+            raise InputError(
+                "For a convolutional network, use Model.from_torch(module, recipe=...)."
+            )
         rate: Any = self.drop_rate
         rates = [rate * require_flag("drop_inputs", drop_inputs), *[rate] * len(network.hidden)]
         return self._model(network, [require_count("inputs", inputs), *network.hidden], rates)

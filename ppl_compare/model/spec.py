@@ -4,17 +4,21 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
 from ppl_compare.errors import InputError, require_count, require_flag, require_positive, unknown
+from ppl_compare.model.convolution import Conv, Image
+
+if TYPE_CHECKING:
+    from ppl_compare.model.recipe import Recipe
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "gelu")
 KINDS = ("gaussian", "categorical")
 LEARNED = "learned"
 
-Section = TypeVar("Section", "Prior", "Likelihood", "Model")
+Section = TypeVar("Section", "Prior", "Likelihood", "Model", Conv)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Model:
     standardize: bool
     prior: Prior
     likelihood: Likelihood
+    conv: tuple[Conv, ...]
+    image: Image | None
 
     def __init__(
         self,
@@ -82,7 +88,13 @@ class Model:
         standardize: bool = True,
         prior: Prior | Mapping[str, Any] | None = None,
         likelihood: Likelihood | Mapping[str, Any] | None = None,
+        conv: Sequence[Conv | Mapping[str, Any]] = (),
+        image: Sequence[int] | None = None,
     ) -> None:
+        if not is_list(conv):
+            raise InputError("conv must be a list of tables such as [{channels = 8, kernel = 3}].")
+        if image is not None and not (len(conv) and is_list(image) and len(image) == 3):
+            raise InputError("image must be [channels, height, width], and needs a conv.")
         if not is_list(hidden):
             raise InputError(f"hidden must be a list of widths such as [50], not {hidden!r}.")
         if activation not in ACTIVATIONS:
@@ -95,8 +107,12 @@ class Model:
             standardize=require_flag("standardize", standardize),
             prior=_from_table(Prior, prior),
             likelihood=_from_table(Likelihood, likelihood),
+            conv=tuple(_from_table(Conv, table) for table in conv),
+            image=None
+            if image is None
+            else tuple(require_count("Each size in image", n) for n in image),
         )
-        scales, layers = self.prior.weight_sd, len(self.hidden) + 1
+        scales, layers = self.prior.weight_sd, len(self.conv) + len(self.hidden) + 1
         if isinstance(scales, tuple) and len(scales) != layers:
             raise InputError(
                 f"weight_sd has {len(scales)} numbers but the network has {layers} weight layers; "
@@ -121,9 +137,31 @@ class Model:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
+    @classmethod
+    def from_torch(
+        cls,
+        module: Any,
+        *,
+        prior: Prior | Mapping[str, Any] | None = None,
+        likelihood: Likelihood | Mapping[str, Any] | None = None,
+        recipe: "Recipe | None" = None,
+        image: Sequence[int] | None = None,
+    ) -> "Model":
+        """The architecture of an `nn.Sequential`. Like the module, it standardises nothing.
+
+        State the `prior` and `likelihood`, or give the training `recipe` that implies them.
+        """
+        from ppl_compare.methods.torch_import import model_of
+
+        return model_of(module, recipe, prior=prior, likelihood=likelihood, image=image)
+
     def to_dict(self) -> dict[str, Any]:
         """The arguments that build this model again."""
-        return asdict(self)
+        return {
+            key: value
+            for key, value in asdict(self).items()
+            if self.conv or key not in ("conv", "image")
+        }
 
 
 def named_models() -> dict[str, Path]:

@@ -4,6 +4,7 @@ The tests hold it equal to `Network.forward`.
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ppl_compare.parallel import thread_map
 
 TILE_ROWS = 512
 TILE_VALUES = 160_000
+IMAGE_ROWS, IMAGE_VALUES = 64, 400_000
 IN_PLACE = dataclasses.replace(
     NUMPY, relu=lambda a: a.clip(0, np.inf, out=a), tanh=lambda a: np.tanh(a, out=a)
 )
@@ -28,6 +30,13 @@ class Evaluator:
     def __init__(self, network: Network, weights: Weights, units: Encoding | None = None) -> None:
         self.network, self.units = network, units
         self.draws = weights["w0"].shape[0] * weights["w0"].shape[1]
+        self.convolutions = {
+            name: values.reshape(self.draws, *values.shape[2:])
+            for name, values in weights.items()
+            if name.startswith("conv")
+        }
+        if all((values == values[0]).all() for values in self.convolutions.values()):
+            self.convolutions = {name: values[:1] for name, values in self.convolutions.items()}
         self.layers = []  # each (draw, fan_out, fan_in + 1), with the bias last
         for layer, width in enumerate(network.widths[1:]):
             w = weights[f"w{layer}"].reshape(self.draws, -1, width)
@@ -40,13 +49,42 @@ class Evaluator:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(draw, row, output), in double precision."""
         f = np.empty((self.draws, len(x), self.network.outputs))
-        tiles = [slice(start, start + TILE_ROWS) for start in range(0, len(x), TILE_ROWS)]
+        size = IMAGE_ROWS if self.convolutions else TILE_ROWS
+        tiles = [slice(start, start + size) for start in range(0, len(x), size)]
         thread_map(lambda rows: self.tile(x[rows], f[:, rows]), tiles)
         return f
 
     def tile(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The same for a few rows, on the calling thread."""
         f = np.empty((self.draws, len(x), self.network.outputs)) if out is None else out
+        if not self.convolutions:
+            return self._dense(x, f)
+        network, sets = self.network, len(self.convolutions["conv0"])
+        pixels = math.prod(network.model.conv[0].convolved(network.images[0]))
+        for start in range(0, len(x), IMAGE_ROWS):
+            rows = slice(start, start + IMAGE_ROWS)
+            count = max(1, IMAGE_VALUES // (pixels * len(x[rows])))
+            for first in range(0, sets, count):
+                some = slice(first, first + count)
+                own = {
+                    name: values[some].astype(float) for name, values in self.convolutions.items()
+                }
+                h = network.convolved(NUMPY, own, x[rows])
+                if sets == 1:
+                    self._dense(h[0], f[:, rows])
+                else:
+                    f[some, rows] = self._each_its_own(h, some)
+        return f
+
+    def _each_its_own(self, inputs: np.ndarray, draws: slice) -> np.ndarray:
+        """The dense layers, on inputs (draw, row, input) that differ between the draws."""
+        h = np.concatenate([inputs.mT, np.ones((len(inputs), 1, inputs.shape[1]))], axis=1)
+        for index, layer in enumerate(self.layers):
+            part = layer[draws] if len(layer) > 1 else layer.repeat(len(h), axis=0)
+            h = self._through(index, part, h, np.empty((len(h), layer.shape[1], h.shape[2])))
+        return h.mT
+
+    def _dense(self, x: np.ndarray, f: np.ndarray) -> np.ndarray:
         shared = next(
             (i for i, layer in enumerate(self.layers) if len(layer) > 1), len(self.layers)
         )

@@ -1,7 +1,7 @@
 """The contract that every method returns: draws of the function, and how the fit went."""
 
+import html
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from ppl_compare import progress
+from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
-from ppl_compare.errors import InputError, require_fraction
+from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.model.network import NOISE, Network, Weights
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import arviz_api
@@ -22,6 +23,7 @@ from ppl_compare.posterior.predictive import CategoricalMixture, GaussianMixture
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
 CHUNKS_PER_UPDATE = 64
+MOST_POINTWISE = 100_000_000  # draws × rows, in the log-likelihood for ArviZ
 Value = TypeVar("Value")
 
 
@@ -37,6 +39,7 @@ class Record:
     certificate: Certificate | None = None
     seconds: float = 0.0
     key: str = ""  # a hash of all that determines the draws, where the fit is stored
+    cpu_seconds: float = 0.0  # of all threads, where it is stored
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +53,7 @@ class Posterior:
     draws: Weights  # each (chain, draw, ...), in the units that the network sees
     record: Record
     groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces and sampler state
+    train: Dataset | None = None  # the rows that were fitted; a run stores them apart
 
     @property
     def method(self) -> str:
@@ -69,6 +73,13 @@ class Posterior:
         chains, draws = self.shape
         return f"Posterior({self.method}, {chains} × {draws} draws: {self.record.status})"
 
+    def _repr_html_(self) -> str:
+        facts = {"draws": "{} × {}".format(*self.shape), "status": self.record.status}
+        table = pd.Series(facts | dict(self.record.settings), dtype=object).map(str)
+        with pd.option_context("display.max_colwidth", None):
+            rows = table.to_frame().to_html(header=False)
+        return f"<p><b>Posterior by {html.escape(self.method)}</b></p>{rows}"
+
     def functions(self, x: Any) -> xr.DataArray:
         """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
         f = self._f(self.encoding.columns(x))
@@ -87,12 +98,14 @@ class Posterior:
         dims = {NOISE: units[-1:]}
         for layer in range(self.network.layers):
             dims |= {f"w{layer}": units[layer : layer + 2], f"b{layer}": [units[layer + 1]]}
+        for layer in range(len(self.network.model.conv)):
+            channels = f"channels{layer + 1}"
+            dims |= {f"conv{layer}": [f"patch{layer}", channels], f"conv_bias{layer}": [channels]}
         variables = {
             name: (("chain", "draw", *dims.get(name, ())), values.copy())
             for name, values in self.draws.items()
         }
-        sizes = {name: np.arange(n) for name, n in zip(units, self.network.widths, strict=True)}
-        return xr.Dataset(variables, {**self._coords(), **sizes})
+        return _numbered(xr.Dataset(variables))
 
     def predict(self, x: Any, level: float = 0.95) -> pd.DataFrame:
         """One row for each row of x, in bounded memory.
@@ -109,7 +122,7 @@ class Posterior:
                 if self.record.certificate is None
                 else "an uncertified reference"
             )
-            warnings.warn(f"These predictions use {kind}. {self.record.status}", stacklevel=2)
+            notify(f"These predictions use {kind}. {self.record.status}")
         describe = self._class_columns if self.network.categorical else self._regression_columns
         chunks = self.map_predictive(matrix, lambda mixture, _: describe(mixture, tail))
         columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
@@ -122,10 +135,21 @@ class Posterior:
             )
         return table
 
-    def to_arviz(self) -> Any:
-        """The weights, and HMC's sampler statistics, as the installed ArviZ's own container."""
-        stats = {name: group for name, group in self.groups.items() if name == "sample_stats"}
-        return arviz_api.container({"posterior": self._variables(), **stats})
+    def to_arviz(self, data: Dataset | None = None) -> Any:
+        """The installed ArviZ's own container, with each training row's log-likelihood for LOO.
+
+        `data` gives those rows to a posterior that was loaded alone, by `load_posterior`.
+        """
+        groups = {name: group for name, group in self.groups.items() if name == "sample_stats"}
+        if stats := groups.get("sample_stats"):
+            # ArviZ 0.23 would take this sum for the pointwise values.
+            groups["sample_stats"] = stats.rename(log_likelihood="total_log_likelihood")
+        data = self.train if data is None else self.encoding.align(data)
+        if data is not None and len(data) * math.prod(self.shape) > MOST_POINTWISE:
+            notify(f"The log-likelihood would pass {MOST_POINTWISE:,} values, and is left out.")
+        elif data is not None and self.kind != "functions":
+            groups |= self._observations(data)
+        return arviz_api.container({"posterior": self._variables(), **groups})
 
     def noise(self) -> np.ndarray:
         """The noise sd (chain × draw, 1, output), in the user's units."""
@@ -172,7 +196,16 @@ class Posterior:
             name: (("chain", "draw", *dims.get(values.ndim - 2, ())), values)
             for name, values in self.draws.items()
         }
-        return xr.Dataset(variables, self._coords())
+        return _numbered(xr.Dataset(variables))
+
+    def _observations(self, data: Dataset) -> dict[str, xr.Dataset]:
+        y = self.encoding.class_index(data.y) if self.network.categorical else data.y.astype(float)
+        chunks = self.map_predictive(data.x, lambda mixture, rows: mixture.by_draw(y[rows]))
+        each = np.concatenate(chunks, axis=1).reshape(*self.shape, len(data))
+        return {
+            "log_likelihood": _numbered(xr.Dataset({"y": (("chain", "draw", "row"), each)})),
+            "observed_data": _numbered(xr.Dataset({"y": (("row", "output")[: y.ndim], y)})),
+        }
 
     def _coords(self) -> dict[str, Any]:
         return {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])}
@@ -199,3 +232,8 @@ class Posterior:
             "entropy": mixture.entropy,
             "mutual_information": mixture.mutual_information,
         }
+
+
+def _numbered(dataset: xr.Dataset) -> xr.Dataset:
+    """ArviZ wants coordinates on every dimension."""
+    return dataset.assign_coords({name: np.arange(size) for name, size in dataset.sizes.items()})

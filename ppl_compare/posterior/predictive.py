@@ -29,10 +29,13 @@ class GaussianMixture:
     def sd(self) -> np.ndarray:
         return np.sqrt(self.f.var(axis=0) + (self.noise**2).mean(axis=0))
 
-    def log_density(self, y: np.ndarray) -> np.ndarray:
-        """For each row, of all its outputs together."""
+    def by_draw(self, y: np.ndarray) -> np.ndarray:
+        """The log-likelihood (draw, row), of all a row's outputs together."""
         each = -0.5 * ((y - self.f) / self.noise) ** 2 - np.log(self.noise) - HALF_LOG_2PI
-        return logsumexp(each.sum(axis=-1), axis=0) - math.log(len(self.f))
+        return each.sum(axis=-1)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return logsumexp(self.by_draw(y), axis=0) - math.log(len(self.f))
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return ndtr((y - self.f) / self.noise).mean(axis=0)
@@ -103,9 +106,11 @@ class CategoricalMixture:
         within = entr(softmax(self.f, axis=-1)).sum(axis=-1).mean(axis=0)
         return np.maximum(self.entropy - within, 0)
 
+    def by_draw(self, index: np.ndarray) -> np.ndarray:
+        return log_softmax(self.f, axis=-1)[:, np.arange(len(index)), index]
+
     def log_density(self, index: np.ndarray) -> np.ndarray:
-        each = log_softmax(self.f, axis=-1)[:, np.arange(len(index)), index]
-        return logsumexp(each, axis=0) - math.log(len(self.f))
+        return logsumexp(self.by_draw(index), axis=0) - math.log(len(self.f))
 
 
 def _mean_absolute(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:

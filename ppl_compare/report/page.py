@@ -8,7 +8,7 @@ import jinja2
 
 from ppl_compare.evidence.verdict import VARIATION_LIMITS
 from ppl_compare.posterior import certificate
-from ppl_compare.report import comparisons, convergence, slices, style, tables, weights
+from ppl_compare.report import comparisons, convergence, latex, slices, style, tables, weights
 from ppl_compare.runs.files import write_bytes
 from ppl_compare.runs.folder import Folder
 from ppl_compare.runs.result import Result
@@ -39,6 +39,22 @@ def write_report(result: Result, folder: Folder) -> Path:
                 "data": base64.b64encode(png.getvalue()).decode(),
                 "share": round(100 * figure.get_figwidth() / style.WIDTH),
             }
+    page = _render("page.html.jinja", result, images=images)
+    write_bytes(folder.table, latex.table(result.summary).encode())
+    write_bytes(folder.report, page.encode())
+    return folder.report
+
+
+def notebook(result: Result) -> str:
+    """The answer and the first figure, with no style that could leak into the notebook."""
+    with style.styled():
+        slices.functions(result).savefig(png := io.BytesIO(), format="png", dpi=100)
+    headings, rows = tables.overview(result.summary)
+    image = base64.b64encode(png.getvalue()).decode()
+    return _render("notebook.html.jinja", result, headings=headings, rows=rows, image=image)
+
+
+def _render(template: str, result: Result, **more: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ppl_compare.report", "."),
         autoescape=True,
@@ -51,15 +67,13 @@ def write_report(result: Result, folder: Folder) -> Path:
         "setting": tables.setting,
         "method": tables.title,
     }
-    page = environment.get_template("page.html.jinja").render(
+    return environment.get_template(template).render(
         result.summary,
         summary=result.summary,
-        images=images,
         tables=tables,
         weights=weights,
         colour=style.colour,
         rules=certificate,
         variation_limits=VARIATION_LIMITS,
+        **more,
     )
-    write_bytes(folder.report, page.encode())
-    return folder.report

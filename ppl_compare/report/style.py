@@ -1,5 +1,6 @@
 """One look for every figure, and one colour for each method."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -44,7 +45,8 @@ def styled() -> Iterator[None]:
         "text.parse_math": False,
         "text.usetex": False,
     }
-    with matplotlib.rc_context(settings):
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 

@@ -27,6 +27,7 @@ SCORES = {
     "total_variation": "total variation",
     "total_variation_p95": "total variation, 95th percentile",
 }
+MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
 MEANINGS = {
     ("faithful", "faithful"): "can stand in for the posterior here",
     (
@@ -88,3 +89,17 @@ def scores_present(summary: Summary) -> dict[str, str]:
     return {
         key: label for key, label in SCORES.items() if any(e.get(key) is not None for e in entries)
     }
+
+
+def overview(summary: Summary) -> tuple[list[str], list[list[str]]]:
+    """The headings and the rows of the short table."""
+    scores, rows = [key for key in MAIN_SCORES if key in scores_present(summary)], []
+    for method, entry in summary["methods"].items():
+        words = [entry["verdict"], entry["predictive_verdict"]]
+        if method == REFERENCE:
+            words = ["certified" if summary["reference"]["certified"] else "uncertified", ""]
+        distance = number(max(entry["distance"].values(), default=None), 2)
+        figures = (number(entry[key]) for key in scores)
+        rows.append([method, *words, distance, *figures, f"{entry['seconds']:.0f}"])
+    titles = (MAIN_SCORES[key] for key in scores)
+    return ["method", "functions", "predictions", "distance", *titles, "seconds"], rows

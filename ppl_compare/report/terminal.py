@@ -8,37 +8,46 @@ from rich.text import Text
 
 from ppl_compare.methods import REFERENCE
 from ppl_compare.report import tables
-from ppl_compare.report.tables import Summary, number
+from ppl_compare.report.tables import Summary
 
 STYLES = {"faithful": "green", "certified": "green", "unfaithful": "red"}
-COLUMNS = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
+
+
+def printable(text: str) -> str:
+    """On one line, and without the codes that a terminal would obey."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "�" for c in text)
+
+
+def print_inspection(found: Summary) -> None:
+    console = _console()
+    facts = {**found["file"], "header_row": found["file"].get("header_row")}
+    read = ", ".join(
+        f"{key.replace('_', ' ')} {value!r}" for key, value in facts.items() if value is not None
+    )
+    console.print(f"{found['rows']:,} rows; {read}.")
+    table = _table("column", "role", "kind", "missing", "values")
+    for column in found["columns"]:
+        cells = (column.get(key, "") for key in ("name", "role", "kind", "missing", "values"))
+        table.add_row(*(Text(printable(str(cell))) for cell in cells))
+    console.print(table)
+    if found["task"] is None:
+        console.print("Name the column to predict with --target, to see the task and the roles.")
+        return
+    detail = f"with the mean {tables.setting(found['target_mean'])}"
+    if found["classes"]:
+        detail = f"into {len(found['classes'])} classes"
+    task = f"{found['task'].capitalize()} of {', '.join(found['targets'])}, {detail}"
+    console.print(printable(f"{task}. The network has {found['network_inputs']:,} inputs."))
 
 
 def print_summary(summary: Summary) -> None:
-    console = Console(markup=False, highlight=False)
-    console.width = min(max(console.width, 80), 100)
-    scores = [key for key in COLUMNS if key in tables.scores_present(summary)]
-    table = Table(
-        "method",
-        "functions",
-        "predictions",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        padding=(0, 1, 0, 0),
-    )
-    for heading in ("distance", *(COLUMNS[key] for key in scores), "seconds"):
+    console, (headings, rows) = _console(), tables.overview(summary)
+    table = _table(*headings[:3])
+    for heading in headings[3:]:
         table.add_column(heading, justify="right")
-    for method, entry in summary["methods"].items():
-        words = [entry["verdict"], entry["predictive_verdict"]]
-        if method == REFERENCE:
-            words = ["certified" if summary["reference"]["certified"] else "uncertified", ""]
-        table.add_row(
-            method,
-            *(Text(word, STYLES.get(word, "yellow")) for word in words),
-            number(max(entry["distance"].values(), default=None), 2),
-            *(number(entry[key]) for key in scores),
-            f"{entry['seconds']:.0f}",
-        )
+    for method, *cells in rows:
+        words = (Text(word, STYLES.get(word, "yellow")) for word in cells[:2])
+        table.add_row(method, *words, *cells[2:])
     console.print(table)
     if REFERENCE in summary["methods"]:
         console.print(
@@ -55,3 +64,13 @@ def print_summary(summary: Summary) -> None:
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")
         console.print(Padding(test["reason"], (0, 0, 1, 2), expand=False))
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = min(max(console.width, 80), 100)
+    return console
+
+
+def _table(*headings: str) -> Table:
+    return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
@@ -52,7 +53,7 @@ class Cache:
         """The stored fit; or a new one; or a stored reference, sampled further."""
         key = key_of(plan)
         with self._holding(key):
-            return self._fit(plan, key)
+            return replace(self._fit(plan, key), train=plan.problem.data)
 
     def _fit(self, plan: Plan, key: str) -> Posterior:
         options = plan.options
@@ -61,8 +62,13 @@ class Cache:
             progress.notice(f"{plan.method}: using the stored fit.")
             return stored
 
+        began = time.process_time() - (stored.record.cpu_seconds if stored else 0)
+
         def keep(posterior: Posterior) -> Posterior:
-            posterior = replace(posterior, record=replace(posterior.record, key=key))
+            spent = time.process_time() - began
+            posterior = replace(
+                posterior, record=replace(posterior.record, key=key, cpu_seconds=spent)
+            )
             if self.folder:
                 write_posterior(self.path(key), posterior)
             return posterior

@@ -11,7 +11,7 @@ from ppl_compare.data.problem import Problem, is_classification
 from ppl_compare.errors import InputError, require_count, require_positive, unknown
 from ppl_compare.evidence.judge import Judge
 from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.methods import METHODS, REFERENCE, Plan, plan
+from ppl_compare.methods import METHODS, REFERENCE, Plan, known_methods, plan
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.cache import Cache, digest, key_of
@@ -135,7 +135,8 @@ class Comparison:
             task = f"classification into {network.outputs} classes of"
         return (
             f"{data.name}: {task} {', '.join(encoding.targets)}, from {len(data):,} training rows; "
-            f"a {'-'.join(map(str, network.widths))} network of {network.size:,} parameters."
+            f"a {'convolutional ' * bool(network.model.conv)}{'-'.join(map(str, network.widths))} "
+            f"network of {network.size:,} parameters."
         )
 
     def judge(self, reference: Posterior) -> Judge:
@@ -157,8 +158,8 @@ class Comparison:
 def method_names(methods: Sequence[str]) -> list[str]:
     names = method_labels(methods)
     for name in names:
-        if name not in METHODS:
-            raise unknown("method", name, METHODS)
+        if name not in METHODS and name not in known_methods():
+            raise unknown("method", name, known_methods())
     return names
 
 

@@ -3,6 +3,7 @@
 Every file is written whole or not at all, and reading one runs no code.
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -27,9 +28,11 @@ from ppl_compare.model.spec import Model
 from ppl_compare.posterior.certificate import Certificate
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.posterior.process import ProcessPosterior
+from ppl_compare.posterior.tabulated import TabulatedPosterior
 
 FORMAT = 1
-KINDS = {each.kind: each for each in (Posterior, ProcessPosterior)}
+SEAL = b"ppl-compare sha256 "  # then the digest of all before it; HDF5 ignores what follows its end
+KINDS = {each.kind: each for each in (Posterior, ProcessPosterior, TabulatedPosterior)}
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
@@ -133,11 +136,18 @@ def write_rows(
 def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
     def dataset(group: xr.Dataset) -> Dataset:
         x, y = group["x"].to_numpy(), group["y"].to_numpy()
-        inputs = pd.DataFrame(x, columns=encoding.features if encoding.named_features else None)
         targets = pd.DataFrame(
             np.array(encoding.classes)[y] if encoding.classes else y, columns=encoding.targets
         )
-        return Dataset(inputs, targets, name=description["name"])
+        task = "classification" if encoding.classes else "regression"
+        data = Dataset(
+            x,
+            targets.astype("category") if encoding.classes else targets,
+            name=description["name"],
+            task=task,
+        )
+        data.schema, data.image = encoding.schema, encoding.image
+        return data
 
     with reading(path):
         description, groups = _read(path)
@@ -156,7 +166,6 @@ def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Datase
 
 def _write(path: Path, description: Mapping[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
     root = xr.Dataset(attrs={"ppl_compare": json.dumps({"format": FORMAT, **description})})
-    # The checksum turns a flipped bit into an error rather than a wrong prediction.
     packing = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
     encoding = {
         f"/{name}": dict.fromkeys(group.data_vars, packing) for name, group in groups.items()
@@ -165,7 +174,8 @@ def _write(path: Path, description: Mapping[str, Any], groups: Mapping[str, xr.D
     # Built in memory, because HDF5 may crash the process when the disk fills under it.
     with _no_cluster_lock():
         content = tree.to_netcdf(None, engine="h5netcdf", encoding=encoding)
-    write_bytes(path, content)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines([content, SEAL, hashlib.sha256(content).digest()])
 
 
 def _no_cluster_lock() -> AbstractContextManager:
@@ -175,6 +185,7 @@ def _no_cluster_lock() -> AbstractContextManager:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
+    _check_seal(path.read_bytes())
     with xr.open_datatree(path, engine="h5netcdf") as tree:
         description = json.loads(tree.attrs["ppl_compare"])
         check_format(description, path)
@@ -183,7 +194,16 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
         }
 
 
+def _check_seal(content: bytes) -> None:
+    """HDF5's own checksums spare its attributes, where a flipped bit would change predictions."""
+    end = -32 - len(SEAL)
+    sealed = content[end:-32] == SEAL
+    if sealed and hashlib.sha256(memoryview(content)[:end]).digest() != content[-32:]:
+        raise ValueError("The file does not match its checksum.")
+
+
 def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: tuple(value) if isinstance(value, list) else value for key, value in values.items()
-    }
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {key: frozen(value) for key, value in values.items()}

@@ -28,6 +28,10 @@ class Folder:
         return self.path / "report.html"
 
     @property
+    def table(self) -> Path:
+        return self.path / "table.tex"
+
+    @property
     def rows(self) -> Path:
         return self.path / "data.nc"
 
@@ -109,6 +113,7 @@ class Folder:
         ours = [
             self.summary,
             self.report,
+            self.table,
             self.rows,
             *map(self.posterior, METHODS),
             *self.figures.glob("*.png"),

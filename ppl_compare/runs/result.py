@@ -3,17 +3,25 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.probes import Probes
+from ppl_compare.data.probes import Probes, held_out_probes
 from ppl_compare.errors import InputError
-from ppl_compare.methods import REFERENCE
+from ppl_compare.evidence.judge import Judge
+from ppl_compare.methods import REFERENCE, require_method_name
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs import files
+from ppl_compare.runs.cache import digest
 from ppl_compare.runs.folder import Folder
+from ppl_compare.runs.guests import admit, distinct_rows
+from ppl_compare.runs.slices import choose
+from ppl_compare.runs.summary import entry_of, plain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +37,45 @@ class Result:
             f"{name}: {entry['verdict']}" for name, entry in self.summary["methods"].items()
         )
         return f"Result({self.summary['data']['name']!r}, {', '.join(verdicts)})"
+
+    def _repr_html_(self) -> str:
+        from ppl_compare.report.page import notebook
+
+        return notebook(self)
+
+    @property
+    def points(self) -> pd.DataFrame:
+        """The inputs at which `judge` needs draws: probe points, test rows and plotted lines."""
+        return self._reference.encoding.schema.frame(self._points())
+
+    def judge(self, draws: Any, name: str = "yours", *, noise_sd: Any = None) -> "Result":
+        """A copy of this result with one more method, which was fitted elsewhere to `train`.
+
+        Args:
+            draws: draws of f at `points`, (draw, point) or (draw, point, output), in the user's
+                units, or logits for classes; a function from a data frame to such draws; a trained
+                `nn.Sequential`, whose dropout is then on; or a `Posterior`.
+            noise_sd: one number, one for each output, or one for each draw. Without it, draws and
+                networks take the reference's.
+        """
+        require_method_name(name, self.posteriors)
+        summary, reference = self.summary, self._reference
+        guest = admit(draws, name, reference, self.train, self._points, noise_sd)
+        rows = None if self.test is None else held_out_probes(self.test.x, summary["seed"])
+        judge = Judge(reference, self.probes, rows, summary["tolerance"], summary["seed"])
+        methods = {**summary["methods"], name: plain(entry_of(guest, judge, self.test))}
+        grown = {**summary, "methods": methods, "run": digest(summary["run"], guest.record.key)}
+        return replace(self, summary=grown, posteriors={**self.posteriors, name: guest})
+
+    @property
+    def _reference(self) -> Posterior:
+        if REFERENCE not in self.posteriors:
+            raise InputError("This result has no reference; add hmc to its methods.")
+        return self.posteriors[REFERENCE]
+
+    def _points(self) -> np.ndarray:
+        lines = (line.x for line in choose(self.train, self._reference))
+        return distinct_rows([*self.probes.values(), *([self.test.x] if self.test else ()), *lines])
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Write the summary, the posteriors, the figures and report.html; return the last's path.
@@ -82,7 +129,9 @@ def load(folder: str | Path) -> Result:
     summary = source.read_summary()
     posteriors = {method: source.read_posterior(method) for method in summary["methods"]}
     encoding = next(iter(posteriors.values())).encoding
-    return Result(summary, posteriors, *files.read_rows(source.rows, summary["run"], encoding))
+    train, test, probes = files.read_rows(source.rows, summary["run"], encoding)
+    posteriors = {name: replace(each, train=train) for name, each in posteriors.items()}
+    return Result(summary, posteriors, train, test, probes)
 
 
 def load_posterior(path: str | Path) -> Posterior:

@@ -45,7 +45,7 @@ def summarise(
             "task": "classification" if some.network.categorical else "regression",
             "train_rows": len(train),
             "test_rows": 0 if test is None else len(test),
-            "features": [some.encoding.features[index] for index in some.encoding.used],
+            "features": some.encoding.used_features,
             "targets": some.encoding.targets,
             "classes": some.encoding.classes,
             "probe_points": {name: len(points) for name, points in probes.items()},

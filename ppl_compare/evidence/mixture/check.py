@@ -1,5 +1,6 @@
 """The test of the Bernoulli-mixture assumption, from draws of the weights to its verdict."""
 
+import html
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,10 @@ class MixtureCheck:
     def __repr__(self) -> str:
         return f"MixtureCheck({self.verdict}: {self.reason})"
 
+    def _repr_html_(self) -> str:
+        table = self.measures.to_html(index=False, float_format="{:.3g}".format)
+        return f"<p><b>{self.verdict.capitalize()}.</b> {html.escape(self.reason)}</p>{table}"
+
     @property
     def measures(self) -> pd.DataFrame:
         """A row for each measure and layer: its value, interval, margin, ESS and verdict."""
@@ -67,6 +72,10 @@ def check_mixture(model: Model, data: Dataset, weights: Any, *, seed: int = 0) -
 
 def check(problem: Problem, weights: Weights, seed: int) -> MixtureCheck:
     network, rng = problem.network, generator(seed, "mixture test")
+    if network.model.conv:
+        return MixtureCheck(
+            "inconclusive", "The test aligns dense networks only, not convolutions."
+        )
     if max(network.model.hidden, default=0) > MOST_UNITS or network.size > MOST_PARAMETERS:
         return MixtureCheck(
             "inconclusive",

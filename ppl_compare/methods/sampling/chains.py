@@ -81,10 +81,10 @@ class Chains:
         # Whitened coordinates already stand at the posterior; annealing would lead them away.
         whitened = self.target.coordinates.root is not None
         self.first_heat = 1.0 if whitened else min(1.0, 5 / (problem.rows * max(signal, 1.0)))
-        first = network.parameters["w0"]
+        first = network.parameters["conv0" if network.model.conv else "w0"]
         squares = (
             first.sd**2 * np.einsum("ij,ij->", problem.x, problem.x, dtype=float) / problem.rows
-        )
+        ) * (first.shape[0] / network.inputs)
         self.speed = math.sqrt(squares + network.model.bias * network.model.prior.bias_sd**2) or 1.0
 
         # Dispersed starts: each chain's own draw from the prior, or twice the posterior's width.

@@ -82,11 +82,12 @@ def choose(problem: Problem) -> Coordinates:
     if network.categorical:
         return Coordinates(stride)
     noise_is_known = not network.learns_noise or problem.rows >= 2 * network.inputs + 10
-    if not network.model.hidden and not network.learns_scales and noise_is_known:
+    linear = not (network.model.hidden or network.model.conv or network.learns_scales)
+    if linear and noise_is_known:
         stride[network.size :] = 1 / math.sqrt(2 * problem.rows)
         return Coordinates(stride, None, None, *_whitened_regression(problem))
     stride[network.size :] = np.clip(3 / math.sqrt(2 * problem.rows), NOISE_STRIDE, 1)
-    stride[: network.parameters["w0"].start] = SCALE_STRIDE
+    stride[: network.scales] = SCALE_STRIDE
     spread = 2 * np.maximum(largest_noise(problem), 1) / math.sqrt(problem.rows)
     levelled = network.model.bias and (spread < network.model.prior.bias_sd).all()
     return Coordinates(stride, spread.astype(np.float32) if levelled else None, _damping(problem))
@@ -102,6 +103,8 @@ def largest_noise(problem: Problem) -> np.ndarray:
 def _damping(problem: Problem) -> np.ndarray | None:
     """D, which slows each principal component of the inputs the more, the larger it is."""
     network = problem.network
+    if network.model.conv:
+        return None
     if network.widths[2:] != (1,) or network.widths[1] < max(TREND_UNITS, network.inputs):
         return None
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(problem.x.T, ddof=0)))

@@ -124,7 +124,12 @@ class FusedLayer:
 def layer_for(network: Network, rows: int) -> FusedLayer | None:
     """None for a network that these loops cannot run."""
     unit = {"relu": "ramp", "tanh": "tanh"}.get(network.model.activation)
-    if unit is None or len(network.model.hidden) != 1 or network.outputs > MAX_OUTPUTS:
+    if (
+        unit is None
+        or network.model.conv
+        or len(network.model.hidden) != 1
+        or network.outputs > MAX_OUTPUTS
+    ):
         return None
     return FusedLayer(unit, rows, *network.widths)
 

@@ -10,8 +10,17 @@ import numpyro
 import numpyro.distributions as dist
 
 from ppl_compare.methods.devices import Device
-from ppl_compare.model.namespace import Array, Namespace
+from ppl_compare.model.namespace import Array, Namespace, max_of_squares
 from ppl_compare.model.network import NOISE, Network
+
+
+def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Array:
+    def one(images: Array, weights: Array) -> Array:
+        filters = weights.T.reshape(-1, images.shape[1], kernel, kernel)
+        return jax.lax.conv_general_dilated(images, filters, [stride] * 2, [(padding, padding)] * 2)
+
+    return jnp.vectorize(one, signature="(n,c,h,w),(p,o)->(n,o,i,j)")(h, w)
+
 
 JAX = Namespace(
     asarray=jnp.asarray,
@@ -23,6 +32,8 @@ JAX = Namespace(
     tanh=jnp.tanh,
     sigmoid=jax.nn.sigmoid,
     gelu=partial(jax.nn.gelu, approximate=False),
+    convolve=_convolve,
+    max_pool=max_of_squares,
 )
 
 

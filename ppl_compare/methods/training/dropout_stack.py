@@ -102,7 +102,11 @@ class DropoutStack:
         return loss - self.network.log_noise_prior(TORCH, noise.log())
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        """Of `loss`, without autograd."""
+        """Of `loss`: for a dense network, without autograd."""
+        if self.network.model.conv:
+            with torch.enable_grad():
+                values = values.detach().requires_grad_()
+                return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
         torch.mul(values, self.to_weights, out=self.backprop.values)
         x, y = self._take(self.rows[:, batch])
         fit = self.backprop(x.mT, y.mT, self._row_masks(len(batch)))

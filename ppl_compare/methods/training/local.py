@@ -71,7 +71,11 @@ def output_moments(
             both[1] = both[1].baddbmm(w.square(), gate * (1 - gate) * squares, alpha=row.sd**2)
         return both[0], both[1]
 
-    centre, variance = moments(0, x.T)
+    if (
+        network.model.conv
+    ):  # its weights are shared by all pixels, whose sums are then not independent
+        x = network.convolved(TORCH, network.weights(TORCH, u), x)
+    centre, variance = moments(0, x.mT)
     for layer in range(1, network.layers):
         centre, variance = moments(
             layer, getattr(TORCH, network.model.activation)(_draw(centre, variance))

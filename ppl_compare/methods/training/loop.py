@@ -143,7 +143,9 @@ def tolerance(network: Network, rows: int) -> float:
     posterior sds, so there is a bound for each parameter too: 0.02 nats is a fifth of an sd. Hidden
     layers get more, for they go on finding slightly better optima.
     """
-    return min(0.01 * rows, (0.1 if network.model.hidden else 0.02) * network.size)
+    return min(
+        0.01 * rows, (0.1 if network.model.hidden or network.model.conv else 0.02) * network.size
+    )
 
 
 def precisely(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:

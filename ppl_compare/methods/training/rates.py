@@ -18,19 +18,23 @@ class RateOptions(TrainingOptions):
     def checked(self, problem: Problem) -> Self:
         rate: Any = self.drop_rate
         if is_list(rate):
-            if len(rate) != problem.network.layers:
+            convolutions = len(problem.network.model.conv)
+            if len(rate) != (layers := convolutions + problem.network.layers):
                 raise InputError(
-                    f"drop_rate has {len(rate)} numbers but the network has "
-                    f"{problem.network.layers} weight layers; give one for the inputs of each."
+                    f"drop_rate has {len(rate)} numbers but the network has {layers} weight "
+                    "layers; give one for the inputs of each."
                 )
             rate = tuple(require_fraction("drop_rate", r, allow_zero=True) for r in rate)
+            if any(rate[:convolutions]):
+                raise InputError("Only dense layers' inputs are dropped; give each convolution 0.")
+            rate = rate[convolutions:]
         elif rate is not None:
             rate = require_fraction("drop_rate", rate, allow_zero=True)
         flag = require_flag("drop_inputs", self.drop_inputs)
         return replace(super().checked(problem), drop_rate=rate, drop_inputs=flag)
 
     def rates(self, layers: int, if_open: float) -> tuple[float, ...]:
-        """For the inputs of each weight layer."""
+        """For the inputs of each dense layer."""
         rate = if_open if self.drop_rate is None else self.drop_rate
         if isinstance(rate, Sequence):
             return tuple(rate)

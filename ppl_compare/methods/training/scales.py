@@ -18,6 +18,12 @@ def natural_units(problem: Problem) -> np.ndarray:
     x_size = np.sqrt(np.einsum("ij,ij->j", problem.x, problem.x, dtype=float) / problem.rows)
     y_size = 1.0 if network.categorical else np.sqrt((problem.y.astype(float) ** 2).mean(axis=0))
     units = np.ones(network.size)
+    for layer in range(len(network.model.conv)):
+        conv, pixel = network.parameters[f"conv{layer}"], 1.0 if layer else x_size.max() or 1.0
+        units[conv.span] = HE_SD / math.sqrt(conv.shape[0]) / pixel / conv.sd
+        if bias := network.parameters.get(f"conv_bias{layer}"):
+            units[bias.span] = 1 / bias.sd
+        x_size = np.ones(network.widths[0])
     for layer, fan_in in enumerate(network.widths[:-1]):
         size = np.where(y_size > 0, y_size, 1.0) if layer == network.layers - 1 else 1.0
         inputs = np.where(x_size > 0, x_size, 1.0)[:, None] if layer == 0 else 1.0

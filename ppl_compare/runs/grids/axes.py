@@ -13,7 +13,7 @@ from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
-from ppl_compare.methods import METHODS, REFERENCE, module_for, plan
+from ppl_compare.methods import REFERENCE, known_methods, method_for, plan
 from ppl_compare.methods.devices import Device
 from ppl_compare.model.spec import Model
 from ppl_compare.runs.cache import digest
@@ -28,7 +28,7 @@ class Variant:
 
     method: str
     options: Mapping[str, Any]
-    revision: int
+    revision: int | str
 
 
 def datasets(given: Any) -> dict[str, Dataset]:
@@ -63,13 +63,13 @@ def variants(
     for label in labels:
         own = dict(options.get(label, {}))
         method = own.pop("method", label)
-        if label in METHODS and method != label:
+        if label in known_methods() and method != label:
             raise InputError(
                 f"The label {label!r} names another method than {method!r}; change it."
             )
         if "resume" in own:
             raise InputError("A grid resumes from its folder by itself; leave resume out.")
-        revision = module_for(method, own).REVISION
+        revision = method_for(method, own).revision
         own["device"] = str(Device.parse(own.get("device", device)))
         shared = {"budget": budget} if method == REFERENCE else {}
         found[label] = Variant(method, shared | own, revision)

@@ -11,7 +11,8 @@ from ppl_compare import parallel
 from ppl_compare.data.dataset import Dataset, published_split
 from ppl_compare.errors import InputError
 from ppl_compare.evidence.judge import Judge
-from ppl_compare.methods import REFERENCE
+from ppl_compare.methods import REFERENCE, REGISTERED
+from ppl_compare.methods.outside import Outside
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.cache import Cache
@@ -44,6 +45,7 @@ class Cell:
     tolerance: float
     fits: Path
     reference: str | None = None  # the key of the stored fit to judge against
+    outside: Outside | None = None  # a registered method, which a worker has not heard of
 
 
 def run_cell(cell: Cell) -> Row:
@@ -65,6 +67,8 @@ def failure(error: BaseException) -> Row:
 
 
 def _fit_and_judge(cell: Cell) -> Row:
+    if cell.outside:
+        REGISTERED[cell.method] = cell.outside
     train, test = published_split(cell.data, cell.split)
     comparison = Comparison.prepare(
         cell.model,
@@ -96,4 +100,5 @@ def _row(posterior: Posterior, judge: Judge | None, entry: Mapping[str, Any]) ->
     settings = posterior.record.settings
     if "drop_rate" in settings:
         row["drop_rate"] = max(settings["drop_rate"])
+    row["cpu_seconds"] = posterior.record.cpu_seconds
     return row | {"status": posterior.record.status, "key": posterior.record.key}

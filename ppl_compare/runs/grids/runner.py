@@ -13,7 +13,7 @@ import pandas as pd
 from ppl_compare import progress as bars
 from ppl_compare.errors import InputError, require_count, require_positive
 from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.methods import REFERENCE
+from ppl_compare.methods import REFERENCE, REGISTERED
 from ppl_compare.parallel import cores
 from ppl_compare.runs.cache import digest
 from ppl_compare.runs.comparison import DEFAULT_METHODS
@@ -105,7 +105,7 @@ def _jobs(
     fits: Path,
 ) -> Iterator[_Job]:
     contents = {
-        name: digest(data.x, data.y, data.features, data.targets, data.categorical)
+        name: digest(data.x, data.y, data.features, data.targets, data.categorical, *_more(data))
         for name, data in datasets.items()
     }
     reference = asdict(variants[REFERENCE]) if REFERENCE in variants else None
@@ -118,11 +118,17 @@ def _jobs(
                 dict(zip(LABELS, (name, split, model, label, seed), strict=True)),
                 Cell(
                     datasets[name], split, models[model], variant.method, variant.options, seed,
-                    tolerance, fits,
+                    tolerance, fits, outside=REGISTERED.get(variant.method),
                 ),
                 digest(*shared, asdict(variant), reference if judged else None),
                 group * len(variants) + list(variants).index(REFERENCE) if judged else None,
             )  # fmt: skip
+
+
+def _more(data: Any) -> list[Any]:
+    """What else decides a fit, for data that have any of it."""
+    extras = [data.schema.levels, data.image, data.from_table]
+    return extras * any(extras)
 
 
 def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ppl_compare.data.tables.writing import to_csv
 from ppl_compare.errors import InputError
 from ppl_compare.runs import files
 from ppl_compare.runs.grids.cell import FIGURES, LABELS, Row
@@ -53,9 +54,7 @@ class Store:
         others = sorted(set(table.columns) - {*ALWAYS, *LAST})
         table = table.reindex(columns=[*ALWAYS, *others, *LAST])
         table = table.astype({"certified": "boolean", "converged": "boolean"})
-        files.write_bytes(
-            self.folder / TABLE, table.to_csv(index=False, lineterminator="\n").encode()
-        )
+        files.write_bytes(self.folder / TABLE, to_csv(table).encode())
         return table
 
     def _path(self, key: str) -> Path:

@@ -1,23 +1,26 @@
-"""The command line. Results go to standard output; progress and messages to standard error."""
+"""Each command, from its options to its output."""
 
-import os
+import json
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ppl_compare import progress
+from ppl_compare.cli import options as o
+from ppl_compare.data import inspection, roles
 from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.tables import read_dataset, read_table
+from ppl_compare.data.tables.files import naming, read_table
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.data.tables.writing import to_csv
 from ppl_compare.errors import InputError, unknown
-from ppl_compare.methods import METHODS, REFERENCE
+from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
-from ppl_compare.report.terminal import print_summary
+from ppl_compare.report.terminal import print_inspection, print_summary, printable
 from ppl_compare.runs import files
 from ppl_compare.runs.cache import Cache, configure_jax
 from ppl_compare.runs.comparison import DEFAULT_METHODS, Comparison, method_names
@@ -27,31 +30,14 @@ from ppl_compare.runs.result import load, store
 from ppl_compare.version import __version__
 
 UNFAITHFUL, BAD_INPUT, INCONCLUSIVE, INTERNAL_FAULT, INTERRUPTED = 1, 2, 3, 4, 130
-# Typer exports no name for the base of its usage errors, whose home differs between releases.
-UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
-Target = Annotated[
-    list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
-]
-Methods = Annotated[
-    str, Option(metavar="LIST", help=f"Some of {', '.join(METHODS)}, with commas between.")
-]
-DropRate = Annotated[
-    float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
-]
-DropInputs = Annotated[bool, Option("--drop-inputs", help="Drop the inputs too.")]
-Budget = Annotated[
-    float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
-]
-Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
 ALL_METHODS = ",".join(DEFAULT_METHODS)
 
 
 @app.callback(invoke_without_command=True)
 def about(
-    context: typer.Context,
+    context: Context,
     version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
     """Can MC dropout, or mean-field VI, be trusted on this network and this data?
@@ -65,10 +51,12 @@ def about(
 
 @app.command()
 def run(
+    context: Context,
     data: Annotated[
-        str, Argument(metavar="[DATA]", help=f"A CSV file, or one of: {', '.join(CATALOGUE)}.")
+        str,
+        Argument(metavar="[DATA]", help=f"A table in a file, or one of: {', '.join(CATALOGUE)}."),
     ] = "gap",
-    target: Target = None,
+    target: o.Target = None,
     test: Annotated[
         str | None, Option(metavar="FILE", help="Rows to score on: a file or a data set.")
     ] = None,
@@ -79,11 +67,11 @@ def run(
     model: Annotated[
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
-    methods: Methods = ALL_METHODS,
-    drop_rate: DropRate = None,
-    drop_inputs: DropInputs = False,
-    budget: Budget = 600,
-    device: Device = "cpu",
+    methods: o.Methods = ALL_METHODS,
+    drop_rate: o.DropRate = None,
+    drop_inputs: o.DropInputs = False,
+    budget: o.Budget = 600,
+    device: o.Device = "cpu",
     seed: Annotated[int, Option(metavar="N", help="Seeds the split and every fit.")] = 0,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write.  [default: a folder under runs/]")
@@ -98,6 +86,15 @@ def run(
             help="Exit with 1 if it is unfaithful, 3 if that is inconclusive.",
         ),
     ] = None,
+    task: o.Task = None,
+    ignore: o.Ignore = None,
+    category: o.Category = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
 ) -> None:
     """Fit the model by each method, judge each against HMC, and write a report."""
     names = method_names(methods)
@@ -107,11 +104,12 @@ def run(
     options = _dropout_options(names, drop_rate, drop_inputs)
     configure_jax()
     with progress.shown():
-        network, rows = Model.load(model), load_data(data, target)
+        reading = o.reading_options(context)
+        network, rows = Model.load(model), load_data(data, target, task=task, **reading)
         comparison = Comparison.prepare(
             network,
             rows,
-            test=None if test is None else _test_rows(test, rows),
+            test=None if test is None else _test_rows(test, rows, Reading.of(**reading)),
             test_fraction=0.1 if test_fraction is None else test_fraction,
             methods=names,
             budget=budget,
@@ -143,22 +141,59 @@ def run(
 
 @app.command()
 def predict(
-    folder: RunFolder,
-    file: Annotated[Path, Argument(metavar="FILE", help="A CSV file with the input columns.")],
+    context: Context,
+    folder: o.RunFolder,
+    file: Annotated[Path, Argument(metavar="FILE", help="A table with the input columns.")],
     method: Annotated[str, Option(metavar="NAME", help="Whose posterior to use.")] = "hmc",
     level: Annotated[
         float, Option(metavar="P", help="The probability between lower and upper.")
     ] = 0.95,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
 ) -> None:
     """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
     posterior = Folder(folder).read_posterior(method)
+    rows = read_table(file, Reading.of(**o.reading_options(context)))
+    with naming(file):
+        x = posterior.encoding.columns(rows)
+    del rows
     with progress.shown():
-        table = posterior.predict(read_table(file), level)
-    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+        table = posterior.predict(x, level)
+    to_csv(table, sys.stdout)
 
 
 @app.command()
-def report(folder: RunFolder) -> None:
+def inspect(
+    context: Context,
+    file: Annotated[Path, Argument(metavar="FILE", help="A table.")],
+    target: o.Target = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    task: o.Task = None,
+    ignore: o.Ignore = None,
+    category: o.Category = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+) -> None:
+    """Show how a file is read: its rows, its task, and the kind and role of each column."""
+    table = read_table(file, Reading.of(**o.reading_options(context)))
+    with naming(file):
+        found = inspection.inspect(table, target or (), task)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_inspection(found)
+
+
+@app.command()
+def report(folder: o.RunFolder) -> None:
     """Redraw a stored run's page and figures, without fitting."""
     from ppl_compare.report.page import write_report
 
@@ -171,31 +206,44 @@ def report(folder: RunFolder) -> None:
 
 @app.command()
 def grid(
-    data: Annotated[list[str], Argument(metavar="DATA...", help="CSV files or named data sets.")],
+    context: Context,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Files or named data sets.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where fits and grid.csv are kept.")],
-    target: Target = None,
+    target: o.Target = None,
     model: Annotated[
         list[str] | None,
         Option(metavar="NAME|FILE", help="A model; repeat for several.  [default: mlp-50]"),
     ] = None,
-    methods: Methods = ALL_METHODS,
+    methods: o.Methods = ALL_METHODS,
     splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
     seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
-    drop_rate: DropRate = None,
-    drop_inputs: DropInputs = False,
-    budget: Budget = 600,
-    device: Device = "cpu",
+    drop_rate: o.DropRate = None,
+    drop_inputs: o.DropInputs = False,
+    budget: o.Budget = 600,
+    device: o.Device = "cpu",
     workers: Annotated[
         int | None, Option(metavar="N", help="Local processes.  [default: one a core]")
     ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
     ] = None,
+    task: o.Task = None,
+    ignore: o.Ignore = None,
+    category: o.Category = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
 ) -> None:
     """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
-    names = method_names(methods)
+    names, reading = method_names(methods), o.reading_options(context)
     table = runner.grid(
-        [load_data(name, None if name in CATALOGUE else target) for name in data],
+        [
+            load_data(name) if name in CATALOGUE else load_data(name, target, task=task, **reading)
+            for name in data
+        ],
         folder=out,
         models=model or "mlp-50",
         methods=names,
@@ -208,41 +256,15 @@ def grid(
         scheduler=scheduler,
         progress=True,
     )
-    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+    to_csv(table, sys.stdout)
     if causes := table["error"].dropna().tolist():
-        _say(f"{len(causes)} of {len(table)} cells failed; the same command tries them again.")
+        say(f"{len(causes)} of {len(table)} cells failed; the same command tries them again.")
         internal = any(cause.startswith(cell.INTERNAL_FAULT) for cause in causes)
         raise typer.Exit(INTERNAL_FAULT if internal else BAD_INPUT)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
-        sys.exit(_status(arguments))
-
-
-def _status(arguments: Sequence[str] | None) -> int:
-    try:
-        return app(arguments, prog_name="ppl-compare", standalone_mode=False) or 0
-    except InputError as error:
-        _say(f"Error: {error}")
-    except UsageError as error:
-        _say(f"Error: {error.format_message().rstrip('.')}; see --help.".replace("?;", "?"))
-    except (KeyboardInterrupt, typer.Abort):
-        return INTERRUPTED
-    except Exception as error:
-        if os.environ.get("PPL_COMPARE_DEBUG"):
-            sys.excepthook(type(error), error, error.__traceback__)
-        _say(
-            f"Internal fault: {type(error).__name__}: {error}. "
-            "Set PPL_COMPARE_DEBUG=1 for the traceback."
-        )
-        return INTERNAL_FAULT
-    return BAD_INPUT
-
-
-def _say(message: str) -> None:
-    print(" ".join(message.splitlines()), file=sys.stderr)
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 def _dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:
@@ -267,7 +289,9 @@ def _requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:
     return valid[text]
 
 
-def _test_rows(name_or_path: str, train: Dataset) -> Dataset:
+def _test_rows(name_or_path: str, train: Dataset, reading: Reading) -> Dataset:
     if name_or_path in CATALOGUE:
         return load_data(name_or_path)
-    return read_dataset(Path(name_or_path), train.targets, train.features)
+    table = read_table(path := Path(name_or_path), reading)
+    with naming(path):
+        return roles.dataset(table, train.targets, path.stem, None, like=train)

@@ -1,0 +1,52 @@
+"""The command line. Results go to standard output; progress and messages to standard error."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from ppl_compare.cli.commands import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, app, say
+from ppl_compare.errors import InputError
+
+# Typer exports no name for the base of its usage errors, whose home differs between releases.
+UsageError: Any = typer.BadParameter.__base__
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the console cannot show must neither end the run nor be lost from a file.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+    said = set()
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            say(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        sys.exit(_status(arguments))
+
+
+def _status(arguments: Sequence[str] | None) -> int:
+    try:
+        return app(arguments, prog_name="ppl-compare", standalone_mode=False) or 0
+    except InputError as error:
+        say(f"Error: {error}")
+    except UsageError as error:
+        say(f"Error: {error.format_message().rstrip('.')}; see --help.".replace("?;", "?"))
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("PPL_COMPARE_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        say(
+            f"Internal fault: {type(error).__name__}: {error}. "
+            "Set PPL_COMPARE_DEBUG=1 for the traceback."
+        )
+        return INTERNAL_FAULT
+    return BAD_INPUT

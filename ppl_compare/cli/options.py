@@ -1,0 +1,48 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.methods import METHODS
+
+RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
+Target = Annotated[
+    list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
+]
+Methods = Annotated[
+    str, Option(metavar="LIST", help=f"Some of {', '.join(METHODS)}, with commas between.")
+]
+DropRate = Annotated[
+    float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")
+]
+DropInputs = Annotated[bool, Option("--drop-inputs", help="Drop the inputs too.")]
+Budget = Annotated[
+    float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
+]
+Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
+Task = Annotated[
+    str | None, Option(metavar="regression|classification", help="Overrides the guess.")
+]
+
+Separator = Annotated[
+    str | None, Option(metavar="C", help="Between a file's values: a character, tab or whitespace.")
+]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="A file's decimal mark.")]
+HeaderRow = Annotated[int | None, Option(metavar="N", help="The line of the header; 0 for none.")]
+Dates = Annotated[str | None, Option(metavar="day-first|month-first", help="For 01/02/2024.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+Missing = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="Another mark of a missing value; may repeat.")
+]
+Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out; may repeat.")]
+Category = Annotated[
+    list[str] | None, Option(metavar="COL", help="Read a column as categories; may repeat.")
+]
+
+
+def reading_options(context: Context) -> dict[str, Any]:
+    """Those of the command's options that say how a file is read."""
+    return {name: value for name, value in context.params.items() if name in vars(Reading())}

@@ -1,0 +1,102 @@
+"""A file of any supported kind, told by its first bytes, as a table."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from ppl_compare.data.tables.layout import Row, lay_out, require_few_columns
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.data.tables.table import Table
+from ppl_compare.data.tables.text import read_text
+from ppl_compare.errors import InputError, listed, notify, unknown
+
+MOST_BYTES, MOST_UNPACKED = 4 * 2**30, 2**30
+MOST_CELLS = 500_000_000
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which file a fault is in."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def read_table(path: Path, reading: Reading) -> Table:
+    try:
+        with path.open("rb") as opened, naming(path):
+            file: BinaryIO = (
+                opened if opened.seekable() else io.BytesIO(opened.read(MOST_BYTES + 1))
+            )
+            if (size := file.seek(0, io.SEEK_END)) > MOST_BYTES:
+                raise InputError(
+                    f"It is larger than {MOST_BYTES >> 30} GB; give a sample of its rows."
+                )
+            file.seek(0)
+            reader = READERS.get(file.read(4))
+            file.seek(0)
+            return reader(file, reading) if reader else read_text(file, size, reading)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read: {error.strerror or error}; check the path."
+        ) from error
+
+
+def _zipped_workbook(file: BinaryIO, reading: Reading) -> Table:
+    with _damage("spreadsheet"), zipfile.ZipFile(file) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > MOST_UNPACKED:
+        raise InputError(f"It unpacks to more than {MOST_UNPACKED >> 30} GB; save it as Parquet.")
+    file.seek(0)
+    return _workbook(file, reading)
+
+
+def _workbook(file: BinaryIO, reading: Reading) -> Table:
+    from python_calamine import CalamineWorkbook
+
+    with _damage("spreadsheet"):
+        book = CalamineWorkbook.from_filelike(file)
+    if reading.sheet is not None and reading.sheet not in book.sheet_names:
+        raise unknown("sheet", reading.sheet, book.sheet_names)
+    with _damage("spreadsheet"):
+        names = [reading.sheet] if reading.sheet else book.sheet_names
+        filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        rows = filled[0].to_python() if filled else []
+    if len(filled) > 1:
+        notify(
+            f"Read the first of the sheets {listed(sheet.name for sheet in filled)}; "
+            "--sheet chooses another."
+        )
+    top = filled[0].start[0] if filled and filled[0].start else 0
+    facts = {"format": "spreadsheet", "sheet": filled[0].name if filled else None}
+    return lay_out([Row(line, row) for line, row in enumerate(rows, top + 1)], reading, facts)
+
+
+def _parquet(file: BinaryIO, reading: Reading) -> Table:
+    from pyarrow.parquet import ParquetFile
+
+    with _damage("Parquet file"):
+        source = ParquetFile(file)
+    require_few_columns(columns := source.metadata.num_columns)
+    if source.metadata.num_rows * columns > MOST_CELLS:
+        raise InputError(f"It has more than {MOST_CELLS:,} cells; give a sample of its rows.")
+    with _damage("Parquet file"):
+        frame = source.read().to_pandas()
+    return replace(Table.of(frame, "The rows"), reading=reading, facts={"format": "Parquet"})
+
+
+@contextmanager
+def _damage(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each library has its own, with no common base
+        cause = " ".join(str(error).split())[:100]
+        raise InputError(f"It is no sound {kind} ({cause}); save it again.") from None
+
+
+READERS = {b"PK\3\4": _zipped_workbook, b"\xd0\xcf\x11\xe0": _workbook, b"PAR1": _parquet}

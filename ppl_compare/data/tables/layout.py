@@ -1,0 +1,218 @@
+"""Where the table lies among a sheet's rows: its header, and the titles and notes around it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppl_compare.data.tables.cells import MISSING_AMONG_NUMBERS, folded, is_value, tidy
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.data.tables.table import Table
+from ppl_compare.errors import InputError, listed, notify
+
+SAMPLE = 200  # rows, from which the layout is judged
+MOST_COLUMNS = 50_000
+SUMMARIES = ("total", "totals", "grand total", "sum", "average")
+ROW_NAMES = "(row names)"
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[Any]
+
+    @property
+    def filled(self) -> list[int]:
+        return [index for index, cell in enumerate(self.cells) if not _is_empty(cell)]
+
+    @property
+    def extent(self) -> int:
+        """Its length, less any empty cells at the end."""
+        end = len(self.cells)
+        while end and _is_empty(self.cells[end - 1]):
+            end -= 1
+        return end
+
+
+def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
+    if not (rows := [row for row in sheet if row.extent]):
+        raise InputError("It is empty; give a table with a header and rows.")
+    require_few_columns(max(len(row.cells) for row in rows[:SAMPLE]))
+    survey = _Survey(rows[:SAMPLE], reading)
+    header, start = survey.stated(reading.header_row) if reading.header_row else survey.found()
+    body, notes = rows[start:], [row for row in rows[:start] if row is not header]
+    while len(body) > 1 and survey.is_footnote(body[-1], body[-2]):
+        notes.append(body.pop())
+    notes += [row for row in body if _is_interruption(row, header)]
+    skipped = {row.line for row in notes}
+    if not (body := [row for row in body if row.line not in skipped]):
+        raise InputError("It has a header but no rows; add some.")
+    if skipped:
+        notify(f"Lines skipped as titles or notes: {listed(sorted(skipped), 8)}.")
+    names = _names(header, body)
+    if len(names) == 1:  # a blank line is then a missing value, and keeps its place
+        span = range(body[0].line, body[-1].line + 1)
+        body = [Row(n, cells or [""]) for n, cells in sheet if n in span and n not in skipped]
+    facts = {**facts, "header_row": header.line if header else 0}
+    lines = np.array([row.line for row in body])
+    return Table(_frame(names, body, header), header is not None, reading, lines, facts)
+
+
+def require_few_columns(count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"It has {count:,} columns, above the limit of {MOST_COLUMNS:,}; keep fewer."
+        )
+
+
+class _Survey:
+    """The first rows. A header is a full row with words above columns of numbers or dates."""
+
+    def __init__(self, rows: list[Row], reading: Reading) -> None:
+        self.rows, self.headless = rows, reading.header_row == 0
+        self.missing = MISSING_AMONG_NUMBERS | set(map(folded, reading.missing))
+        later = rows[len(rows) // 2 :]
+        self.width = max(Counter(row.extent for row in later).items(), key=lambda p: p[::-1])[0]
+        self.valued = [
+            index
+            for index in range(min(self.width, SAMPLE))
+            if sum(self._sign(row, index) for row in later) > 0
+        ]
+
+    def stated(self, line: int) -> tuple[Row, int]:
+        """The header, and the position of the first row of data. Rows of units are passed over."""
+        if line not in (lines := [row.line for row in self.rows]):
+            raise InputError(
+                f"Line {line} is empty or too far down; give the header's with --header-row."
+            )
+        start = lines.index(line) + 1
+        while start < len(self.rows) and self._is_words(self.rows[start]):
+            start += 1
+        return self.rows[lines.index(line)], start
+
+    def found(self) -> tuple[Row | None, int]:
+        rows = self.rows
+        if not self.valued:
+            start = next((i for i, row in enumerate(rows) if self._is_full(row)), 0)
+            is_header = not (self.headless or any(self._recurring(start)))
+            return (rows[start], start + 1) if is_header else (None, start)
+        start = next((i for i, row in enumerate(rows) if self._is_data(row)), len(rows))
+        above = [] if self.headless else self._candidates(rows[:start])
+        if len(above) > 1:
+            raise InputError(
+                f"Any of lines {listed(row.line for row in above)} may be the header; name it with "
+                "--header-row."
+            )
+        if above:
+            return above[0], rows.index(above[0]) + 1
+        if not self.headless and start < len(rows):
+            first = rows[start]
+            if [*map(tidy, first.cells[: self.width])] == [*map(str, range(max(self.width, 2)))]:
+                return first, start + 1  # as pandas writes an array
+            if len(rows) >= 20 and False in self._recurring(start, few_labels=True):
+                raise InputError(
+                    f"Line {first.line} may be a header or data; say which with --header-row "
+                    f"{first.line} or --header-row 0."
+                )
+        return None, start
+
+    def is_footnote(self, row: Row, before: Row) -> bool:
+        first = row.cells[row.filled[0]]
+        if self.width == 1 or is_value(first) or folded(first) in self.missing:
+            return False
+        if folded(first) in SUMMARIES:
+            return all(first not in each.cells for each in self.rows if each is not row)
+        apart = row.line > before.line + 1 or row.filled[0] in self.valued
+        return len(row.filled) == 1 and (apart or len(row.cells) < self.width)
+
+    def _candidates(self, rows: list[Row]) -> list[Row]:
+        """Of several full rows, a title stands apart, and names of groups repeat or leave gaps."""
+        full = [row for row in rows if self._is_full(row)]
+        likelier = (
+            self._is_words,
+            lambda row: len({*map(tidy, row.cells)} - {""}) >= self.width - (self.width > 2),
+            lambda row: rows[-1].line - row.line == len(rows) - 1 - rows.index(row),
+        )
+        for test in likelier:
+            full = [*filter(test, full)] or full
+        return full[-1:] if self.width == 1 else full
+
+    def _is_full(self, row: Row) -> bool:
+        return len(row.filled) > self.width / 2
+
+    def _is_data(self, row: Row) -> bool:
+        signs = {self._sign(row, index) for index in self.valued}
+        return (
+            -1 not in signs and (1 in signs or self._is_full(row)) and len(row.cells) >= self.width
+        )
+
+    def _is_words(self, row: Row) -> bool:
+        signs = {self._sign(row, index) for index in self.valued}
+        return -1 in signs and 1 not in signs
+
+    def _sign(self, row: Row, index: int) -> int:
+        """1 for a number or a date, −1 for a word, and 0 for nothing."""
+        if index >= len(row.cells) or folded(cell := row.cells[index]) in self.missing:
+            return 0
+        return 1 if is_value(cell) else -1
+
+    def _recurring(self, start: int, few_labels: bool = False) -> list[bool]:
+        """For each column of words, whether that row's cell comes again below it."""
+        found = []
+        for index, cell in enumerate(self.rows[start].cells[:SAMPLE]):
+            below = [folded(r.cells[index]) for r in self.rows[start + 1 :] if index < len(r.cells)]
+            few = len(set(below)) <= len(below) / 5
+            if self._sign(self.rows[start], index) < 0 and (few or not few_labels):
+                found.append(folded(cell) in below)
+        return found
+
+
+def _is_empty(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _is_interruption(row: Row, header: Row | None) -> bool:
+    """A comment, or the header again where two files were joined."""
+    first = row.cells[0]
+    if header and first == header.cells[0] and row.cells == header.cells:
+        return True
+    return isinstance(first, str) and first.startswith("# ") | (first == "#") and not row.filled[1:]
+
+
+def _names(header: Row | None, body: list[Row]) -> list[str]:
+    usual = Counter(row.extent for row in body[:SAMPLE]).most_common(1)[0][0]
+    if header is None:
+        shortest = min(len(row.cells) for row in body[:SAMPLE])
+        width = max(usual, min(shortest, max(row.extent for row in body)))
+        return [f"column{index + 1}" for index in range(width)]
+    names = [tidy(cell) for cell in header.cells]
+    if names[0] == "#" and len(names) > max(len(row.cells) for row in body[:SAMPLE]):
+        del names[0]  # as NumPy writes a header
+    names[0] = names[0].removeprefix("# ")
+    if usual == len(names) + 1 and _are_row_names([row.cells[0] for row in body]):
+        return [ROW_NAMES, *names]  # as R writes a table
+    while not names[-1] and all(row.extent < len(names) for row in body):
+        names.pop()
+    return names
+
+
+def _are_row_names(cells: list[Any]) -> bool:
+    counted = cells == [str(index + 1) for index in range(len(cells))]
+    return counted or (len(set(cells)) == len(cells) > 2 and not any(map(is_value, cells)))
+
+
+def _frame(names: list[str], body: list[Row], header: Row | None) -> pd.DataFrame:
+    width = len(names)
+    for row in body:
+        if len(row.cells) != width and not row.extent <= width < len(row.cells):
+            raise InputError(
+                f"Line {row.line} has {max(row.extent, min(len(row.cells), width))} values where "
+                f"{f'the header on line {header.line} has' if header else 'others have'} {width}; "
+                "mend it, and quote any text that holds the separator, or give --separator."
+            )
+    frame = pd.DataFrame([row.cells[:width] for row in body], columns=names, dtype=object)
+    unnamed = [index for index, name in enumerate(names) if name in ("", ROW_NAMES)]
+    if used := [i + 1 for i in unnamed if not all(map(_is_empty, frame.iloc[:, i]))]:
+        notify(f"Left out for having no name: column {listed(used)}.")
+    return Table.of(frame.drop(columns=["", ROW_NAMES], errors="ignore"), "The rows").cells

@@ -1,0 +1,54 @@
+"""The options that settle what a file leaves open."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ppl_compare.errors import InputError, require_count, unknown
+
+WHITESPACE = "whitespace"
+DATE_ORDERS = ("day-first", "month-first")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each is worked out from the file unless it is given. docs/files.md describes them."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None  # counted from 1; 0 for none
+    dates: str | None = None
+    sheet: str | None = None
+    missing: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    category: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, **options: Any) -> "Reading":
+        valid = [field.name for field in fields(cls)]
+        for name in options.keys() - valid:
+            raise unknown("reading option", name, valid)
+        options = {name: value for name, value in options.items() if value is not None}
+        for name, choices in (("decimal", (".", ",")), ("dates", DATE_ORDERS)):
+            if name in options and options[name] not in choices:
+                raise unknown(f"value of {name}", options[name], map(repr, choices))
+        if "header_row" in options:
+            require_count("The header row", options["header_row"], 0)
+        if "separator" in options:
+            options["separator"] = _separator(options["separator"])
+        for name in options.keys() & {"missing", "ignore", "category"}:
+            options[name] = names(options[name])
+        return cls(**options)
+
+
+def names(given: Any) -> tuple[str, ...]:
+    """One name or several."""
+    several = hasattr(given, "__iter__") and not isinstance(given, str)
+    return tuple(map(str, given if several else [given]))
+
+
+def _separator(given: Any) -> str:
+    separator = {"tab": "\t", "\\t": "\t", " ": WHITESPACE}.get(str(given), str(given))
+    if separator != WHITESPACE and (len(separator) != 1 or separator in '"\r\n'):
+        raise InputError(f"The separator must be one character, tab or whitespace, not {given!r}.")
+    return separator

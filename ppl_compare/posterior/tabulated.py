@@ -1,0 +1,76 @@
+"""Draws of f from any library, which are known at a fixed list of points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import xarray as xr
+
+from ppl_compare.data.tables.table import as_array
+from ppl_compare.errors import InputError
+from ppl_compare.posterior.posterior import Posterior, Record
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabulatedPosterior(Posterior):
+    kind: ClassVar[str] = "functions"
+
+    @classmethod
+    def of(
+        cls, f: Any, points: np.ndarray, like: Posterior, record: Record
+    ) -> "TabulatedPosterior":
+        """`f` is ([chain,] draw, point[, output]), in the user's units."""
+        draws = {"f": _shaped(f, len(points), like)}
+        groups = {"points": xr.Dataset({"x": (("point", "feature"), points)})}
+        return cls(like.network, like.encoding, draws, record, groups)
+
+    def knows(self, x: np.ndarray) -> bool:
+        return all(key in self._positions for key in row_keys(x))
+
+    def _f(self, x: np.ndarray) -> np.ndarray:
+        if not self.knows(x):
+            raise InputError(
+                f"{self.method} is known only at the points where its draws were given; "
+                "predict elsewhere with its own library."
+            )
+        f = self.draws["f"][:, :, [self._positions[key] for key in row_keys(x)]]
+        return f.reshape(-1, *f.shape[2:]).astype(float)
+
+    def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self._f
+
+    @cached_property
+    def _positions(self) -> dict[bytes, int]:
+        return {key: i for i, key in enumerate(row_keys(self.groups["points"]["x"].to_numpy()))}
+
+
+def row_keys(x: np.ndarray) -> list[bytes]:
+    """Equal for equal rows, whatever their missing values and signs of zero."""
+    return [row.tobytes() for row in np.nan_to_num(x + 0.0, nan=np.inf)]
+
+
+def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
+    f, outputs = as_array(given, "The draws"), like.network.outputs
+    two_classes, shape = like.network.categorical and outputs == 2, f.shape
+    if f.dtype.kind not in "iuf" or not np.isfinite(f).all():
+        raise InputError("The draws hold values that are not finite numbers; mend them.")
+    if (
+        (outputs == 1 or two_classes)
+        and shape[-1:] == (points,)
+        and shape[-2:] != (points, outputs)
+    ):
+        f = f[..., None]
+    if two_classes and f.shape[-1:] == (1,):  # the log odds of the second class
+        f = f * np.array([-0.5, 0.5])
+    if f.ndim not in (3, 4) or f.shape[-2:] != (points, outputs) or not f.size:
+        raise InputError(
+            f"The draws have shape {shape}; give (draws, {points}"
+            f"{f', {outputs}' * (outputs > 1)}), with a column for each of the {points} points."
+        )
+    if like.network.categorical and f.min() >= 0 and np.allclose(f.sum(axis=-1), 1, atol=1e-3):
+        raise InputError(
+            "The draws are probabilities; give logits, or the probabilities' logarithms."
+        )
+    return np.array(f if f.ndim == 4 else f[None])

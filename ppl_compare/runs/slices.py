@@ -1,0 +1,74 @@
+"""Lines through the inputs, along which the report draws each method's functions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.posterior.posterior import Posterior
+
+POINTS, MOST_SLICES, CANDIDATES, MOST_LEVELS = 120, 3, 30, 12
+
+
+@dataclass(frozen=True)
+class Slice:
+    feature: int
+    output: int
+    x: np.ndarray  # (point, feature)
+
+
+def choose(train: Dataset, lead: Posterior) -> list[Slice]:
+    """The inputs along which the prediction changes most, through one real training row."""
+    encoding, anchor = lead.encoding, _anchor(train, lead)
+
+    def line(feature: int, points: int, margin: float) -> np.ndarray:
+        known = train.x[~np.isnan(train.x[:, feature]), feature]
+        reach = margin * (np.ptp(known) or 1.0)
+        along = np.linspace(known.min() - reach, known.max() + reach, points)
+        if encoding.schema.kind(feature) == "category":
+            along = np.unique(known)[:MOST_LEVELS]
+        rows = np.tile(anchor, (len(along), 1))
+        rows[:, feature] = along
+        return rows
+
+    features = _candidates(train, lead)
+    means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)
+    change = np.array([np.ptp(mean, axis=0) for mean in means]) / encoding.y_sd  # (feature, output)
+    if lead.network.categorical or lead.network.outputs == 1:
+        pairs = [(index, change[index].argmax()) for index in np.argsort(-change.max(axis=1))]
+        if lead.network.outputs == 2:
+            pairs = [(index, 1) for index, _ in pairs]
+    else:
+        pairs = [(change[:, output].argmax(), output) for output in range(lead.network.outputs)]
+    return [
+        Slice(features[i], int(output), line(features[i], POINTS, 0.25))
+        for i, output in pairs[:MOST_SLICES]
+    ]
+
+
+def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
+    """(draw, point, output): f, or the class probabilities."""
+    f = posterior.functions(x).to_numpy().reshape(-1, len(x), posterior.network.outputs)
+    return softmax(f, axis=-1) if posterior.network.categorical else f
+
+
+def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:
+    """The row whose class is least certain, or the most central one."""
+    x = train.x[:: 1 + len(train) // (200 if lead.network.model.conv else 2_000)]
+    if lead.network.categorical:
+        return x[np.concatenate(lead.map_predictive(x, lambda each, _: each.entropy)).argmax()]
+    seen = lead.encoding.encode_x(x)
+    offsets = (seen - seen.mean(axis=0)) / np.where(seen.std(axis=0) > 0, seen.std(axis=0), 1)
+    return x[np.linalg.norm(offsets, axis=1).argmin()]
+
+
+def _candidates(train: Dataset, lead: Posterior) -> list[int]:
+    """Those with the largest weights, or the most varied. Categories only for want of numbers."""
+    encoding = lead.encoding
+    influence = encoding.encode_x(train.x[:2_000]).var(axis=0).round(6)
+    if lead.kind == "weights" and not lead.network.model.conv:
+        influence = np.square(lead.draws["w0"][:, :200]).mean(axis=(0, 1, 3))
+    features = dict.fromkeys(encoding.used[i] for i in np.argsort(-influence, kind="stable"))
+    numbers = [index for index in features if encoding.schema.kind(index) != "category"]
+    return (numbers or list(features))[:CANDIDATES]

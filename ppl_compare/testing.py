@@ -1,0 +1,90 @@
+"""A check of accuracy against HMC, for your own test suite."""
+
+from pathlib import Path
+from typing import Any
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.download import cache_folder
+from ppl_compare.errors import InputError
+from ppl_compare.evidence.judge import Judge, Judgement
+from ppl_compare.evidence.verdict import TOLERANCE
+from ppl_compare.methods import REFERENCE
+from ppl_compare.model.spec import Model
+from ppl_compare.runs.cache import Cache
+from ppl_compare.runs.comparison import Comparison
+from ppl_compare.runs.guests import admit, distinct_rows
+
+__all__ = ["assert_faithful"]
+
+
+def assert_faithful(
+    model: Model,
+    data: Dataset,
+    method: Any = "dropout",
+    *,
+    predictive: bool = False,
+    tolerance: float = TOLERANCE,
+    test: Dataset | None = None,
+    probes: Any = None,
+    noise_sd: Any = None,
+    budget: float = 600,
+    seed: int = 0,
+    cache: str | Path | None = None,
+    **options: Any,
+) -> None:
+    """Raise AssertionError unless the verdict on `method` is faithful.
+
+    Args:
+        method: a method's name, which is fitted with `options`; or something already fitted to all
+            of `data`, as `Result.judge` takes it, with its `noise_sd`.
+        predictive: judge the predictions at the test rows rather than the function.
+        test: those rows. For a method's name they are otherwise a tenth of `data`.
+        cache: the folder that keeps the HMC reference; by default, one in the user's cache.
+    """
+    __tracebackhide__ = True
+    named = isinstance(method, str)
+    if not named and (options or (predictive and test is None)):
+        raise InputError(
+            f"What is already fitted takes no option {next(iter(options))!r}; leave it out."
+            if options
+            else "A predictive check needs rows that the fit has not seen; give test."
+        )
+    if named and (method == REFERENCE or noise_sd is not None):
+        raise InputError(
+            "Name a method other than hmc, and no noise_sd: that is the model's to state."
+        )
+    comparison = Comparison.prepare(
+        model,
+        data,
+        test=test,
+        test_fraction=0.1 if named else 0,
+        probes=probes,
+        methods=[REFERENCE, *[method] * named],
+        tolerance=tolerance,
+        budget=budget,
+        seed=seed,
+        options={method: options} if named else {},
+    )
+    store = Cache(Path(cache) if cache else cache_folder() / "references")
+    judge = comparison.judge(reference := store.fit(comparison.plans[REFERENCE]))
+    if named:
+        posterior = Cache().fit(comparison.plans[method])
+    else:
+        parts = [*comparison.probes.values(), *([] if judge.test is None else [judge.test])]
+        posterior = admit(method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd)
+    found = judge.judge(posterior)
+    verdict = found.predictive if predictive else found.function
+    if verdict.word != "faithful":
+        subject = method if named else "The method"
+        doubts = [fit.record.status for fit in (reference, posterior) if not fit.converged]
+        lines = [f"{subject} is {verdict.word}. {verdict.reason}", *doubts, *_regions(found, judge)]
+        raise AssertionError("\n".join(lines))
+
+
+def _regions(found: Judgement, judge: Judge) -> list[str]:
+    return [
+        f"  {name}: distance {each.distance.value:.2f} ({each.distance.low:.2f} to "
+        f"{each.distance.high:.2f}), floor {judge.floor[name]:.2f}, {each.sd_ratio:.2f} times "
+        f"HMC's sd, mean {each.mean_shift:.2f} sds off"
+        for name, each in found.regions.items()
+    ]

@@ -1,0 +1,149 @@
+"""Draws from another library, a registered method, and the check for a user's own tests."""
+
+from importlib.metadata import EntryPoint, EntryPoints
+
+import jax
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal, norm
+from support import exact_linear, linear
+
+import ppl_compare as pc
+from ppl_compare import methods
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods import hmc
+from ppl_compare.testing import assert_faithful
+
+MODEL = linear(2)
+
+
+def exact(data, widening=1.0):
+    """The true posterior, as a function from a data frame to draws."""
+    mean, precision = exact_linear(data.x, data.y[:, 0])
+    w = multivariate_normal(mean, widening**2 * np.linalg.inv(precision)).rvs(4_000, 0)
+    return lambda table: w @ table[["dose", "age"]].to_numpy().T
+
+
+def laplace(joint, seed, widening=1.0):
+    zero = torch.zeros(joint.size, dtype=torch.float64)
+    covariance = -torch.func.hessian(joint.log_density)(zero).inverse()
+    mean = covariance @ torch.func.grad(joint.log_density)(zero)
+    return np.random.default_rng(seed).multivariate_normal(mean, widening**2 * covariance, 4_000)
+
+
+@pytest.fixture(scope="module")
+def result(line):
+    return pc.compare(MODEL, line, methods=["hmc"])
+
+
+@pytest.fixture(autouse=True)
+def nothing_registered():
+    yield
+    methods.REGISTERED.clear()
+
+
+def test_draws_get_the_same_verdicts_and_report(result, tmp_path):
+    result.save(tmp_path / "reference")
+    stored = pc.load(tmp_path / "reference")
+    both = stored.judge(exact(result.train)(stored.points), "exact")
+    both = both.judge(exact(result.train, 0.5), "narrow", noise_sd=0.2)
+    good, bad = (both.summary["methods"][name] for name in ("exact", "narrow"))
+    assert (good["verdict"], good["predictive_verdict"]) == ("faithful", "faithful")
+    assert (bad["verdict"], bad["predictive_verdict"]) == ("unfaithful", "unfaithful")
+    assert bad["distance"]["train"] == pytest.approx(0.5, abs=0.06)
+    assert list(stored.posteriors) == ["hmc"]
+    with pytest.raises(pc.InputError, match="different run"):
+        both.save(tmp_path / "reference")
+    assert "narrow" in both.save(tmp_path / "both").read_text("utf-8")
+    again = pc.load(tmp_path / "both").posteriors["narrow"]
+    assert again.predict(result.test.x).equals(both.posteriors["narrow"].predict(result.test.x))
+    with pytest.raises(pc.InputError, match="known only at the points"):
+        again.predict([[9.0, 9.0]])
+
+
+def test_a_posterior_of_another_model_is_judged_in_the_users_units(result):
+    vague = pc.Model([], prior={"weight_sd": 5}, likelihood={"noise_sd": 1.0}, standardize=True)
+    entry = result.judge(pc.fit(vague, result.train, "gp")).summary["methods"]["yours"]
+    assert entry["predictive_distance"] < 0.5 < 2 * max(entry["distance"].values())
+
+
+@pytest.mark.parametrize(
+    ("change", "more", "message"),
+    [
+        (lambda f: f.T, {}, "a column for each"),
+        (lambda f: f[0], {}, "a column for each"),
+        (lambda f: f * np.nan, {}, "not finite"),
+        (lambda f: f, {"noise_sd": -1}, "positive"),
+        (lambda f: f, {"noise_sd": [1, 2, 3]}, "one for each"),
+        (lambda f: f, {"name": "HMC"}, "taken"),
+        (lambda f: f, {"name": "data"}, "taken"),
+        (lambda f: f, {"name": "../x"}, "cannot name"),
+    ],
+)
+def test_bad_draws_are_refused(change, more, message, result):
+    with pytest.raises(pc.InputError, match=message):
+        result.judge(change(exact(result.train)(result.points)), **more)
+
+
+def test_two_classes_take_log_odds_and_refuse_probabilities(line):
+    result = pc.compare(pc.Model([]), pc.Dataset(line.x, line.y > 0), methods=["hmc"])
+    logits = result.posteriors["hmc"].functions(result.points).to_numpy()
+    entry = result.judge(logits[..., 1] - logits[..., 0]).summary["methods"]["yours"]
+    assert max(entry["distance"].values()) < 1e-4
+    with pytest.raises(pc.InputError, match="give logits"):
+        result.judge(np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True))
+
+
+def test_the_joint_is_the_model_in_every_library(line, rng):
+    joint = pc.Joint(Problem.pose(linear(2, noise_sd="learned"), line))
+    z = rng.normal(size=(5, joint.size))
+    noise = np.exp(z[:, 2:])
+    prior = norm.logpdf(z[:, :2]).sum(axis=1) + (np.log(2 * noise) + norm.logpdf(noise))[:, 0]
+    expected = prior + norm.logpdf(line.y[:, 0], z[:, :2] @ line.x.T, noise).sum(axis=1)
+    for array in (z, torch.tensor(z), torch.tensor(z).float(), jax.numpy.asarray(z)):
+        np.testing.assert_allclose(joint.log_density(array), expected, rtol=1e-5)
+    assert np.isfinite(jax.jit(jax.grad(joint.log_density))(z[0])).all()
+
+
+def test_a_registered_method_is_like_the_rest(line, tmp_path):
+    pc.register_method("laplace", lambda joint, seed, widening=1: laplace(joint, seed, widening))
+    with pytest.raises(pc.InputError, match="use one of: widening"):
+        pc.fit(MODEL, line, "laplace", width=2)
+    options = {"wide": {"method": "laplace", "widening": 2}}
+    pc.register_method("laplace", laplace)
+    labels = ["hmc", "laplace", "wide"]
+    table = pc.grid(line, folder=tmp_path, models=MODEL, methods=labels, options=options, workers=1)
+    assert table["verdict"].tolist() == ["faithful", "faithful", "unfaithful"]
+
+
+def test_an_installed_package_may_bring_a_method(line, monkeypatch):
+    point = EntryPoint("brought", f"{__name__}:laplace", methods.PLUGINS)
+    monkeypatch.setattr(methods, "entry_points", lambda group: EntryPoints([point]))
+    assert list(pc.compare(MODEL, line, methods="brought").posteriors) == ["brought"]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda joint, seed: np.zeros((9, 3)), r"return \(draws, 2\)"),
+        (lambda joint, seed: np.full((9, 2), np.inf), "diverged"),
+        (lambda joint: None, "cannot be called"),
+    ],
+)
+def test_a_faulty_method_is_told_how(function, message, line):
+    pc.register_method("faulty", function)
+    with pytest.raises(pc.InputError, match=message):
+        pc.fit(MODEL, line, "faulty")
+
+
+def test_assert_faithful_keeps_its_reference_and_says_where_and_by_how_much(line, monkeypatch):
+    assert_faithful(MODEL, line, exact(line))
+    assert_faithful(MODEL, line, "gp", predictive=True)
+    monkeypatch.setattr(hmc, "fit", None)
+    with pytest.raises(
+        AssertionError, match=r"(?s)unfaithful.*beyond: distance 0\.[45].*0\.[45]\d times"
+    ):
+        assert_faithful(MODEL, line, exact(line, 0.5))
+    with pytest.raises(AssertionError, match=r"(?s)meanfield is inconclusive.*raise max_steps"):
+        assert_faithful(MODEL, line, "meanfield", max_steps=20)

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 from ppl_compare.report import style
 
-CAPTION = f"""Each approximation in turn, on the data with a gap, in the sds of that width's HMC and
-averaged over the regions. Left: the distance between a step and the one before, which for the
+CAPTION = f"""Each approximation in turn, on the data with a gap and a known noise, in the sds of
+that width's HMC and averaged over the regions.
+Left: the distance between a step and the one before, which for the
 finite network is the Gaussian process. Right: each step's distance from the process. From the
 mixture on, the drop rate is dropout's tuned one. {look.SEEDS} {look.HOLLOW}"""
 STEPS = {

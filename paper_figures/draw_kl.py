@@ -15,7 +15,7 @@ over dropout's weight decay."""
 PANELS = {
     "true": "KL, nats",
     "error": "true − approximate, nats",
-    "gradient_over_decay": "gradient, over weight decay",
+    "gradient_over_decay": "gradient / weight decay",
 }
 
 

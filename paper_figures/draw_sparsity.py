@@ -30,5 +30,6 @@ def draw(table: pd.DataFrame) -> Figure:
             0.5, table.query("relevant")["input"].max() + 0.5, color=style.GREY, alpha=0.15, lw=0
         )
         ax.set(xlabel="input", ylabel=label, xticks=table["input"].unique(), ylim=(0, None))
+    axes[1].set_ylim(0, 1.05)
     look.legend(figure, 3)
     return figure

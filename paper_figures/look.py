@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.report import style, tables
+from ppl_compare.report.latex import escaped
 
 COLUMN, PAGE = 3.25, 6.75  # inches
 DISTANCE = "distance from HMC, in its sds"
@@ -80,3 +81,19 @@ def legend(figure: Figure, columns: int) -> None:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
     figure.legend(found.values(), found, loc="outside lower center", ncols=columns)
+
+
+def markdown(table: pd.DataFrame, caption: str) -> str:
+    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
+    return f"{caption}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def latex(table: pd.DataFrame, caption: str) -> str:
+    """It needs the packages booktabs and longtable."""
+    cells = (
+        table.map(escaped)
+        .rename(columns=escaped)
+        .replace({"±": r"$\\pm$", r"-(?=\d)": "$-$"}, regex=True)
+    )
+    styler = cells.style.hide(axis="index")
+    return styler.to_latex(hrules=True, caption=escaped(caption), environment="longtable")

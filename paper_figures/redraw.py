@@ -1,6 +1,7 @@
 """Redraw every figure, and their index, from the tables in studies/results. Nothing is fitted.
 
-Each draw_NAME.py has a CAPTION, and a function `draw` of the tables of studies/NAME.py.
+Each draw_NAME.py has a CAPTION, and a function `draw` of the tables of studies/NAME.py. It may
+also have `write`, which gives the text of further files by their names.
 """
 
 import importlib
@@ -25,7 +26,11 @@ def names() -> list[str]:
 def redraw(name: str, results: Path, folder: Path) -> str:
     """Write NAME.pdf and NAME.png, and give the entry for the index."""
     module = importlib.import_module(f"draw_{name}")
-    tables = (pd.read_csv(path) for path in sorted(results.glob(f"{name}*.csv")))
+    tables = [pd.read_csv(path) for path in sorted(results.glob(f"{name}*.csv"))]
+    written = module.write(*tables) if hasattr(module, "write") else {}
+    for file, text in written.items():
+        (folder / file).write_text(text, encoding="utf-8")
+    links = ", ".join([f"[PDF]({name}.pdf)", *(f"[{file}]({file})" for file in written)])
     with look.styled():
         figure = module.draw(*tables)
         figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
@@ -33,7 +38,7 @@ def redraw(name: str, results: Path, folder: Path) -> str:
     caption, title = " ".join(module.CAPTION.split()), (module.__doc__ or name).rstrip(".")
     return (
         f"## {title}\n\n![{title}]({name}.png)\n\n{caption}\n\n"
-        f"[PDF]({name}.pdf), from `python studies/{name}.py`.\n"
+        f"{links}, from `python studies/{name}.py`.\n"
     )
 
 

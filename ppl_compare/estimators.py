@@ -13,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.errors import InputError
 from ppl_compare.methods import fit
 from ppl_compare.model.spec import Model
 
@@ -45,6 +46,8 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, data: Dataset) -> Self:
         model = self.model if isinstance(self.model, Model) else Model.load(self.model)
+        if "seed" in (self.options or {}):
+            raise InputError("The seed is no option of an estimator; give random_state.")
         seed: Any = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)

@@ -12,7 +12,7 @@ from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.runs.cache import Cache
 from ppl_compare.runs.comparison import Comparison
-from ppl_compare.runs.guests import admit, distinct_rows
+from ppl_compare.runs.guests import admit, distinct_rows, require_callable_on_a_table
 
 __all__ = ["assert_faithful"]
 
@@ -42,6 +42,7 @@ def assert_faithful(
         cache: the folder that keeps the HMC reference; by default, one in the user's cache.
     """
     __tracebackhide__ = True
+    require_callable_on_a_table(method)
     named = isinstance(method, str)
     if not named and (options or (predictive and test is None)):
         raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import QUICK, Study, main
+from harness import QUICK, Study, budget, main
 
 import ppl_compare as pc
 from ppl_compare.data.dataset import published_split
@@ -22,6 +22,7 @@ from ppl_compare.parallel import sharing_the_machine
 
 WIDTHS = (5, 20, 50, 200, 1_000)
 FEW_DRAWS = 100
+NOISE = 0.15  # the true one; left to learn it, the mixture calls all the data noise
 
 
 def walk(reference: Path, tuned: Path, seconds: float, quick: bool) -> list[dict]:
@@ -76,7 +77,8 @@ def between(first: np.ndarray, second: np.ndarray, reference: np.ndarray) -> flo
 def run(study: Study) -> None:
     rows = []
     for width in WIDTHS[:1] if study.quick else WIDTHS:
-        table = study.grid("gap", pc.Model([width]), {"hmc": {}, "dropout": {}})
+        model = pc.Model([width], likelihood={"noise_sd": NOISE})
+        table = study.grid("gap", model, {"hmc": {}, "dropout": {}}, budget=budget(model))
         jobs = [
             (study.path(hmc), study.path(dropout), hmc.seconds, study.quick)
             for hmc, dropout in (cells.itertuples() for _, cells in table.groupby("seed"))

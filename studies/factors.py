@@ -4,7 +4,7 @@ The base is 50 ReLUs on the data with a gap.
 """
 
 import pandas as pd
-from harness import Study, at_rates, main, verdict_columns
+from harness import BUDGET, NARROW_BUDGET, Study, at_rates, budget, main, verdict_columns
 
 import ppl_compare as pc
 from ppl_compare.methods.dropout import RATES
@@ -23,7 +23,11 @@ def run(study: Study) -> None:
     table = study.grid("gap", base, {"hmc": {}, **at_rates(rates)}).query("method != 'hmc'")
     tables = [verdict_columns(table).assign(factor="drop rate", level=table["drop_rate"])]
     for factor, models in (QUICK if study.quick else FACTORS).items():
-        table = study.grid("gap", models, METHODS)
+        table = pd.concat(
+            study.grid("gap", group, METHODS, budget=seconds)
+            for seconds in (NARROW_BUDGET, BUDGET)
+            if (group := {level: each for level, each in models.items() if budget(each) == seconds})
+        )
         tables.append(verdict_columns(table).assign(factor=factor, level=table["model"]))
         study.write("factors", pd.concat(tables).drop(columns=["dataset", "model"]))
 

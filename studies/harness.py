@@ -1,5 +1,6 @@
 """What the studies share: their command line, their grid, their stored work and their tables."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ppl_compare.runs.cache import digest
 
 ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
+BUDGET, NARROW_BUDGET = 480, 90  # seconds
 QUICK = {"hmc": {"draws": 60}, "other": {"max_steps": 20, "draws": 100}}
 KEPT_COLUMNS = (
     "dataset", "model", "method", "seed", "certified", "converged", "verdict",
@@ -80,6 +82,11 @@ class Study:
         print(f"Wrote {path}", file=sys.stderr)
 
 
+def budget(model: pc.Model) -> int:
+    """A narrow network is quick to sample, unless its modes lie apart, and then time is no help."""
+    return NARROW_BUDGET if max(model.hidden) <= 10 else BUDGET
+
+
 def training_rows(data: pc.Dataset) -> pc.Dataset:
     """Those that a grid fits."""
     return published_split(data, 0)[0]
@@ -107,7 +114,9 @@ def labels(row: Any) -> dict[str, Any]:
     return {name: getattr(row, name) for name in KEPT_COLUMNS[:6]}
 
 
-def main(run: Callable[[Study], None]) -> None:
+def main(run: Callable[..., None]) -> None:
+    """Any keywords of `run`, after the study, are options too."""
+
     def command(
         quick: Annotated[bool, typer.Option("--quick", help="Only show that it runs.")] = False,
         work: Annotated[Path, typer.Option(help="Where fits are kept.")] = ROOT / "runs/studies",
@@ -115,9 +124,12 @@ def main(run: Callable[[Study], None]) -> None:
         scheduler: Annotated[
             str | None, typer.Option(help="A Dask scheduler, for the fits.")
         ] = None,
+        **own: Any,
     ) -> None:
         results = work / "quick" if quick else ROOT / "studies/results"
-        run(Study(quick, work, results, workers, scheduler))
+        run(Study(quick, work, results, workers, scheduler), **own)
 
+    shared, own = ([*inspect.signature(each).parameters.values()] for each in (command, run))
+    command.__signature__ = inspect.Signature([*shared[:-1], *own[1:]])  # type: ignore[attr-defined]
     command.__doc__ = sys.modules[run.__module__].__doc__
     typer.run(command)

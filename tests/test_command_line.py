@@ -65,6 +65,7 @@ def test_a_run_gives_a_table_a_verdict_and_a_folder(finished, stored):
     assert names == {
         "report.html",
         "summary.json",
+        "table.tex",
         "figures",
         "data.nc",
         "dropout.nc",

@@ -11,7 +11,7 @@ from ppl_compare.methods.sampling import transition
 from ppl_compare.methods.training import backend, loop, tuning
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "gp"])
 @pytest.mark.parametrize(
     ("device", "message"),
     [("gpu:99", "finds no GPU numbered 99.*cpu"), ("tpu", "Unknown device 'tpu'"), (0, "Unknown")],

@@ -1,11 +1,13 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import ppl_compare as pc
+from ppl_compare import methods
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,24 +19,34 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.parametrize(
-    "example",
-    [
-        code
-        for page in ("python", "grids", "mixture")
-        for code in blocks(f"docs/{page}.md", "python")
-    ],
-    ids=["tour", "pytest", "grid", "mixture"],
-)
-def test_python_examples(example, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page.name for page in PAGES if blocks(page, "python")])
+def test_python_examples(page, tmp_path, monkeypatch):
+    """A page's examples follow on from each other."""
     monkeypatch.chdir(tmp_path)
-    exec(example, names := {})
+    monkeypatch.setattr(methods, "REGISTERED", {})
+    exec("\n".join(blocks(f"docs/{page}", "python")), names := {})
     for name in [name for name in names if name.startswith("test_")]:
         names[name]()
 
 
+def test_the_commands_of_the_guide_to_files(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/own-file.md", "python")[0], {})
+    for line in blocks("docs/own-file.md", "sh")[0].splitlines():
+        assert call(*shlex.split(line, comments=True)[1:])[0] == 0
+
+
+def test_each_formula_is_linked_to_a_function_that_exists():
+    text = (ROOT / "docs/mathematics.md").read_text(encoding="utf-8")
+    links = re.findall(r"\[`([\w.]+)`\]\((\.\./[^)]+\.py)\)", text)
+    assert len(links) > 10
+    for name, path in links:
+        source = (ROOT / "docs" / path).read_text(encoding="utf-8")
+        assert re.search(rf"(def|class) {name.rpartition('.')[2]}\b", source)
+
+
 def test_the_model_page_shows_the_defaults(tmp_path):
-    (tmp_path / "model.toml").write_text(*blocks("docs/models.md", "toml"))
+    (tmp_path / "model.toml").write_text(blocks("docs/models.md", "toml")[0])
     assert pc.Model.load(tmp_path / "model.toml") == pc.Model()
 
 

@@ -54,6 +54,14 @@ def test_probe_points_keep_categories_valid():
     assert np.isfinite(probes["beyond"]).all()
 
 
+def test_an_array_of_numbered_categories_is_doubted():
+    grades = pd.DataFrame({"grade": pd.Categorical([1, 2, 3] * 4)})
+    posterior = pc.fit(pc.Model([]), pc.Dataset(grades, [10.0, 20, 30] * 4), "gp")
+    np.testing.assert_allclose(posterior.predict(grades[:3])["mean"], [10, 20, 30], atol=0.1)
+    with pytest.warns(UserWarning, match="read as positions"):
+        posterior.predict([1, 2, 3])
+
+
 def test_too_many_categories_are_refused():
     data = pc.Dataset(pd.Series([f"c{i % 1_001}" for i in range(5_005)]), np.arange(5_005.0))
     with pytest.raises(pc.InputError, match="1,001 categories"):
@@ -68,14 +76,14 @@ def test_predict_applies_the_stored_encoding_to_each_row(tmp_path, call):
     assert pc.load(tmp_path / "run").summary["methods"]["gp"]["rmse"] < 0.2
     (new := tmp_path / "new.csv").write_text(
         "Day;extra;SITE;dose\n31.01.2024;x; WEST;1,5\n31.01.2024;y;south;1,5\n"
-        "31.01.2024;z;east;1,5\n?;;NA;\n"
+        "31.01.2024;z;east;1,5\n;;;\n?;;NA;\n;;;\n"
     )
     warnings.simplefilter("always", UserWarning)
     status, out, said = call("predict", tmp_path / "run", new, "--method", "gp")
     means = pd.read_csv(io.StringIO(out))["mean"]
     share = (mixed()["site"] == "west").mean()
     np.testing.assert_allclose(means[:3], [3.5, 1.5, 1.5 + 2 * share], atol=0.15)
-    assert (status, len(means), "'east'" in said, "dose, day" in said) == (0, 4, True, True)
+    assert (status, len(means), "'east'" in said, "dose, Day" in said) == (0, 5, True, True)
 
 
 def test_names_and_labels_stay_text(tmp_path, call):

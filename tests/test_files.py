@@ -12,7 +12,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ppl_compare as pc
@@ -20,7 +20,7 @@ from ppl_compare.data.tables import files, layout, text
 from ppl_compare.data.tables.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-SEEDED = settings(derandomize=True, deadline=None, database=None)
+SEEDED = settings(derandomize=True, phases=[Phase.generate], deadline=None, database=None)
 
 FRAME = pd.DataFrame(
     {
@@ -67,7 +67,7 @@ SPELLINGS = {
     "thousands": CLEAN.replace("1234.25", '"1,234.25"'),
     "German thousands": FRAME.to_csv(index=False, sep=";", decimal=",").replace("1234,", "1.234,"),
     "currency and a true minus": CLEAN.replace("1234.25", "$1234.25").replace("-0.", "−0."),
-    "per cent": CLEAN.replace("-0.125", "-12.5%"),
+    "per cent": FRAME.assign(y=FRAME["y"].map("{:.1%}".format)).to_csv(index=False),
     "whitespace": FRAME.to_csv(index=False, sep=" ", na_rep="NA").replace("5 ", "5   "),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "UTF-16": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
@@ -80,11 +80,16 @@ SPELLINGS = {
     "a padded title": f"Trial 7,,,\n,,,\n{CLEAN}",
     "details above": f"Exported,2024-05-01\nRows,6\n\n{CLEAN}",
     "groups above": f"given,,measured,measured\n{CLEAN}",
+    "units below": f"{HEADER}\nmg,,,kg\n{BODY}",
+    "a spreadsheet's errors": FRAME.to_csv(index=False, na_rep="#DIV/0!"),
     "Excel's hint": f"sep=,\n{CLEAN}",
     "NumPy's header": f"# {CLEAN}",
     "empty rows": CLEAN.replace("\n", "\n\n", 3) + ",,,\n  \n",
     "a note below": f"{CLEAN}\nSource: the lab\n",
     "a total below": f"{CLEAN}Total,,,17\n",
+    "summaries below": f"{CLEAN}Mean,,,2.8\nSD:,,,2\nTotal (n=6),,,17\n",
+    "sums below": f"{CLEAN}1245.125,,,17\n",
+    "Excel's dates": FRAME.to_csv(index=False, date_format="%d-%b-%y"),
     "a comment within": CLEAN.replace("\n7.0", "\n# second day\n7.0"),
     "two files joined": CLEAN.replace("\n7.0", f"\n{HEADER}\n7.0"),
     "stray separators": CLEAN.replace("\n", ",\n"),
@@ -150,6 +155,25 @@ def test_other_columns_settle_a_doubtful_one(load):
     assert load("x;y\n1.234;0.5\n2.500;7\n").x[0, 0] == 1.234
 
 
+def test_a_mark_of_missing_values_is_matched_by_value_and_remembered(load):
+    data = load("x;y\n1,5;1\n-99,90;7\n3;2\n", missing=-99.9)
+    np.testing.assert_array_equal(data.x[:, 0], [1.5, np.nan, 3])
+    table = pc.fit(pc.Model([]), data, "gp").predict(pd.DataFrame({"x": [-99.9, 2.25]}))
+    assert table["mean"][0] == pytest.approx(table["mean"][1])
+
+
+def test_a_label_is_no_total(load):
+    labels = ["excellent"] * 150 + ["good"] * 100 + ["average"] * 50
+    assert len(load("rating,y\n" + "".join(f"{a},{i}\n" for i, a in enumerate(labels)))) == 300
+
+
+def test_nothing_hidden_is_read_as_a_number(load):
+    assert load("x,y\n10²,1\n10³,7\n").schema.levels == (("10²", "10³"),)
+    FRAME.set_index("dose").to_parquet(file := io.BytesIO())
+    assert_is_the_frame(load(file.getvalue()))
+    assert np.isnan(pc.Dataset(np.ma.masked_equal([1, -999], -999), [1.0, 2.0]).x[1, 0])
+
+
 def test_a_header_of_numbers_is_not_silently_data(load):
     content = "kind,2019,2020\n" + "".join(f"{'ab'[i % 2]},{i}.5,{i * i}\n" for i in range(30))
     with pytest.raises(pc.InputError, match="--header-row 1 or --header-row 0"):
@@ -172,6 +196,9 @@ def test_a_header_of_numbers_is_not_silently_data(load):
         (b"x,z\n1,2\n", "Unknown column 'y'; use one of: x, z"),
         (b"x,y\n1,2\n-inf,3\n", "infinite value in column 'x', line 3"),
         (b"x,y\n1,2\n1e999,3\n", "infinite value"),
+        ("x,y\n" + "".join(f"{i} mm,{i}\n" for i in range(20)), "'0 mm' in column 'x', line 2"),
+        (b"x,y\n10,2\n12%,3\n", "Only some numbers"),
+        (b"land,2019,2020\na,1,2\nb,3,1\nc,2,2\n", "Line 1 may be a header"),
         (b"x,y\n1,2\n3,2\n", "a constant value"),
         (b"x,y\n1,a\n3,A\n", "a single class"),
         (b"x,y\n1,NA\n3,\n", "No row has a value of y"),

@@ -319,3 +319,18 @@ def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
         assert pc.fit(MODEL, line, "hmc", draws=100).weights().identical(reference.weights())
     finally:
         jax.config.update("jax_enable_x64", False)
+
+
+def test_a_freely_tuned_noise_is_that_of_new_rows_where_the_trained_one_is_too_small(rng):
+    x = rng.normal(size=(100, 30))
+    data, model = (
+        pc.Dataset(x, x[:, 0] + rng.normal(size=100)),
+        pc.Model([10], prior={"weight_sd": "learned"}),
+    )
+    options = {"drop_rate": 0.002, "max_steps": 400, "restarts": 1}
+    trained, tuned = (
+        pc.fit(model, data, "dropout", tune_freely=on, **options) for on in (False, True)
+    )
+    assert trained.noise().max() < 0.5 < 1 < tuned.noise().min() < 2.5
+    with pytest.raises(pc.InputError, match='are "learned"'):
+        pc.fit(pc.Model(), data, "dropout", tune_freely=True)

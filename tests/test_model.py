@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpyro.infer.util import log_density
 from pyro import poutine
-from scipy import special, stats
+from scipy import signal, special, stats
 from support import VARIANTS, random_problem
 
 import ppl_compare as pc
@@ -23,7 +24,27 @@ ACTIVATIONS = {
 }
 
 
+def convolved_by_hand(model, weights, image):
+    for layer, conv in enumerate(model.conv):
+        image = np.pad(image, [(0, 0), *[(conv.padding, conv.padding)] * 2])
+        filters = weights[f"conv{layer}"].T.reshape(-1, len(image), conv.kernel, conv.kernel)
+        sums = np.concatenate([signal.correlate(image, each, "valid") for each in filters])
+        image = (
+            sums[:, :: conv.stride, :: conv.stride] + weights[f"conv_bias{layer}"][:, None, None]
+        )
+        image = ACTIVATIONS[model.activation](image) if conv.activate else image
+        squares = sliding_window_view(image, (conv.pool,) * 2, (1, 2))[
+            :, :: conv.pool, :: conv.pool
+        ]
+        image = squares.max((3, 4)) if conv.pooling == "max" else squares.mean((3, 4))
+    return image.ravel()
+
+
 def by_hand(network, weights, x):
+    if network.image:
+        x = np.array(
+            [convolved_by_hand(network.model, weights, row.reshape(network.image)) for row in x]
+        )
     for layer in range(network.layers):
         x = ACTIVATIONS[network.model.activation](x) if layer else x
         x = x @ weights[f"w{layer}"] + weights.get(f"b{layer}", 0)

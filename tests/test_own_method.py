@@ -62,7 +62,9 @@ def test_draws_get_the_same_verdicts_and_report(result, tmp_path):
         again.predict([[9.0, 9.0]])
 
 
-def test_a_posterior_of_another_model_is_judged_in_the_users_units(result):
+def test_a_posterior_of_another_model_is_judged_in_the_users_units(result, line):
+    with pytest.raises(pc.InputError, match="other rows"):
+        result.judge(pc.fit(MODEL, line, "gp"))
     vague = pc.Model([], prior={"weight_sd": 5}, likelihood={"noise_sd": 1.0}, standardize=True)
     entry = result.judge(pc.fit(vague, result.train, "gp")).summary["methods"]["yours"]
     assert entry["predictive_distance"] < 0.5 < 2 * max(entry["distance"].values())
@@ -73,6 +75,7 @@ def test_a_posterior_of_another_model_is_judged_in_the_users_units(result):
     [
         (lambda f: f.T, {}, "a column for each"),
         (lambda f: f[0], {}, "a column for each"),
+        (lambda f: laplace, {}, "register_method"),
         (lambda f: f * np.nan, {}, "not finite"),
         (lambda f: f, {"noise_sd": -1}, "positive"),
         (lambda f: f, {"noise_sd": [1, 2, 3]}, "one for each"),
@@ -91,8 +94,10 @@ def test_two_classes_take_log_odds_and_refuse_probabilities(line):
     logits = result.posteriors["hmc"].functions(result.points).to_numpy()
     entry = result.judge(logits[..., 1] - logits[..., 0]).summary["methods"]["yours"]
     assert max(entry["distance"].values()) < 1e-4
-    with pytest.raises(pc.InputError, match="give logits"):
-        result.judge(np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True))
+    shares = np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)
+    for given in (shares, shares[..., 1]):
+        with pytest.raises(pc.InputError, match="give logits"):
+            result.judge(given)
 
 
 def test_the_joint_is_the_model_in_every_library(line, rng):
@@ -110,6 +115,8 @@ def test_a_registered_method_is_like_the_rest(line, tmp_path):
     pc.register_method("laplace", lambda joint, seed, widening=1: laplace(joint, seed, widening))
     with pytest.raises(pc.InputError, match="use one of: widening"):
         pc.fit(MODEL, line, "laplace", width=2)
+    pc.register_method("laplace", lambda joint, seed, **options: laplace(joint, seed, **options))
+    assert pc.fit(MODEL, line, "laplace", widening=2).record.settings == {"widening": 2}
     options = {"wide": {"method": "laplace", "widening": 2}}
     pc.register_method("laplace", laplace)
     labels = ["hmc", "laplace", "wide"]

@@ -8,6 +8,7 @@ import torch
 from sklearn.datasets import load_digits
 from support import STANDARD_ERRORS, exact_linear, linear, matches
 from torch import nn
+from torch.nn.utils import prune
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
@@ -90,7 +91,8 @@ class Custom(nn.Linear):
         (S(L(2, 3), nn.ReLU(), L(3, 3), nn.Tanh(), L(3, 1)), "one activation"),
         (S(L(2, 3), nn.Dropout(), nn.Tanh(), L(3, 1)), "must come after it"),
         (S(L(2, 3), nn.GELU("tanh"), L(3, 1)), "approximate GELU"),
-        (S(L(2, 1), nn.Sigmoid()), "must end in a Linear"),
+        (S(L(2, 2), nn.Sigmoid()), "must end in a Linear"),
+        (S(prune.identity(L(2, 1), "weight")), "hooks"),
         (S(L(2, 3), nn.ReLU(), L(3, 1, bias=False)), "bias"),
         (S(C(1, 2, (2, 3)), nn.Flatten(), L(2, 1)), "not the same on all sides"),
         (S(C(1, 2, 2, dilation=2), nn.Flatten(), L(2, 1)), "dilation"),
@@ -103,6 +105,13 @@ class Custom(nn.Linear):
 def test_any_other_network_is_refused_by_name(net, message):
     with pytest.raises(pc.InputError, match=message):
         pc.Model.from_torch(net)
+
+
+def test_one_sigmoid_output_is_the_second_of_two_classes(line):
+    net, data = S(L(2, 3), nn.ReLU(), L(3, 1), nn.Sigmoid()), pc.Dataset(line.x, line.y > 0)
+    like = pc.fit(pc.Model.from_torch(net), data, "gp")
+    found = posterior_of(net, like, data, like.record).predict(line.x)["p_True"]
+    np.testing.assert_allclose(found, net(torch.tensor(line.x).float()).detach()[:, 0], rtol=1e-5)
 
 
 def test_weight_decay_implies_a_prior_for_each_layer():

@@ -243,6 +243,14 @@ def test_a_draw_is_one_function_and_rows_are_predicted_apart(wave):
         posterior.weights()
 
 
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_prior_too_wide_for_the_arithmetic_is_refused(classes, rng):
+    x = rng.uniform(1e5, 5e5, 100)
+    y = x > 3e5 if classes else 1e-5 * x + 0.1 * rng.normal(size=100)
+    with pytest.raises(pc.InputError, match="standardize = true"):
+        pc.fit(pc.Model([], **RAW), pc.Dataset(x, y), "gp")
+
+
 def test_noiseless_repeated_rows_give_finite_answers():
     x = np.repeat(np.arange(5.0), 2)
     for noise in ("learned", 1e-12):

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.writing import to_csv
-from ppl_compare.errors import InputError, unknown
+from ppl_compare.errors import InputError, require_fraction, unknown
 from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.report.terminal import print_inspection, print_summary, printable
@@ -157,12 +158,10 @@ def predict(
 ) -> None:
     """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
     posterior = Folder(folder).read_posterior(method)
-    rows = read_table(file, Reading.of(**o.reading_options(context)))
-    with naming(file):
-        x = posterior.encoding.columns(rows)
-    del rows
-    with progress.shown():
-        table = posterior.predict(x, level)
+    require_fraction("level", level)
+    rows = read_table(file, replace(Reading.of(**o.reading_options(context)), every_row=True))
+    with progress.shown(), naming(file):
+        table = posterior.predict(rows, level)
     to_csv(table, sys.stdout)
 
 

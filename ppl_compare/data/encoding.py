@@ -37,6 +37,7 @@ class Encoding:
     indicates: tuple[int, ...] = ()  # the level for which it is 1, or −1 if it is a number
     fill: tuple[float, ...] = ()  # in place of a missing value; the mean, if there are none
     image: Image | None = None
+    missing: tuple[str, ...] = ()  # as in `Schema`
 
     @classmethod
     def learn(
@@ -60,12 +61,12 @@ class Encoding:
         return cls(
             schema.features, schema.named, data.targets, classes, used, x_mean, x_sd,
             tuple(y_mean.tolist()), tuple(y_sd.tolist()), schema.levels, schema.dates, indicates,
-            fill, image,
+            fill, image, schema.missing,
         )  # fmt: skip
 
     @property
     def schema(self) -> Schema:
-        return Schema(self.features, self.named_features, self.levels, self.dates)
+        return Schema(self.features, self.named_features, self.levels, self.dates, self.missing)
 
     @property
     def used_features(self) -> list[str]:

@@ -83,6 +83,7 @@ def _names_rows(table: Table, name: str) -> bool:
     if kind != "number" or not IDENTIFIER.fullmatch(name):
         return False
     values = table.column(name).values
+    values = values[~np.isnan(values)]
     if re.search(r"(?i)uuid|(?<![a-z])id(?![a-z])|(?-i:[a-z]I[dD]$)", name):
         return bool((values % 1 == 0).all() and len(np.unique(values)) > 0.5 * len(values))
     return bool((values % 1 == 0).all() and (np.diff(values) > 0).all())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.tables.cells import folded
+from ppl_compare.data.tables.cells import as_number, folded
 from ppl_compare.data.tables.table import Column, Kind, Table, as_rows
 from ppl_compare.errors import InputError, listed, notify
 
@@ -22,6 +22,7 @@ class Schema:
     named: bool
     levels: tuple[tuple[str, ...], ...] = ()  # for each feature, if any is a category
     dates: tuple[int, ...] = ()  # their positions
+    missing: tuple[str, ...] = ()  # the user's own marks of a missing value
 
     @classmethod
     def infer(cls, table: Table) -> tuple["Schema", np.ndarray]:
@@ -31,7 +32,13 @@ class Schema:
             levels.append(own)
             dates += [index] * (kind == "date")
         named = table.named or bool(table.facts)
-        return cls(table.names, named, tuple(levels) * any(levels), tuple(dates)), matrix
+        return cls(
+            table.names,
+            named,
+            tuple(levels) * any(levels),
+            tuple(dates),
+            tuple(table.reading.missing),
+        ), matrix
 
     def kind(self, index: int) -> Kind:
         if self.levels and self.levels[index]:
@@ -49,6 +56,9 @@ class Schema:
             if fits and not np.isinf(x).any():
                 return x.astype(float, copy=False)
         table = Table.of(x)
+        if set(self.missing) - set(table.reading.missing):
+            marks = (*self.missing, *table.reading.missing)
+            table = replace(table, reading=replace(table.reading, missing=marks))
         matrix, gaps = np.full((len(table), len(self.features)), np.nan), []
         for index, name in self._matched(table, needed).items():
             if (kind := self.kind(index)) == "category":
@@ -61,6 +71,21 @@ class Schema:
         if gaps:
             notify(f"Missing values are filled in from the training rows, in: {listed(gaps)}.")
         return matrix
+
+    def doubt_array(self, x: Any) -> None:
+        """An array of numbers holds positions, which a numeric label could be taken for."""
+        if isinstance(x, Table | pd.DataFrame | pd.Series | pd.Categorical) or not self.levels:
+            return
+        doubtful = [
+            name
+            for name, levels in zip(self.features, self.levels, strict=True)
+            if any(as_number(level).first not in (None, at) for at, level in enumerate(levels))
+        ]
+        if doubtful and as_rows(x, "The inputs").dtype.kind in "biuf":
+            notify(
+                f"In an array, the categories of {listed(doubtful)} are read as positions from 0, "
+                "not as their labels; give a data frame to use the labels."
+            )
 
     def typed(self, table: Table) -> pd.DataFrame:
         """Its columns of these features, each read as the same kind."""

@@ -112,7 +112,7 @@ class Judge:
         if self.test is None:
             return Verdict("inconclusive", "There are no test rows to predict."), {}
         pair, rng = (posterior, self.reference), generator(self.seed, "predictive")
-        ours, theirs = (each.functions(self.test).to_numpy() for each in pair)
+        ours, theirs = (each.at(self.test) for each in pair)
         if not self.reference.network.categorical:
             found = fidelity.fidelity(
                 _noisy(posterior, ours, rng), _noisy(self.reference, theirs, rng), rng
@@ -134,7 +134,7 @@ class Judge:
 
 
 def _latent(posterior: Posterior, x: np.ndarray) -> np.ndarray:
-    return latent(posterior.network, posterior.functions(x).to_numpy())
+    return latent(posterior.network, posterior.at(x))
 
 
 def _noisy(posterior: Posterior, f: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -86,7 +86,11 @@ def method_for(name: str, options: Mapping[str, Any]) -> Method:
             register_method(name, entry_points(group=PLUGINS)[name].load())
         outside = REGISTERED[name]
         method = Method(outside.options, outside.revision, outside.fit)
-        valid = list(dict.fromkeys([*outside.parameters, "device"]))
+        valid = list(
+            dict.fromkeys(
+                [*(options if outside.takes_any_option else outside.parameters), "device"]
+            )
+        )
     for option in options:
         if option not in valid:
             raise unknown(f"{name} option", option, valid)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError
+from ppl_compare.errors import InputError, require_flag
 from ppl_compare.methods.training.backend import array, isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule
@@ -28,13 +28,22 @@ from ppl_compare.seeds import derive, generator, stratified_uniform
 REVISION = 2
 SCHEDULE = Schedule("dropout", rate=0.12)
 RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
+INPUT_RATES = (0.005, 0.01, 0.05, 0.1)  # the authors' own, at which they dropped the inputs too
 WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
 
 
 @dataclass(frozen=True)
 class Options(RateOptions):
+    tune_freely: bool = False  # also tune the noise, and whether the inputs are dropped
+
     def checked(self, problem: Problem) -> Self:
         options = super().checked(problem)
+        network = problem.network
+        fixed = not network.learns_scales or network.fixed_noise is not None
+        if require_flag("tune_freely", self.tune_freely) and fixed:
+            raise InputError(
+                'tune_freely needs a model whose weight_sd and noise_sd are "learned".'
+            )
         if problem.rows < FOLDS and len(candidates(problem, options)) > 1:
             raise InputError(
                 f"{problem.rows} rows are too few to tune dropout on; give at least {FOLDS}, "
@@ -50,14 +59,18 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     if len(choices) > 1:
         with isolated(network, derive(seed, "dropout", "tuning"), options.device):
             rng = generator(seed, "dropout", "validation")
-            chosen, groups["tuning"], search = Search(problem, choices, rng).run(options)
+            chosen, groups["tuning"], search = Search(
+                problem, choices, rng, options.tune_freely
+            ).run(options)
     with isolated(network, derive(seed, "dropout", "training"), options.device):
         stack = DropoutStack(problem, [chosen] * options.restarts, torch.arange(problem.rows)[None])
         trained = stack.train(options, SCHEDULE)
         u, noise = stack.unpack(trained.values)
     fitted = network.weights(NUMPY, array(u[trained.best]))
     if noise is not None:
-        fitted[NOISE] = array(noise[trained.best])
+        fitted[NOISE] = (
+            np.array(chosen.noise, np.float32) if chosen.noise else array(noise[trained.best])
+        )
     converged, status = trained.converged, trained.status
     if converged and search and not search.converged:
         converged, status = False, f"The tuning was cut short. {search.status}"
@@ -80,6 +93,9 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
 def candidates(problem: Problem, options: Options) -> list[Candidate]:
     network = problem.network
     rates = [options.rates(network.layers, rate) for rate in RATES]
+    if options.tune_freely:
+        with_inputs = replace(options, drop_inputs=True)
+        rates += [with_inputs.rates(network.layers, rate) for rate in INPUT_RATES]
     scales = WEIGHT_SDS if network.learns_scales else (1.0,)
     return [Candidate(*pair) for pair in itertools.product(dict.fromkeys(rates), scales)]
 

@@ -65,6 +65,11 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
 
     def part(index: int) -> tuple[dict[str, np.ndarray], bool, float]:
         found, count = given(distinct[index]), counts[index]
+        if not found.precise:
+            raise InputError(
+                "The prior of f is too wide beside the noise for gp's arithmetic; "
+                "set standardize = true, or use a smaller weight_sd."
+            )
         own = {name: np.full(count, sd) for name, sd in zip(names, distinct[index], strict=True)}
         drawn = found.draws(count, generator(seed, "gp", "draws", index))
         return own | drawn, found.converged, found.log_evidence

@@ -33,29 +33,35 @@ class Joint:
 
     def weights(self, z: Array) -> dict[str, Array]:
         """The named parameters that z stands for, as in `Posterior.weights`."""
-        network, xp = self._problem.network, _namespace(z)
+        network, xp = self._problem.network, self._checked(z)
         noise = {NOISE: xp.exp(z[..., network.size :])} if network.learns_noise else {}
         return network.weights(xp, z[..., : network.size]) | noise
 
     def log_prior(self, z: Array) -> Array:
-        network = self._problem.network
+        network, xp = self._problem.network, self._checked(z)
         total = -0.5 * (z[..., : network.size] ** 2).sum(-1) - network.size * HALF_LOG_2PI
         if network.learns_noise:
-            return total + network.log_noise_prior(_namespace(z), z[..., network.size :])
+            return total + network.log_noise_prior(xp, z[..., network.size :])
         return total
 
     def log_likelihood(self, z: Array, rows: Any = slice(None)) -> Array:
         """For each of the training rows, or of those at the positions `rows`."""
         problem, xp, weights = self._problem, _namespace(z), self.weights(z)
+        positions = np.array(rows) if isinstance(rows, list | tuple | range) else rows
         # Adding z's own zero gives the data z's precision.
         zero = 0 * z.reshape(-1)[:1]
-        x, y = (xp.asarray(values)[rows] + zero for values in (problem.x, problem.y))
+        x, y = (xp.asarray(values)[positions] + zero for values in (problem.x, problem.y))
         f = problem.network.forward(xp, weights, x)
         return problem.network.log_likelihood(xp, f, y, weights.get(NOISE))
 
     def log_density(self, z: Array) -> Array:
         """log p(z, y)."""
         return self.log_prior(z) + self.log_likelihood(z).sum(-1)
+
+    def _checked(self, z: Array) -> Namespace:
+        if tuple(getattr(z, "shape", ()))[-1:] != (self.size,):
+            raise InputError(f"z must be an array whose last axis has {self.size} entries.")
+        return _namespace(z)
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,10 @@ class Outside:
         return dict(list(inspect.signature(self.function).parameters.items())[2:])
 
     @property
+    def takes_any_option(self) -> bool:
+        return any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+
+    @property
     def revision(self) -> str:
         """With a hash of the function's source, so that an edit is not answered by a stored fit."""
         source = b""
@@ -87,7 +97,11 @@ class Outside:
         return f"{self.stated_revision} {hashlib.sha256(source).hexdigest()}"
 
     def options(self, **given: Any) -> Options:
-        values = {name: value for name, value in given.items() if name in self.parameters}
+        values = {
+            name: value
+            for name, value in given.items()
+            if name != "device" or name in self.parameters
+        }
         try:
             inspect.signature(self.function).bind(None, 0, **values)
         except TypeError as error:

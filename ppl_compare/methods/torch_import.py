@@ -14,7 +14,7 @@ from torch import nn
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, listed
+from ppl_compare.errors import InputError, listed, notify
 from ppl_compare.methods.dropout import masked_draws
 from ppl_compare.model.convolution import Conv, Image
 from ppl_compare.model.recipe import CROSS_ENTROPY, Recipe
@@ -48,12 +48,18 @@ def model_of(module: Any, recipe: Recipe | None, **stated: Any) -> Model:
         )
     fan_ins = [layer.weight[0].numel() for layer in (*layers.convolutions, *layers.dense)]
     rates = [*[0.0] * len(layers.conv), *layers.rates]
-    return replace(recipe, outputs=outputs, length_scale=None)._model(model, fan_ins, rates)
+    if recipe.loss != CROSS_ENTROPY and recipe.reduction == "mean" and recipe.outputs != outputs:
+        raise InputError(f"The network has {outputs} outputs; give the recipe outputs={outputs}.")
+    return recipe._model(model, fan_ins, rates)
 
 
 def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Record) -> Posterior:
     """The module sees the inputs, and gives f, in the user's own units."""
     layers, categorical = Layers.of(module), reference.network.categorical
+    if layers.ended and not categorical:
+        raise InputError(
+            "The network ends in probabilities, but the task is regression; change one."
+        )
     likelihood = Likelihood("categorical" if categorical else "gaussian")
     model = layers.model(image=reference.encoding.image, prior=None, likelihood=likelihood)
     problem, weights = Problem.pose(model, train), layers.weights()
@@ -68,6 +74,16 @@ def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Reco
                 f"{network.inputs} inputs and {network.outputs} outputs need {row.shape}; give the "
                 "columns that it was trained on."
             )
+    if (encoding := problem.encoding).levels:
+        pairs = zip(encoding.used, encoding.indicates, strict=True)
+        names = (
+            encoding.features[i] + (f"={encoding.levels[i][at]}" if at >= 0 else "")
+            for i, at in pairs
+        )
+        notify(
+            f"The network's inputs are taken to be {listed(names)}; if it was trained on others, "
+            "make the data set of those."
+        )
     count = int(np.clip(5e7 // network.size, 20, 4_000))
     draws = masked_draws(weights, layers.rates, count, generator(record.seed, "torch", "masks"))
     settings = {"drop_rate": [*[0.0] * len(layers.conv), *layers.rates]}
@@ -97,7 +113,18 @@ class Layers:
                 "list its layers in one."
             )
         layers = cls()
-        for name, layer in _leaves(module, ""):
+        if any(each._forward_hooks or each._forward_pre_hooks for each in module.modules()):
+            raise InputError(
+                "The network has hooks, such as pruning and weight norms add; remove them."
+            )
+        leaves = list(_leaves(module, ""))
+        if (
+            leaves[1:]
+            and type(leaves[-1][1]) is nn.Sigmoid
+            and getattr(leaves[-2][1], "out_features", 0) == 1
+        ):
+            leaves[-1] = leaves[-1][0], nn.Softmax(1)  # of the log odds and zero
+        for name, layer in leaves:
             if (read := READERS.get(type(layer))) is None:
                 supported = listed(kind.__name__ for kind in READERS)
                 raise InputError(

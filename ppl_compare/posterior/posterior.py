@@ -82,6 +82,7 @@ class Posterior:
 
     def functions(self, x: Any) -> xr.DataArray:
         """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
+        self.encoding.schema.doubt_array(x)
         f = self._f(self.encoding.columns(x))
         coords = {
             **self._coords(),
@@ -115,6 +116,7 @@ class Posterior:
         `mutual_information`, in nats.
         """
         tail = (1 - require_fraction("level", level)) / 2
+        self.encoding.schema.doubt_array(x)
         matrix = self.encoding.columns(x)
         if not self.converged:
             kind = (
@@ -150,6 +152,10 @@ class Posterior:
         elif data is not None and self.kind != "functions":
             groups |= self._observations(data)
         return arviz_api.container({"posterior": self._variables(), **groups})
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        """`functions` on a matrix that is already checked, as a plain array."""
+        return self._f(x).reshape(*self.shape, len(x), -1)
 
     def noise(self) -> np.ndarray:
         """The noise sd (chain × draw, 1, output), in the user's units."""

@@ -62,6 +62,11 @@ def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
         and shape[-2:] != (points, outputs)
     ):
         f = f[..., None]
+    shares = (
+        f.size
+        and f.min() >= 0
+        and ((f.shape[-1:] == (1,) and f.max() <= 1) or np.allclose(f.sum(axis=-1), 1, atol=1e-3))
+    )
     if two_classes and f.shape[-1:] == (1,):  # the log odds of the second class
         f = f * np.array([-0.5, 0.5])
     if f.ndim not in (3, 4) or f.shape[-2:] != (points, outputs) or not f.size:
@@ -69,7 +74,7 @@ def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
             f"The draws have shape {shape}; give (draws, {points}"
             f"{f', {outputs}' * (outputs > 1)}), with a column for each of the {points} points."
         )
-    if like.network.categorical and f.min() >= 0 and np.allclose(f.sum(axis=-1), 1, atol=1e-3):
+    if like.network.categorical and shares:
         raise InputError(
             "The draws are probabilities; give logits, or the probabilities' logarithms."
         )

@@ -70,7 +70,7 @@ def spreads(result: Result) -> Figure | None:
     network, shown = result.posteriors[REFERENCE].network, []
 
     def sd(method: str, region: str) -> np.ndarray:
-        f = latent(network, result.posteriors[method].functions(result.probes[region]).to_numpy())
+        f = latent(network, result.posteriors[method].at(result.probes[region]))
         return f.std(axis=(0, 1)).ravel()
 
     for ax, region in zip(axes, regions, strict=True):

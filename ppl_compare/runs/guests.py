@@ -1,12 +1,13 @@
 """What was fitted elsewhere, made ready to be judged against a reference."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, fingerprint
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.model.network import NOISE
@@ -20,6 +21,17 @@ def distinct_rows(parts: Iterable[np.ndarray]) -> np.ndarray:
     return rows[list({key: index for index, key in enumerate(row_keys(rows))}.values())]
 
 
+def require_callable_on_a_table(guest: Any) -> None:
+    if inspect.isfunction(guest):
+        try:
+            inspect.signature(guest).bind(None)
+        except TypeError:
+            raise InputError(
+                "A function to judge takes one data frame; for a fit(joint, seed), use "
+                "register_method and give its name."
+            ) from None
+
+
 def admit(
     guest: Any,
     name: str,
@@ -29,9 +41,12 @@ def admit(
     noise_sd: Any,
 ) -> Posterior:
     """A posterior, a torch module, a function of a data frame, or its draws at `points()`."""
+    require_callable_on_a_table(guest)
     record = Record(name, reference.record.seed, True, "Fitted elsewhere, and taken as it is.", {})
     if isinstance(guest, Posterior):
         _require_same_columns(guest, reference)
+        if guest.train and fingerprint(guest.train.x) != fingerprint(train.x):
+            raise InputError("That posterior saw other rows than HMC; fit it to result.train.")
         posterior = replace(guest, record=replace(guest.record, method=name))
     elif any(kind.__module__ == "torch.nn.modules.module" for kind in type(guest).__mro__):
         from ppl_compare.methods.torch_import import posterior_of

@@ -49,7 +49,7 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
 
 def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
     """(draw, point, output): f, or the class probabilities."""
-    f = posterior.functions(x).to_numpy().reshape(-1, len(x), posterior.network.outputs)
+    f = posterior.at(x).reshape(-1, len(x), posterior.network.outputs)
     return softmax(f, axis=-1) if posterior.network.categorical else f
 
 

@@ -12,7 +12,8 @@ import dateutil.parser
 import numpy as np
 import pandas as pd
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "null", "?"})
+SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
+MISSING = frozenset({"", "na", "n/a", "nan", "<na>", "null", "?", *SPREADSHEET_ERRORS})
 MISSING_AMONG_NUMBERS = MISSING | {"-", "--", "–", "none", "nat"}  # these may be labels elsewhere
 FLAGS = {"true": True, "false": False}
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -25,10 +26,12 @@ def _number_pattern(point: str, thousands: str) -> re.Pattern:
 
 WITH_POINT, WITH_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
 CURRENCY = re.compile(r" ?[$€£¥₹] ?")
+WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D.*)")
 MARKS = str.maketrans("", "", " '’")
 YEAR_FIRST = re.compile(r"\d{4}(?:-\d\d|([./-])\d\d?\1\d\d?(?:[ T]\d.*)?)")
 YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(,? \d.*)?")
 MONTH_NAME = re.compile(r"(?i)(?=.*\b\d{4}\b).*\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)")
+SHORT_YEAR = re.compile(r"(\d\d?[ -][A-Za-z]{3}[ -])(\d\d)")
 
 
 class Readings(NamedTuple):
@@ -67,6 +70,8 @@ def as_number(cell: Any) -> Readings:
     if not isinstance(cell, str):
         return Readings(*[float(cell)] * 2) if isinstance(cell, Real | Decimal) else NEITHER
     text = cell.strip()
+    if not text.isascii() and any(mark.isdigit() and not mark.isdecimal() for mark in text):
+        return NEITHER  # 10² is not 102
     if not text.isascii() or "$" in text:
         text = CURRENCY.sub("", unicodedata.normalize("NFKC", text).replace("−", "-"), count=1)
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
@@ -87,9 +92,13 @@ def as_date(cell: Any) -> Readings:
     if isinstance(cell, dt.date):
         return Readings(*[_days(cell.isoformat())] * 2)
     text = cell.strip() if isinstance(cell, str) else ""
+    text = (
+        SHORT_YEAR.sub(lambda found: f"{found[1]}{_year(found[2])}", text)
+        if len(text) < 10
+        else text
+    )
     if found := YEAR_LAST.fullmatch(text):
-        a, b, year, time = int(found[1]), int(found[3]), int(found[4]), found[5] or ""
-        year += 0 if len(found[4]) == 4 else 1900 if year >= 69 else 2000
+        a, b, year, time = int(found[1]), int(found[3]), _year(found[4]), found[5] or ""
         spellings = (f"{year}-{month:02}-{day:02}{time}" for day, month in ((a, b), (b, a)))
         return Readings(*map(_days, spellings))
     if len(text) < 50 and (YEAR_FIRST.fullmatch(text) or MONTH_NAME.match(text)):
@@ -100,6 +109,10 @@ def as_date(cell: Any) -> Readings:
 def is_value(cell: Any) -> bool:
     """Whether it is a number or a date, under any convention."""
     return as_number(cell).any or as_date(cell).any
+
+
+def _year(digits: str) -> int:
+    return int(digits) + (0 if len(digits) == 4 else 1900 if int(digits) >= 69 else 2000)
 
 
 def _days(text: str) -> float | None:

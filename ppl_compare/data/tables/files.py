@@ -66,6 +66,7 @@ def _workbook(file: BinaryIO, reading: Reading) -> Table:
     with _damage("spreadsheet"):
         names = [reading.sheet] if reading.sheet else book.sheet_names
         filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        filled.sort(key=lambda sheet: sheet.width < 2)  # a cover page is no table
         rows = filled[0].to_python() if filled else []
     if len(filled) > 1:
         notify(
@@ -87,6 +88,7 @@ def _parquet(file: BinaryIO, reading: Reading) -> Table:
         raise InputError(f"It has more than {MOST_CELLS:,} cells; give a sample of its rows.")
     with _damage("Parquet file"):
         frame = source.read().to_pandas()
+        frame = frame.reset_index([name for name in frame.index.names if name is not None])
     return replace(Table.of(frame, "The rows"), reading=reading, facts={"format": "Parquet"})
 
 

@@ -1,5 +1,6 @@
 """Where the table lies among a sheet's rows: its header, and the titles and notes around it."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.tables.cells import MISSING_AMONG_NUMBERS, folded, is_value, tidy
+from ppl_compare.data.tables.cells import MISSING_AMONG_NUMBERS, as_number, folded, is_value, tidy
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed, notify
 
 SAMPLE = 200  # rows, from which the layout is judged
 MOST_COLUMNS = 50_000
-SUMMARIES = ("total", "totals", "grand total", "sum", "average")
+SUMMARY = re.compile(
+    r"((grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max)(:| \(.*)?"
+)
 ROW_NAMES = "(row names)"
 
 
@@ -42,7 +45,7 @@ def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
     survey = _Survey(rows[:SAMPLE], reading)
     header, start = survey.stated(reading.header_row) if reading.header_row else survey.found()
     body, notes = rows[start:], [row for row in rows[:start] if row is not header]
-    while len(body) > 1 and survey.is_footnote(body[-1], body[-2]):
+    while len(body) > 1 and (survey.is_footnote(*body[:-3:-1]) or _is_summary(body, reading)):
         notes.append(body.pop())
     notes += [row for row in body if _is_interruption(row, header)]
     skipped = {row.line for row in notes}
@@ -51,9 +54,10 @@ def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
     if skipped:
         notify(f"Lines skipped as titles or notes: {listed(sorted(skipped), 8)}.")
     names = _names(header, body)
-    if len(names) == 1:  # a blank line is then a missing value, and keeps its place
+    if len(names) == 1 or reading.every_row:  # a row of empty cells then keeps its place
         span = range(body[0].line, body[-1].line + 1)
-        body = [Row(n, cells or [""]) for n, cells in sheet if n in span and n not in skipped]
+        inner = (Row(n, cells or [""]) for n, cells in sheet if n in span and n not in skipped)
+        body = [row for row in inner if row.extent or len(row.cells) >= len(names)]
     facts = {**facts, "header_row": header.line if header else 0}
     lines = np.array([row.line for row in body])
     return Table(_frame(names, body, header), header is not None, reading, lines, facts)
@@ -105,12 +109,13 @@ class _Survey:
                 "--header-row."
             )
         if above:
-            return above[0], rows.index(above[0]) + 1
+            return self.stated(above[0].line)
         if not self.headless and start < len(rows):
             first = rows[start]
             if [*map(tidy, first.cells[: self.width])] == [*map(str, range(max(self.width, 2)))]:
                 return first, start + 1  # as pandas writes an array
-            if len(rows) >= 20 and False in self._recurring(start, few_labels=True):
+            stranger = len(rows) >= 20 and False in self._recurring(start, few_labels=True)
+            if stranger or self._counts_columns(start):
                 raise InputError(
                     f"Line {first.line} may be a header or data; say which with --header-row "
                     f"{first.line} or --header-row 0."
@@ -121,8 +126,6 @@ class _Survey:
         first = row.cells[row.filled[0]]
         if self.width == 1 or is_value(first) or folded(first) in self.missing:
             return False
-        if folded(first) in SUMMARIES:
-            return all(first not in each.cells for each in self.rows if each is not row)
         apart = row.line > before.line + 1 or row.filled[0] in self.valued
         return len(row.filled) == 1 and (apart or len(row.cells) < self.width)
 
@@ -157,6 +160,15 @@ class _Survey:
             return 0
         return 1 if is_value(cell) else -1
 
+    def _counts_columns(self, start: int) -> bool:
+        """Whether that row's numbers rise, as years do, each far from those below it."""
+        block = np.array([_numbers(row, self.width) for row in self.rows[start:]])[:, self.valued]
+        first, rest = block[0], np.ma.masked_invalid(block[1:])
+        if len(rest) < 3 or len(first) < 2 or not (np.diff(first) > 0).all():
+            return False
+        apart = np.abs(first - rest.mean(axis=0)) > 3 * rest.ptp(axis=0)
+        return bool(apart.filled(False).all())
+
     def _recurring(self, start: int, few_labels: bool = False) -> list[bool]:
         """For each column of words, whether that row's cell comes again below it."""
         found = []
@@ -170,6 +182,28 @@ class _Survey:
 
 def _is_empty(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()
+
+
+def _numbers(row: Row, width: int) -> list[float]:
+    readings = (as_number(row.cells[i] if i < len(row.cells) else "") for i in range(width))
+    return [next((n for n in each if n is not None), np.nan) for each in readings]
+
+
+def _is_summary(body: list[Row], reading: Reading) -> bool:
+    """Whether the last row is named as a total and no other is, or holds the others' sums."""
+    last = body[-1]
+    label = last.cells[place := last.filled[0]]
+    if SUMMARY.fullmatch(folded(label)) and not reading.every_row:
+        return all(label not in row.cells[place : place + 1] for row in body[:-1])
+    sums = np.array(_numbers(last, len(last.cells)))
+    filled = np.isfinite(sums) & (sums != 0)
+    if not filled.any() or len(last.filled) > np.isfinite(sums).sum() or not 5 < len(body) < 10_000:
+        return False
+    others = np.array([_numbers(row, len(sums)) for row in body[:-1]])[:, filled]
+    return bool(
+        np.allclose(np.nansum(others, axis=0), sums[filled])
+        and (np.nansum(others != 0, axis=0) > 4).all()
+    )
 
 
 def _is_interruption(row: Row, header: Row | None) -> bool:

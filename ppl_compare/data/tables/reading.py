@@ -1,7 +1,7 @@
 """The options that settle what a file leaves open."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ppl_compare.errors import InputError, require_count, unknown
@@ -22,10 +22,11 @@ class Reading:
     missing: Sequence[str] = ()
     ignore: Sequence[str] = ()
     category: Sequence[str] = ()
+    every_row: bool = field(default=False, repr=False)  # for predictions; no option of the user's
 
     @classmethod
     def of(cls, **options: Any) -> "Reading":
-        valid = [field.name for field in fields(cls)]
+        valid = [each.name for each in fields(cls) if each.repr]
         for name in options.keys() - valid:
             raise unknown("reading option", name, valid)
         options = {name: value for name, value in options.items() if value is not None}

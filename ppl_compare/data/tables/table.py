@@ -97,13 +97,14 @@ class Table:
             return self._categories(name)
         if series.dtype.kind in "biuf" and kind != "date":
             values = series.to_numpy(dtype=float, na_value=np.nan)
-            if codes := [cells.as_number(text).first for text in self.reading.missing]:
-                values = np.where(np.isin(values, np.array(codes, dtype=float)), np.nan, values)
         elif series.dtype.kind == ("M" if kind == "date" else "m"):
             since = pd.to_datetime(series, utc=True) - cells.EPOCH if kind == "date" else series
             values = (since / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         else:
             values = self._parsed(name, kind)
+        if kind != "date" and self.reading.missing:  # by value, however it is spelled
+            codes = [cells.as_number(text.replace(",", ".")).first for text in self.reading.missing]
+            values = np.where(np.isin(values, np.array(codes, dtype=float)), np.nan, values)
         if len(bad := np.flatnonzero(np.isinf(values))):
             raise InputError(
                 f"There is an infinite value in {self.place(name, bad[0])}; mend it, or leave the "
@@ -131,7 +132,11 @@ class Table:
             count = sum(parse(cell).any for cell in present)
             if count == len(present) or count > max(FEW_VALUES, len(present) / 2):
                 return kind
-        return "category"
+        # "39.2 mm" is refused as no number, where as a category it would be left out or misread.
+        units = {found and found[1] for found in map(cells.WITH_UNIT.fullmatch, map(tidy, present))}
+        return (
+            "number" if len(present) > FEW_VALUES and len(units) == 1 and all(units) else "category"
+        )
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
         """For each row, a position in the list of the column's distinct cells, tidied."""
@@ -146,7 +151,8 @@ class Table:
         exact = name in self._exact or isinstance(self.cells[name].dtype, pd.CategoricalDtype)
         spellings: dict[str, Counter] = {}
         for label, count in zip(labels, np.bincount(codes), strict=True):
-            if label if exact else not self.is_missing_label(label):
+            absent = not label or folded(label) in self._missing
+            if not (absent if exact else self.is_missing_label(label)):
                 spellings.setdefault(label if exact else folded(label), Counter())[label] += count
         keys = sorted(spellings, key=lambda key: (folded(key), key))
         position = {label: index for index, key in enumerate(keys) for label in spellings[key]}
@@ -175,6 +181,15 @@ class Table:
                     "or use --category or --ignore on the column."
                 )
             pairs.append(pair)
+        shares = {
+            "%" in str(cell)
+            for cell, pair in zip(distinct, pairs, strict=True)
+            if abs(pair.first or 0) > 1 or "%" in str(cell)
+        }
+        if len(shares) > 1:
+            raise InputError(
+                f"Only some numbers in the column {name!r} have a %; write them alike."
+            )
         side = self._convention(name, kind, pairs, lambda i: (distinct[i], (codes == i).argmax()))
         return np.array([pair[side] for pair in pairs], dtype=float)[codes]
 
@@ -206,7 +221,7 @@ class Table:
         if len(sides := self._whole._evidence["date" if kind == "date" else "number"]) == 1:
             return min(sides)
         # A lone point is a decimal one, except in the files that decimal commas come in.
-        points = kind != "date" and not any("," in str(locate(i)[0]) for i in [doubt])
+        points = kind != "date" and "," not in str(locate(doubt)[0])
         if points and not sides and self.facts.get("separator") != ";":
             return 0
         raise InputError(
@@ -279,6 +294,8 @@ def as_rows(values: Any, what: str) -> np.ndarray:
 
 def as_array(values: Any, what: str) -> np.ndarray:
     try:
+        if np.ma.is_masked(values):
+            return values.astype(float).filled(np.nan)
         return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{what} do not form an array of rows: {error}") from error

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 import charset_normalizer
@@ -19,7 +19,11 @@ from ppl_compare.data.tables.reading import WHITESPACE, Reading
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = [
+    "utf_8",
+    "utf_16",
+    "cp1252",
+]  # the first that decodes it; a guess by likelihood errs on few letters
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)  # of equally good ones, the first is taken
 WORD = re.compile(r'"([^"]*)"|(\S+)')
 LARGE, MOST_MIXED = 16 * 2**20, 256 * 2**20  # bytes
@@ -39,7 +43,11 @@ def read_text(file: BinaryIO, size: int, reading: Reading) -> Table:
 
 
 def _table(content: bytes, reading: Reading) -> Table:
-    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=99).best()
+    tried = (
+        charset_normalizer.from_bytes(content, cp_isolation=[name], threshold=99)
+        for name in ENCODINGS
+    )
+    match = next(filter(None, (each.best() for each in tried)), None)
     text = "\0" * 9 if match is None else str(match).removeprefix("\ufeff")
     if text[:SURVEYED].count("\0") > 0.2 * len(text[:SURVEYED]) or re.search(
         "[\1-\10]", text[:999]
@@ -77,9 +85,12 @@ def _fit(text: str, separator: str) -> float:
         rows.extend(islice((row for row in _rows(text, separator) if row.extent), SAMPLE))
     lengths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
     if (width := max(lengths, key=lambda n: (lengths[n], n), default=1)) == 1:
-        return 0.5 * (separator == ",")  # a single column, unless another separator does better
-    even = np.mean([row.extent <= width <= len(row.cells) for row in rows])
-    values = np.mean([is_value(cell) for row in rows[-20:] for cell in row.cells[:SAMPLE]])
+        return 0.1 * (separator == ",")  # a single column, unless another separator does better
+    fits = [row.extent <= width <= len(row.cells) for row in rows]
+    even = np.mean([a and b for a, b in pairwise(fits)] or fits)  # a title may fit by chance
+    values = np.mean(
+        [is_value(cell) for row in rows[len(rows) // 2 :][:20] for cell in row.cells[:SAMPLE]]
+    )
     # Words hold spaces more often than they hold any other separator.
     return float(even + 0.5 * values) - 0.2 * (separator == WHITESPACE)
 

@@ -14,13 +14,15 @@ from ppl_compare.model.process import Spectrum
 from ppl_compare.seeds import stratified_normal
 
 MOST_STEPS, SETTLED = 100, 1e-7  # nats
-JITTER = 1e-4  # over the prior's largest sd of a logit; it lets the latent values be conditioned on
+JITTER = 1e-5  # over the prior's largest sd of a logit, so that the latent values have a density
+HARMLESS = 0.05  # logits
 
 
 class Laplace:
     def __init__(self, problem: Problem, covariance: np.ndarray) -> None:
         self.y, self.contrasts = problem.y.astype(float), helmert(problem.network.outputs)
         self.jitter = JITTER * np.sqrt(covariance.diagonal().max() or 1.0)
+        self.precise = self.jitter < HARMLESS
         self.covariance = covariance + self.jitter**2 * np.eye(problem.rows)
         a = np.zeros((problem.rows, len(self.contrasts)))  # the contrasts are C a
         height, self.converged = self._log_joint(a), False

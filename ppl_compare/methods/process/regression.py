@@ -9,6 +9,7 @@ from ppl_compare.model.process import Spectrum
 from ppl_compare.seeds import stratified_normal, stratified_uniform
 
 LEAST_NOISE = 1e-5  # over the prior's largest sd of f; below it, double precision fails
+HARMLESS = 1e-3  # of the target's sd; a noise may be raised to this
 GRID = 200  # points in each of two passes over the log noise
 
 
@@ -29,6 +30,10 @@ class Regression:
                 joint = self.spectrum.log_evidence(y, noise)[:, 0]
             self.noises.append(noise)
             self.joints.append(joint)
+        floored = any(
+            n[j.argmax()] < 2 * least for n, j in zip(self.noises, self.joints, strict=True)
+        )
+        self.precise = not floored or least < HARMLESS * (self.y.std(axis=0).min() or 1.0)
         self.log_evidence = float(sum(map(logsumexp, self.joints)))
 
     def draws(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -27,6 +27,7 @@ Masks = list[torch.Tensor | None]
 class Candidate:
     rates: tuple[float, ...]  # for the inputs of each weight layer
     weight_sd: float = 1.0  # stands in for a learned scale
+    noise: tuple[float, ...] = ()  # for prediction, where it is tuned rather than trained
 
 
 class DropoutStack:
@@ -127,9 +128,14 @@ class DropoutStack:
         self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
     ) -> torch.Tensor:
         """(replica, row), for `rows` (fold, row)."""
+        return self.network.log_likelihood(TORCH, *self.outputs(values, rows, masks))
+
+    def outputs(
+        self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+        """f and y (replica, row, output), and any learned noise."""
         (u, noise), (x, y), network = self.unpack(values), self._take(rows), self.network
-        f = network.forward(TORCH, network.weights(TORCH, u), x, masks)
-        return network.log_likelihood(TORCH, f, y, noise)
+        return network.forward(TORCH, network.weights(TORCH, u), x, masks), y, noise
 
     def masks(self, uniforms: Iterable[torch.Tensor | None]) -> Masks:
         """Replicas share their random numbers, which is cheaper and sharpens their comparison."""

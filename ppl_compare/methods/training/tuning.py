@@ -6,14 +6,16 @@ they go on overfitting, so the worse half is left behind after each cycle (succe
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 import xarray as xr
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import array, tensor
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training.backend import TORCH, array, tensor
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack, Masks
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
 from ppl_compare.seeds import stratified_uniform
 
@@ -22,18 +24,26 @@ SCHEDULE = Schedule("dropout: tuning", rate=0.12, leniency=2.5, slack=0.005, sum
 FOLDS = 5
 ENOUGH_VALIDATION_ROWS, MOST_VALIDATION_ROWS = 150, 5_000
 HALVING_DRAWS, FINAL_DRAWS = 100, 500
+ENOUGH_FOR_A_NOISE = 400  # validation rows; the few worst of them decide it
+NOISE_SHARES = 2 ** np.linspace(-2, 0.25, 13)  # of the validation RMSE, that a tuned noise may be
 FINALISTS = 3
 FULL_CYCLES = 2  # that every candidate gets
 
 
 class Search:
     def __init__(
-        self, problem: Problem, choices: Sequence[Candidate], rng: np.random.Generator
+        self,
+        problem: Problem,
+        choices: Sequence[Candidate],
+        rng: np.random.Generator,
+        tunes_noise: bool = False,
     ) -> None:
-        self.problem, self.choices, self.rng = problem, choices, rng
+        self.tunes_noise = tunes_noise and problem.network.learns_noise
+        self.problem, self.choices, self.rng = problem, list(choices), rng
         order = rng.permutation(problem.rows)
         size = min(problem.rows // FOLDS, MOST_VALIDATION_ROWS)
-        folds = min(FOLDS, math.ceil(ENOUGH_VALIDATION_ROWS / size))
+        enough = ENOUGH_FOR_A_NOISE if self.tunes_noise else ENOUGH_VALIDATION_ROWS
+        folds = min(FOLDS, math.ceil(enough / size))
         rotated = np.stack([np.roll(order, -fold * size) for fold in range(folds)])
         self.held_out, self.rows = torch.as_tensor(rotated).tensor_split([size], dim=1)
         self.live, self.scores = np.arange(len(choices)), np.full(len(choices), -math.inf)
@@ -54,6 +64,7 @@ class Search:
         best = self.live[self._score(trained.values, FINAL_DRAWS).argmax()]
         columns = {
             "drop_rate": [choice.rates[-1] for choice in self.choices],
+            "input_drop_rate": [choice.rates[0] for choice in self.choices],
             "weight_sd": [choice.weight_sd for choice in self.choices],
             "log_likelihood": self.scores,
             "finalist": np.isin(np.arange(len(self.choices)), self.live),
@@ -77,11 +88,27 @@ class Search:
         """The predictive log-likelihood of each live candidate, in the target's own units."""
         stack, widths = self.stack, self.problem.network.widths[:-1]
         uniforms = [tensor(stratified_uniform(self.rng, draws, width, 1)) for width in widths]
-        total = torch.tensor(-math.inf)
-        for draw in zip(*uniforms, strict=True):
-            each = stack.log_likelihood(values, self.held_out, stack.masks(draw))
-            total = torch.logaddexp(total, each)
-        mean = total.view(len(self.rows), len(self.live), -1).mean((0, 2))
+        masks = [stack.masks(draw) for draw in zip(*uniforms, strict=True)]
+        if self.tunes_noise:
+            mean = self._with_the_best_noise(values, masks)
+        else:
+            total = torch.tensor(-math.inf)
+            for mask in masks:
+                total = torch.logaddexp(total, stack.log_likelihood(values, self.held_out, mask))
+            mean = total.view(len(self.rows), len(self.live), -1).mean((0, 2))
         scores = array(mean.nan_to_num(-math.inf, neginf=-math.inf))
         self.scores[self.live] = scores - math.log(draws) - np.log(self.problem.encoding.y_sd).sum()
         return self.scores[self.live]
+
+    def _with_the_best_noise(self, values: torch.Tensor, masks: list[Masks]) -> torch.Tensor:
+        """Each candidate's score at the noise that suits its validation rows, which it keeps."""
+        outputs = (self.stack.outputs(values, self.held_out, mask) for mask in masks)
+        errors = torch.stack([y - f for f, y, _ in outputs]).unflatten(1, (len(self.rows), -1))
+        rmse = errors.mean(0).square().mean((0, 2)).sqrt().clamp_min(1e-6)  # (candidate, output)
+        score = partial(self.problem.network.log_likelihood, TORCH, errors, 0.0)
+        by_share = [score(float(share) * rmse).logsumexp(0).mean((0, 2)) for share in NOISE_SHARES]
+        best, which = torch.stack(by_share).nan_to_num(-math.inf).max(0)
+        noises = NOISE_SHARES[array(which), None] * array(rmse)
+        for index, noise in zip(self.live.tolist(), noises.tolist(), strict=True):
+            self.choices[index] = replace(self.choices[index], noise=tuple(noise))
+        return best

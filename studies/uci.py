@@ -1,0 +1,163 @@
+"""The paper's UCI benchmark on its own splits, with HMC as the reference.
+
+Splits whose rows are in the table are not run again, so it may be run in pieces. HMC's budgets are
+for two cores; workers that share those get as much longer.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+from harness import Study, main
+
+import ppl_compare as pc
+from ppl_compare.data.dataset import published_split
+from ppl_compare.data.probes import make_probes
+from ppl_compare.evidence.judge import Judge
+from ppl_compare.evidence.verdict import TOLERANCE
+from ppl_compare.methods.dropout import weight_average
+from ppl_compare.parallel import cores
+from ppl_compare.runs.summary import entry_of
+
+# For each set: its splits, those of them that get HMC, and HMC's seconds on each.
+SETS = {
+    "boston": (20, 20, 240),
+    "concrete": (20, 20, 240),
+    "energy": (20, 20, 240),
+    "wine": (20, 20, 240),
+    "yacht": (20, 20, 240),
+    "kin8nm": (20, 2, 1_200),
+    "naval": (20, 2, 1_200),
+    "power": (20, 2, 1_200),
+    "protein": (5, 1, 1_200),
+    "year": (1, 0, 0),  # only when it is named
+}
+WIDE = ("protein", "year")
+METHODS: dict[str, dict] = {
+    "hmc": {},
+    "dropout": {},
+    "meanfield": {},
+    "dropout-tuned": {"method": "dropout", "tune_freely": True},
+}
+AVERAGED = "weight-averaging"  # of the fit of `dropout`
+COLUMNS = (
+    "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
+    "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "verdict",
+    "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", "rhat_max",
+    "ess_bulk_min", "draws",
+)  # fmt: skip
+AT_ONCE = 4  # splits, after which the table is written
+
+
+def run(
+    study: Study,
+    data: Annotated[str, typer.Option(help="Sets, with commas between.")] = ",".join([*SETS][:-1]),
+    splits: Annotated[str, typer.Option(help="Such as 0-4,9. All by default.")] = "0-19",
+    methods: Annotated[str, typer.Option(help="With commas between.")] = ",".join(METHODS),
+    again: Annotated[bool, typer.Option("--again", help="Replace rows that are there.")] = False,
+) -> None:
+    names, labels = data.split(","), methods.split(",")
+    for given, valid in ((names, SETS), (labels, METHODS)):
+        if wrong := set(given) - set(valid):
+            raise typer.BadParameter(f"{wrong.pop()!r} is not among {', '.join(valid)}.")
+    if study.quick:
+        write(
+            study,
+            some_splits(
+                study, "diabetes", pc.Model([3], prior={"weight_sd": "learned"}), [0], labels, 60
+            ),
+        )
+        return
+    for name in names:
+        count, with_hmc, seconds = SETS[name]
+        model = pc.Model.load("mlp-100-learned" if name in WIDE else "mlp-50-learned")
+        seconds *= 1 if study.scheduler else max(1, 2 * study.workers / cores())
+        for own, others in (
+            (range(with_hmc), labels),
+            (range(with_hmc, count), [m for m in labels if m != "hmc"]),
+        ):
+            done = (
+                set()
+                if again
+                else {*table(study)[["dataset", "split", "method"]].itertuples(False, None)}
+            )
+            todo = [
+                s
+                for s in numbers(splits)
+                if s in own and any((name, s, m) not in done for m in others)
+            ]
+            size = len(todo) if study.scheduler else max(AT_ONCE, 2 * study.workers)
+            for first in range(0, len(todo), max(size, 1)):
+                write(
+                    study,
+                    some_splits(
+                        study, name, model, todo[first : first + size], others, seconds or 1
+                    ),
+                )
+
+
+def numbers(text: str) -> list[int]:
+    try:
+        ranges = ([*map(int, part.split("-"))] for part in text.split(","))
+        return sorted({number for ends in ranges for number in range(ends[0], ends[-1] + 1)})
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is no list of splits such as 0-4,9.") from None
+
+
+def some_splits(
+    study: Study, name: str, model: pc.Model, splits: list[int], labels: list[str], seconds: float
+) -> pd.DataFrame:
+    chosen = {label: METHODS[label] for label in labels}
+    cells = study.grid(name, model, chosen, splits=splits, seeds=1, budget=seconds)
+    rows, data = [], pc.load_data(name)
+    for split, group in cells.groupby("split"):
+        fits = {row.method: study.fit(row) for row in group.itertuples()}
+        own = {
+            row["method"]: row | chosen_values(fits[row["method"]])
+            for row in group.to_dict("records")
+        }
+        if "dropout" in fits:
+            found = averaged(fits["dropout"], fits.get("hmc"), *published_split(data, split))
+            own[AVERAGED] = own["dropout"] | found | {"method": AVERAGED}
+        # Without a reference there is nothing to certify.
+        rows += [row | ({} if "hmc" in fits else {"certified": None}) for row in own.values()]
+    return pd.DataFrame(rows).reindex(columns=COLUMNS)
+
+
+def chosen_values(fit: pc.Posterior) -> dict[str, Any]:
+    settings, certificate = fit.record.settings, fit.record.certificate
+    found = {"noise_sd": np.median(fit.noise()), "weight_sd": settings.get("weight_sd")}
+    if certificate:
+        return found | {name: getattr(certificate, name) for name in COLUMNS[-3:]}
+    return found | {"input_drop_rate": settings.get("drop_rate", [None])[0]}
+
+
+def averaged(
+    dropout: pc.Posterior, reference: pc.Posterior | None, train: pc.Dataset, test: pc.Dataset
+) -> dict[str, Any]:
+    probes = make_probes(dropout.encoding, train.x, test.x, 0)
+    judge = reference and Judge(reference, probes, probes["test"], TOLERANCE, 0)
+    entry = entry_of(weight_average(dropout), judge, test)
+    distances = entry["distance"]
+    return entry | {
+        "distance": max(distances.values(), default=None),
+        "distance_test": distances.get("test"),
+        "floor": max(entry["floor"].values(), default=None),
+    }
+
+
+def table(study: Study) -> pd.DataFrame:
+    path: Path = study.results / "uci.csv"
+    return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
+
+
+def write(study: Study, rows: pd.DataFrame) -> None:
+    key = ["dataset", "split", "method"]
+    both = pd.DataFrame([*table(study).to_dict("records"), *rows.to_dict("records")])
+    study.write("uci", both.drop_duplicates(key, keep="last").sort_values(key))
+
+
+if __name__ == "__main__":
+    main(run)

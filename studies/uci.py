@@ -4,6 +4,7 @@ Splits whose rows are in the table are not run again, so it may be run in pieces
 for two cores; workers that share those get as much longer.
 """
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,7 +74,7 @@ def run(
     for name in names:
         count, with_hmc, seconds = SETS[name]
         model = pc.Model.load("mlp-100-learned" if name in WIDE else "mlp-50-learned")
-        seconds *= 1 if study.scheduler else max(1, 2 * study.workers / cores())
+        seconds *= 1 if study.scheduler else math.ceil(2 * study.workers / cores())
         for own, others in (
             (range(with_hmc), labels),
             (range(with_hmc, count), [m for m in labels if m != "hmc"]),
@@ -138,7 +139,7 @@ def averaged(
     dropout: pc.Posterior, reference: pc.Posterior | None, train: pc.Dataset, test: pc.Dataset
 ) -> dict[str, Any]:
     probes = make_probes(dropout.encoding, train.x, test.x, 0)
-    judge = reference and Judge(reference, probes, probes["test"], TOLERANCE, 0)
+    judge = Judge(reference, probes, probes["test"], TOLERANCE, 0) if reference else None
     entry = entry_of(weight_average(dropout), judge, test)
     distances = entry["distance"]
     return entry | {

@@ -78,7 +78,7 @@ def _names_rows(table: Table, name: str) -> bool:
     """Numbers are identifiers only if their name says so: a time or a dose may count up too."""
     if (kind := table.kind(name)) == "category":
         codes, labels = table.labels(name)
-        present = np.array([not table.is_missing_label(label) for label in labels])
+        present = np.array([not table.reading.marks_no_label(label) for label in labels])
         return is_free_text(int(present.sum()), int(present[codes].sum()))
     if kind != "number" or not IDENTIFIER.fullmatch(name):
         return False

@@ -141,7 +141,7 @@ class Schema:
         unseen = [
             repr(label)
             for label, position in zip(labels, positions, strict=True)
-            if seen is not None and position not in seen and not table.is_missing_label(label)
+            if seen is not None and position not in seen and not table.reading.marks_no_label(label)
         ]
         if unseen:
             notify(

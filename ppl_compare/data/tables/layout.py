@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.tables.cells import MISSING_AMONG_NUMBERS, as_number, folded, is_value, tidy
+from ppl_compare.data.tables.cells import as_number, folded, is_value, tidy
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed, notify
@@ -75,7 +75,7 @@ class _Survey:
 
     def __init__(self, rows: list[Row], reading: Reading) -> None:
         self.rows, self.headless = rows, reading.header_row == 0
-        self.missing = MISSING_AMONG_NUMBERS | set(map(folded, reading.missing))
+        self.is_missing = reading.marks_no_number
         later = rows[len(rows) // 2 :]
         self.width = max(Counter(row.extent for row in later).items(), key=lambda p: p[::-1])[0]
         self.valued = [
@@ -124,7 +124,7 @@ class _Survey:
 
     def is_footnote(self, row: Row, before: Row) -> bool:
         first = row.cells[row.filled[0]]
-        if self.width == 1 or is_value(first) or folded(first) in self.missing:
+        if self.width == 1 or is_value(first) or self.is_missing(first):
             return False
         apart = row.line > before.line + 1 or row.filled[0] in self.valued
         return len(row.filled) == 1 and (apart or len(row.cells) < self.width)
@@ -156,7 +156,7 @@ class _Survey:
 
     def _sign(self, row: Row, index: int) -> int:
         """1 for a number or a date, −1 for a word, and 0 for nothing."""
-        if index >= len(row.cells) or folded(cell := row.cells[index]) in self.missing:
+        if index >= len(row.cells) or self.is_missing(cell := row.cells[index]):
             return 0
         return 1 if is_value(cell) else -1
 

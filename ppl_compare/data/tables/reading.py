@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
+from ppl_compare.data.tables.cells import MISSING, MISSING_AMONG_NUMBERS, folded
 from ppl_compare.errors import InputError, require_count, unknown
 
 WHITESPACE = "whitespace"
@@ -23,6 +25,17 @@ class Reading:
     ignore: Sequence[str] = ()
     category: Sequence[str] = ()
     every_row: bool = field(default=False, repr=False)  # for predictions; no option of the user's
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """The user's own marks of a missing value, folded."""
+        return set(map(folded, self.missing))
+
+    def marks_no_label(self, cell: Any) -> bool:
+        return (key := folded(cell)) in MISSING or key in self.marks
+
+    def marks_no_number(self, cell: Any) -> bool:
+        return (key := folded(cell)) in MISSING_AMONG_NUMBERS or key in self.marks
 
     @classmethod
     def of(cls, **options: Any) -> "Reading":

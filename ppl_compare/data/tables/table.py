@@ -1,7 +1,7 @@
 """Named columns of cells, and what each column holds: numbers, dates or categories."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.data.tables import cells
-from ppl_compare.data.tables.cells import Readings, folded, tidy
-from ppl_compare.data.tables.reading import DATE_ORDERS, Reading
+from ppl_compare.data.tables.cells import folded, tidy
+from ppl_compare.data.tables.parsing import DATES, NUMBERS, Notation, Parser, share_a_unit
+from ppl_compare.data.tables.reading import Reading
 from ppl_compare.errors import InputError, listed, notify, unknown
 
 Kind = Literal["number", "date", "category", "flag"]
 
-FEW_VALUES = 10  # with more distinct numbers than this, a word among them is a mistake
+KINDS: dict[str, Kind] = {"b": "flag", "M": "date", **dict.fromkeys("iufm", "number")}  # by dtype
 SAMPLED = 2_000  # distinct cells of a column, from which its kind is judged
 
 
@@ -101,7 +102,7 @@ class Table:
             since = pd.to_datetime(series, utc=True) - cells.EPOCH if kind == "date" else series
             values = (since / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         else:
-            values = self._parsed(name, kind)
+            values = self._parsed(name, DATES if kind == "date" else NUMBERS)
         if kind != "date" and self.reading.missing:  # by value, however it is spelled
             codes = [cells.as_number(text.replace(",", ".")).first for text in self.reading.missing]
             values = np.where(np.isin(values, np.array(codes, dtype=float)), np.nan, values)
@@ -116,43 +117,30 @@ class Table:
         series = self.cells[name]
         if name in self._exact or isinstance(series.dtype, pd.CategoricalDtype):
             return "category"
-        if series.dtype.kind in "biufmM":
-            return (
-                "flag"
-                if series.dtype.kind == "b"
-                else "date"
-                if series.dtype.kind == "M"
-                else "number"
-            )
-        distinct = self._distinct(name)[1]
-        present = [cell for cell in distinct[:SAMPLED] if not self._is_missing(cell)]
+        if series.dtype.kind in KINDS:
+            return KINDS[series.dtype.kind]
+        distinct = self._distinct(name)[1][:SAMPLED]
+        present = [cell for cell in distinct if not self.reading.marks_no_number(cell)]
         if present and all(folded(cell) in cells.FLAGS for cell in present):
             return "flag"
-        for kind, parse in PARSERS.items():
-            count = sum(parse(cell).any for cell in present)
-            if count == len(present) or count > max(FEW_VALUES, len(present) / 2):
-                return kind
-        # "39.2 mm" is refused as no number, where as a category it would be left out or misread.
-        units = {found and found[1] for found in map(cells.WITH_UNIT.fullmatch, map(tidy, present))}
-        return (
-            "number" if len(present) > FEW_VALUES and len(units) == 1 and all(units) else "category"
-        )
+        if NUMBERS.prevails(present):
+            return "number"
+        if DATES.prevails(present):
+            return "date"
+        return "number" if share_a_unit(present) else "category"
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
         """For each row, a position in the list of the column's distinct cells, tidied."""
         codes, distinct = self._distinct(name)
         return codes, [tidy(cell) for cell in distinct]
 
-    def is_missing_label(self, label: str) -> bool:
-        return folded(label) in cells.MISSING or folded(label) in self._missing
-
     def _categories(self, name: str) -> Column:
         codes, labels = self.labels(name)
         exact = name in self._exact or isinstance(self.cells[name].dtype, pd.CategoricalDtype)
         spellings: dict[str, Counter] = {}
         for label, count in zip(labels, np.bincount(codes), strict=True):
-            absent = not label or folded(label) in self._missing
-            if not (absent if exact else self.is_missing_label(label)):
+            absent = not label or folded(label) in self.reading.marks
+            if not (absent if exact else self.reading.marks_no_label(label)):
                 spellings.setdefault(label if exact else folded(label), Counter())[label] += count
         keys = sorted(spellings, key=lambda key: (folded(key), key))
         position = {label: index for index, key in enumerate(keys) for label in spellings[key]}
@@ -162,73 +150,17 @@ class Table:
         values = np.array([position.get(label, np.nan) for label in labels], dtype=float)
         return Column("category", values[codes], levels)
 
-    def _parsed(self, name: str, kind: Kind) -> np.ndarray:
+    def _parsed(self, name: str, notation: Notation) -> np.ndarray:
         codes, distinct = self._distinct(name)
-        parse = PARSERS["date" if kind == "date" else "number"]
-        pairs = []
-        for index, cell in enumerate(distinct):
-            pair = parse(cell)
-            if (not pair.any or pair.first != pair.first or self._missing) and self._is_missing(
-                cell
-            ):
-                pair = Readings(np.nan, np.nan)
-            elif not pair.any and kind != "date" and folded(cell) in cells.FLAGS:
-                pair = Readings(*[float(cells.FLAGS[folded(cell)])] * 2)
-            elif not pair.any:
-                raise InputError(
-                    f"{tidy(cell)!r} in {self.place(name, (codes == index).argmax())} is no "
-                    f"{'date' if kind == 'date' else 'number'}; mend it, mark it with --missing, "
-                    "or use --category or --ignore on the column."
-                )
-            pairs.append(pair)
-        shares = {
-            "%" in str(cell)
-            for cell, pair in zip(distinct, pairs, strict=True)
-            if abs(pair.first or 0) > 1 or "%" in str(cell)
-        }
-        if len(shares) > 1:
-            raise InputError(
-                f"Only some numbers in the column {name!r} have a %; write them alike."
-            )
-        side = self._convention(name, kind, pairs, lambda i: (distinct[i], (codes == i).argmax()))
-        return np.array([pair[side] for pair in pairs], dtype=float)[codes]
-
-    def _convention(
-        self, name: str, kind: Kind, pairs: Sequence[Readings], locate: Callable[[int], tuple]
-    ) -> int:
-        """Which reading holds: by the option, by this column, or else by the other columns."""
-        option, choices = ("dates", DATE_ORDERS) if kind == "date" else ("decimal", (".", ","))
-
-        def cell(index: int) -> str:
-            value, row = locate(index)
-            return f"{tidy(value)!r} in {self.place(name, row)}"
-
-        against = [next((i for i, p in enumerate(pairs) if p[s] is None), None) for s in (0, 1)]
-        if stated := getattr(self.reading, option):
-            if (index := against[side := choices.index(stated)]) is not None:
-                raise InputError(
-                    f"{cell(index)} does not fit --{option} {stated}; mend one of them."
-                )
-            return side
-        if against[0] is not None and against[1] is not None:
-            raise InputError(
-                f"{cell(against[0])} and {cell(against[1])} are written in different ways; "
-                "write them alike."
-            )
-        doubt = next((i for i, (a, b) in enumerate(pairs) if a != b and a == a), None)
-        if doubt is None or against != [None, None]:
-            return int(against[0] is not None)
-        if len(sides := self._whole._evidence["date" if kind == "date" else "number"]) == 1:
-            return min(sides)
-        # A lone point is a decimal one, except in the files that decimal commas come in.
-        points = kind != "date" and "," not in str(locate(doubt)[0])
-        if points and not sides and self.facts.get("separator") != ";":
-            return 0
-        raise InputError(
-            f"{cell(doubt)} can be read in two ways; settle it with "
-            f"--{option} {choices[0]} or --{option} {choices[1]}"
-            + (" (a point or a comma)." if option == "decimal" else ".")
+        parser = Parser(
+            notation,
+            distinct,
+            lambda index: self.place(name, int((codes == index).argmax())),
+            self.reading,
+            lambda: self._whole._evidence[notation],
+            semicolons=self.facts.get("separator") == ";",
         )
+        return parser.values()[codes]
 
     def _distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
         series = self.cells[name].astype(object)
@@ -241,28 +173,18 @@ class Table:
             ) from None
         return codes, distinct.tolist()
 
-    def _is_missing(self, cell: Any) -> bool:
-        return (key := folded(cell)) in cells.MISSING_AMONG_NUMBERS or key in self._missing
-
     @cached_property
     def _whole(self) -> "Table":
         return self
 
     @cached_property
-    def _evidence(self) -> dict[Kind, set[int]]:
-        """The conventions that some cell of the table can only be read by."""
-        found: dict[Kind, set[int]] = {kind: set() for kind in PARSERS}
-        for name in self.cells.select_dtypes(["object", "string"]):
-            distinct = self.cells[name].astype(str).unique()[:SAMPLED]
-            for kind, parse in PARSERS.items():
-                pairs = [pair for cell in distinct if (pair := parse(cell)).any]
-                if len(pairs) > len(distinct) / 2:
-                    found[kind] |= {1 - pair.index(None) for pair in pairs if None in pair}
-        return found
-
-    @cached_property
-    def _missing(self) -> set[str]:
-        return set(map(folded, self.reading.missing))
+    def _evidence(self) -> dict[Notation, set[int]]:
+        columns = [
+            list(dict.fromkeys(c for c in column if isinstance(c, str)))[:SAMPLED]
+            for name, column in self.cells.select_dtypes(["object", "string"]).items()
+            if name not in self._exact
+        ]
+        return {notation: notation.evidence(columns) for notation in (NUMBERS, DATES)}
 
     @cached_property
     def _exact(self) -> set[str | None]:
@@ -274,9 +196,6 @@ class Table:
         for name in self.names:
             found.setdefault(folded(name), []).append(name)
         return found
-
-
-PARSERS: dict[Kind, Callable[[Any], Readings]] = {"number": cells.as_number, "date": cells.as_date}
 
 
 def as_rows(values: Any, what: str) -> np.ndarray:

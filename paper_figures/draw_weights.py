@@ -41,7 +41,8 @@ def draw(draws: pd.DataFrame, pooled: pd.DataFrame) -> Figure:
 def _pooled(ax: Any, table: pd.DataFrame) -> None:
     table = table.assign(density=table["share"] / 0.1)
     for source, marks in LOOKS.items():
-        lines = marks | {"marker": None, "lw": 1.8 if source == "hmc" else 0.8}
+        lines = marks | {"marker": None, "lw": 2 if source == "hmc" else 0.7}
+        lines["zorder"] = 3 if source in ("hmc", "best mixture") else 2
         look.over_seeds(ax, table[table["source"] == source], "weight", "density", **lines)
     top = table.loc[table["source"] == "hmc", "density"].max()
     ax.set(xlabel="any outgoing weight", ylabel="density", ylim=(0, 3 * top))
@@ -58,8 +59,9 @@ def _marginal(ax: Any, table: pd.DataFrame) -> None:
     for place, share in ((0, rate), (atoms.iloc[np.abs(atoms).argmax()], 1 - rate)):
         height = top * (0.1 + 0.75 * share)
         ax.vlines(place, 0, height, color=colour, lw=2)
-        ax.text(place, height, f"{share:g}", color=colour, ha="center", va="bottom", size=7)
+        ax.annotate(f"{share:g}", (place, height), (2, 1), textcoords="offset points", color=colour, size=7)
     ax.set(xlabel="one outgoing weight", ylabel="density", ylim=(0, top))
+    ax.margins(x=0.15)
 
 
 def _pair(ax: Any, table: pd.DataFrame, other: str, label: str) -> None:

@@ -59,7 +59,9 @@ def _marginal(ax: Any, table: pd.DataFrame) -> None:
     for place, share in ((0, rate), (atoms.iloc[np.abs(atoms).argmax()], 1 - rate)):
         height = top * (0.1 + 0.75 * share)
         ax.vlines(place, 0, height, color=colour, lw=2)
-        ax.annotate(f"{share:g}", (place, height), (2, 1), textcoords="offset points", color=colour, size=7)
+        ax.annotate(
+            f"{share:g}", (place, height), (2, 1), textcoords="offset points", color=colour, size=7
+        )
     ax.set(xlabel="one outgoing weight", ylabel="density", ylim=(0, top))
     ax.margins(x=0.15)
 

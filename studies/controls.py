@@ -9,8 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 from harness import Study, main
-from scipy.signal import lfilter
-from scipy.special import ndtr
+from scipy import signal, special
 
 import ppl_compare as pc
 
@@ -50,7 +49,10 @@ class Control:
         for layer, shape in enumerate(pairwise((self.inputs, *self.hidden, self.classes or 1))):
             rate = self.drop_rate if layer or self.drop_inputs else 0
             common, own = self._normal(rng, 1, 1), self._normal(rng, shape[0], 1)
-            on = ndtr(np.sqrt(self.coupling) * common + np.sqrt(1 - self.coupling) * own) >= rate
+            on = (
+                special.ndtr(np.sqrt(self.coupling) * common + np.sqrt(1 - self.coupling) * own)
+                >= rate
+            )
             slab = rng.normal(size=shape) + (rate > 0) * self.slab * self._normal(rng, *shape)
             w = on * slab + self.sigma * self._normal(rng, *shape)
             b = rng.normal(size=shape[1]) + self.sigma * self._normal(rng, shape[1])
@@ -60,7 +62,7 @@ class Control:
     def _normal(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         noise, rho = rng.normal(size=(CHAINS, self.draws, *shape)), self.autocorrelation
         noise[:, 1:] *= np.sqrt(1 - rho**2)
-        return lfilter([1], [1, -rho], noise, axis=1)
+        return signal.lfilter([1], [1, -rho], noise, axis=1)
 
 
 def scrambled(weights: Arrays, activation: str, rng: np.random.Generator) -> Arrays:

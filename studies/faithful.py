@@ -29,9 +29,6 @@ def cases() -> dict[str, tuple[pc.Dataset, pc.Model]]:
         "linear, 50 inputs, 500 rows": (linear(500, 50, 1.0), regression),
         "linear, 50 inputs, 100 rows": (linear(100, 50, 1.0), regression),
         "linear, 50 inputs, 5,000 rows": (linear(5_000, 50, 1.0), regression),
-        # The spread matches at a rate of inputs / rows. The mean is then about its root off, and
-        # the shape is Gaussian if many inputs are dropped in each draw.
-        "linear, 300 inputs, 15,000 rows": (linear(15_000, 300, 1.0), regression),
         "200 tanh, 20 inputs, 200 rows": (linear(200, 20, 1.0), wide),
         "200 ReLU, diabetes": (pc.load_data("diabetes"), pc.Model([200])),
         "50 tanh, diabetes": (pc.load_data("diabetes"), pc.Model(activation="tanh")),

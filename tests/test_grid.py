@@ -41,7 +41,7 @@ QUICK = {
 
 
 def figures(table):
-    return table.drop(columns="seconds")
+    return table.drop(columns=["seconds", "cpu_seconds"])
 
 
 def wait_until(condition, seconds=240):
@@ -347,10 +347,10 @@ def test_someone_elses_table_is_not_replaced(tmp_path):
 
 
 def test_failed_cells_set_the_commands_status(tmp_path, here, capsys):
-    (path := tmp_path / "flat.csv").write_text("x,y\n" + "1,0.5\n2,0.5\n" * 10)
+    (path := tmp_path / "short.csv").write_text("x,y\n1,0.5\n2,0.7\n3,0.2\n")
     with pytest.raises(SystemExit) as stop:
         cli.main(["grid", str(path), "--target", "y", "--methods", "hmc", "--out", str(tmp_path)])
     out, err = capsys.readouterr()
     assert stop.value.code == 2
-    assert "is constant" in pd.read_csv(io.StringIO(out))["error"][0]
+    assert "too few" in pd.read_csv(io.StringIO(out))["error"][0]
     assert "1 of 1 cells failed" in err

@@ -68,7 +68,7 @@ class Judge:
     def landmarks(self) -> dict[str, dict[str, float]]:
         """The distances of the prior, and of the reference's own mean with no uncertainty."""
         network = self.reference.network
-        count = int(np.clip(5e7 // network.size, 20, PRIOR_DRAWS))
+        count = min(network.affordable_draws, PRIOR_DRAWS)
         weights = prior_weights(network, count, generator(self.seed, "prior"))
         prior = replace(self.reference, draws=weights)
         regions = self.values.items()

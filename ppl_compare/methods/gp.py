@@ -14,7 +14,7 @@ from ppl_compare.methods.process.regression import Regression
 from ppl_compare.methods.process.scales import ENOUGH_ESS, sample_scales
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.posterior import Posterior, Record
-from ppl_compare.posterior.process import KERNELS, ProcessPosterior, scale_names
+from ppl_compare.posterior.process import KERNELS, ProcessPosterior
 from ppl_compare.seeds import generator
 
 REVISION = 1
@@ -56,7 +56,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         return (Laplace if network.categorical else Regression)(problem, covariance)
 
     scales, settings = np.empty((1, 0)), dict[str, float]()
-    if names := scale_names(network):
+    if names := network.scales:
         scales, settings["scales_ess"], settings["log_evidence"] = sample_scales(
             lambda each: given(each).log_evidence, len(names), generator(seed, "gp", "scales")
         )

@@ -84,7 +84,7 @@ def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Reco
             f"The network's inputs are taken to be {listed(names)}; if it was trained on others, "
             "make the data set of those."
         )
-    count = int(np.clip(5e7 // network.size, 20, 4_000))
+    count = network.affordable_draws
     draws = masked_draws(weights, layers.rates, count, generator(record.seed, "torch", "masks"))
     settings = {"drop_rate": [*[0.0] * len(layers.conv), *layers.rates]}
     return Posterior(network, problem.encoding, draws, replace(record, settings=settings))

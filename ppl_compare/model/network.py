@@ -109,9 +109,14 @@ class Network:
         return table
 
     @property
-    def scales(self) -> int:
-        """How many learned scales u begins with."""
-        return sum(row.positive for row in self.parameters.values())
+    def scales(self) -> list[str]:
+        """The names of the learned scales, with which u begins."""
+        return [name for name, row in self.parameters.items() if row.positive]
+
+    @property
+    def affordable_draws(self) -> int:
+        """4,000, or fewer where they would pass 200 MB."""
+        return int(np.clip(5e7 // self.size, 20, 4_000))
 
     @cached_property
     def size(self) -> int:

@@ -4,7 +4,7 @@ Each draw holds its prior scales and its `latent` values: f at the training rows
 sd `latent_sd`. Given those, f anywhere else is Gaussian, and independent across outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -14,7 +14,6 @@ from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.kernel import Kernel, squared_exponential
-from ppl_compare.model.network import Network
 from ppl_compare.model.process import Spectrum
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.posterior import Posterior
@@ -22,10 +21,6 @@ from ppl_compare.seeds import generator, stratified_normal
 
 KERNELS = {"network": Kernel.of, "squared-exponential": squared_exponential}
 MOST_JOINT_POINTS = 5_000
-
-
-def scale_names(network: Network) -> Sequence[str]:
-    return [name for name, row in network.parameters.items() if row.positive]
 
 
 @dataclass(frozen=True)
@@ -90,7 +85,7 @@ class ProcessPosterior(Posterior):
     @cached_property
     def _conditionals(self) -> list[Conditional]:
         train, draws = self.groups["process"]["x"].to_numpy(), self.draws
-        settings = np.column_stack([draws[n][0] for n in ("latent_sd", *scale_names(self.network))])
+        settings = np.column_stack([draws[n][0] for n in ("latent_sd", *self.network.scales)])
         distinct, which = np.unique(settings, axis=0, return_inverse=True)
 
         def conditional(index: int) -> Conditional:

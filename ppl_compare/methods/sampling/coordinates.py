@@ -87,7 +87,7 @@ def choose(problem: Problem) -> Coordinates:
         stride[network.size :] = 1 / math.sqrt(2 * problem.rows)
         return Coordinates(stride, None, None, *_whitened_regression(problem))
     stride[network.size :] = np.clip(3 / math.sqrt(2 * problem.rows), NOISE_STRIDE, 1)
-    stride[: network.scales] = SCALE_STRIDE
+    stride[: len(network.scales)] = SCALE_STRIDE
     spread = 2 * np.maximum(largest_noise(problem), 1) / math.sqrt(problem.rows)
     levelled = network.model.bias and (spread < network.model.prior.bias_sd).all()
     return Coordinates(stride, spread.astype(np.float32) if levelled else None, _damping(problem))

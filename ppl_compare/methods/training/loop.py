@@ -38,7 +38,6 @@ class TrainingOptions:
     def checked(self, problem: Problem) -> Self:
         usual = max(256 if problem.rows < 20_000 else 1_024, FREE_PRODUCTS // problem.network.size)
         batch = require_count("batch_size", self.batch_size, 0) or usual
-        affordable = int(np.clip(5e7 // problem.network.size, 20, 4_000))
         torch_device(device := Device.parse(self.device))
         return replace(
             self,
@@ -46,7 +45,7 @@ class TrainingOptions:
             batch_size=min(batch, problem.rows),
             max_steps=require_count("max_steps", self.max_steps),
             restarts=require_count("restarts", self.restarts),
-            draws=require_count("draws", self.draws, 0) or affordable,
+            draws=require_count("draws", self.draws, 0) or problem.network.affordable_draws,
         )
 
 

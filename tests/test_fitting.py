@@ -321,7 +321,8 @@ def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
         jax.config.update("jax_enable_x64", False)
 
 
-def test_a_freely_tuned_noise_is_that_of_new_rows_where_the_trained_one_is_too_small(rng):
+def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
+    monkeypatch.setattr("ppl_compare.methods.dropout.WEIGHT_SDS", (12.0,))  # so that it overfits
     x = rng.normal(size=(100, 30))
     data, model = (
         pc.Dataset(x, x[:, 0] + rng.normal(size=100)),

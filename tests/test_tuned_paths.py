@@ -123,7 +123,9 @@ def test_the_change_of_coordinates_has_a_constant_jacobian(variant, rng):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("folds", [1, 2])
-def test_dropouts_written_gradient_is_autograds(variant, folds, rng):
+@pytest.mark.parametrize("cached", [1, 10**6], ids=["in groups", "at once"])
+def test_dropouts_written_gradient_is_autograds(variant, folds, cached, rng, monkeypatch):
+    monkeypatch.setattr("ppl_compare.methods.training.dropout_stack.CACHED_VALUES", cached)
     problem = random_problem(rng, *VARIANTS[variant])
     layers = problem.network.layers
     choices = [Candidate((0.3,) * layers, 0.5), Candidate((0.0, *[0.1] * (layers - 1)), 4.0)]

@@ -23,16 +23,15 @@ BACKWARD = {
 
 
 class Backprop:
-    """Reads the weights from `self.values` (replica, size [+ outputs]), which the caller fills.
+    """Reads the weights from `values` (replica, size [+ outputs]), which the caller refills.
 
     Its layout is that of u, but it holds the weights themselves, and then any log noise.
     """
 
-    def __init__(self, network: Network, replicas: int) -> None:
-        self.network = network
-        self.values = torch.zeros(replicas, network.size + network.outputs * network.learns_noise)
+    def __init__(self, network: Network, values: torch.Tensor) -> None:
+        self.network, replicas = network, len(values)
         views = {
-            name: self.values[:, row.span].view(replicas, *row.shape)
+            name: values[:, row.span].view(replicas, *row.shape)
             for name, row in network.parameters.items()
         }
         self.w = [views[f"w{layer}"] for layer in range(network.layers)]
@@ -40,7 +39,7 @@ class Backprop:
             views[f"b{layer}"][..., None] for layer in range(network.layers * network.model.bias)
         ]
         self.transposed = [w.mT for w in self.w]
-        self.log_noise = self.values[:, network.size :, None]
+        self.log_noise = values[:, network.size :, None]
         self.unused = torch.zeros(replicas, network.parameters["w0"].start)  # learned scales
         self.precision = tensor(network.fixed_noise or [1.0])[:, None] ** -2
 

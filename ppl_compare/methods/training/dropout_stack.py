@@ -7,9 +7,10 @@ With keep probability p and plain 0/1 masks z, it is
 In the network's whitened vector u, the penalty is ½ Σ p u².
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -19,8 +20,10 @@ from ppl_compare.methods.training.backend import TORCH, tensor
 from ppl_compare.methods.training.backprop import Backprop
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, precisely, train
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
+from ppl_compare.model.network import Network
 
 Masks = list[torch.Tensor | None]
+CACHED_VALUES = 300_000  # of a layer's outputs; replicas go in groups that fit a processor's cache
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,11 @@ class DropoutStack:
         units = np.minimum(units, 1)
         self.units, self.log_scales, self.decay = tensor(units), tensor(log_scales), tensor(decay)
 
-        self.backprop = Backprop(network, len(replicas))
         noise = np.ones((len(replicas), network.outputs * network.learns_noise))
         self.to_weights = tensor(np.hstack([units * sd, noise]))
         self.penalty = tensor(np.hstack([units**2 * decay, 0 * noise]))
+        self.weights = torch.zeros(self.penalty.shape)
+        self._groups = cache(partial(_groups, network, self.weights))
 
     def start(self) -> torch.Tensor:
         start = 0.5 * torch.randn(self.penalty.shape)
@@ -96,7 +100,8 @@ class DropoutStack:
     def loss(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """The objective of each replica, estimated on one batch with a mask for each row."""
         u, noise = self.unpack(values)
-        fit = self.log_likelihood(values, self.rows[:, batch], self._row_masks(len(batch))).sum(-1)
+        masks = self.masks(self._uniforms(len(batch)))
+        fit = self.log_likelihood(values, self.rows[:, batch], masks).sum(-1)
         loss = 0.5 * (self.decay * u * u).sum(-1) - self.rows.shape[1] / len(batch) * fit
         if noise is None:
             return loss
@@ -108,9 +113,13 @@ class DropoutStack:
             with torch.enable_grad():
                 values = values.detach().requires_grad_()
                 return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
-        torch.mul(values, self.to_weights, out=self.backprop.values)
+        torch.mul(values, self.to_weights, out=self.weights)
         x, y = self._take(self.rows[:, batch])
-        fit = self.backprop(x.mT, y.mT, self._row_masks(len(batch)))
+        uniforms, groups = self._uniforms(len(batch)), self._groups(len(batch))
+        if len(groups) == 1:
+            fit = groups[0][1](x.mT, y.mT, self.masks(uniforms))
+        else:
+            fit = torch.cat([of(x[at].mT, y[at].mT, self.masks(uniforms, at)) for at, of in groups])
         gradient = (self.penalty * values).addcmul_(
             fit, self.to_weights, value=-self.rows.shape[1] / len(batch)
         )
@@ -137,18 +146,18 @@ class DropoutStack:
         (u, noise), (x, y), network = self.unpack(values), self._take(rows), self.network
         return network.forward(TORCH, network.weights(TORCH, u), x, masks), y, noise
 
-    def masks(self, uniforms: Iterable[torch.Tensor | None]) -> Masks:
+    def masks(self, uniforms: Iterable[torch.Tensor | None], group: slice | None = None) -> Masks:
         """Replicas share their random numbers, which is cheaper and sharpens their comparison."""
         return [
-            None if keep is None or uniform is None else (keep - uniform).ceil_()
+            None
+            if keep is None or uniform is None
+            else ((keep[group] if group and len(keep) > 1 else keep) - uniform).ceil_()
             for keep, uniform in zip(self.keep, uniforms, strict=True)
         ]
 
-    def _row_masks(self, rows: int) -> Masks:
+    def _uniforms(self, rows: int) -> list[torch.Tensor | None]:
         pairs = zip(self.keep, self.network.widths, strict=False)
-        return self.masks(
-            None if keep is None else torch.rand(width, rows) for keep, width in pairs
-        )
+        return [None if keep is None else torch.rand(width, rows) for keep, width in pairs]
 
     def _take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and targets (replica, row, column)."""
@@ -158,3 +167,11 @@ class DropoutStack:
             for table in (self.x, self.y)
         )
         return x, y
+
+
+def _groups(network: Network, weights: torch.Tensor, rows: int) -> list[tuple[slice, Backprop]]:
+    count = len(weights)
+    size = max(1, CACHED_VALUES // (rows * max(network.widths[1:]))) if weights.is_cpu else count
+    size = math.ceil(count / max(1, round(count / size)))
+    parts = (slice(first, first + size) for first in range(0, count, size))
+    return [(part, Backprop(network, weights[part])) for part in parts]

@@ -178,6 +178,17 @@ def test_a_learned_noise_and_scales_are_integrated_out(weight_sd, wave):
     np.testing.assert_allclose(posterior.predict(3 * X)["function_sd"], sd[:4], rtol=0.05)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_scales_are_found_far_out_in_the_priors_tail(seed):
+    """Near the prior's centre, a fast wave passes for noise."""
+    x = np.linspace(-1.7, 1.7, 120)
+    y = np.sin(40 * x) + np.random.default_rng(0).normal(0, 0.1, len(x))
+    model, data = pc.Model([1], prior={"weight_sd": "learned"}), pc.Dataset(x, y)
+    posterior = pc.fit(model, data, "gp", seed=seed, kernel="squared-exponential", draws=200)
+    assert posterior.converged
+    assert np.median(posterior.noise()) == pytest.approx(0.1, rel=0.3)
+
+
 def test_two_classes_have_scikit_learns_laplace_approximation(wave):
     labels = wave.y[:, 0] > 0
     posterior = pc.fit(pc.Model(**RAW), pc.Dataset(wave.x, labels), "gp")

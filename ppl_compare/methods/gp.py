@@ -17,7 +17,7 @@ from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.posterior.process import KERNELS, ProcessPosterior
 from ppl_compare.seeds import generator
 
-REVISION = 1
+REVISION = 2
 MOST_ROWS, MOST_ROWS_WITH_SCALES = 5_000, 1_500  # for classes, a row counts once for each contrast
 
 

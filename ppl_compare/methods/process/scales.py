@@ -13,7 +13,8 @@ from scipy.stats import multivariate_normal, qmc
 from ppl_compare import progress
 from ppl_compare.parallel import thread_map
 
-ROUND, MOST_ROUNDS = 64, 20
+ROUND, MOST_ROUNDS = 64, 22
+SCOUTING_SD = 2.5  # of the first rounds: the evidence may peak far out in the prior's tail
 ENOUGH_ESS, LEAST_FITTED_ESS = 200, 8
 WIDENING = 1.5  # of a proposal's covariance
 KEPT = 64  # sets of scales; each costs a factor of the kernel matrix at prediction
@@ -24,10 +25,12 @@ def sample_scales(
 ) -> tuple[np.ndarray, float, float]:
     """Equally weighted scales (KEPT, count), the ESS behind them, and the log evidence."""
     sobol = qmc.Sobol(count, seed=rng)
-    proposals = [prior := multivariate_normal(np.zeros(count))]
-    points, joint = np.empty((0, count)), np.empty(0)
+    prior, wide = (multivariate_normal(np.zeros(count), sd**2) for sd in (1, SCOUTING_SD))
+    scouts, proposals = [wide, wide, prior], []
+    points, joint, ratios = np.empty((0, count)), np.empty(0), np.empty(0)
     with progress.bar("gp") as bar:
         for _ in range(MOST_ROUNDS):
+            proposals.append(scouts.pop(0) if scouts else _fitted(points, ratios))
             normal = ndtri(sobol.random(ROUND).clip(1e-9, 1 - 1e-9))
             new = proposals[-1].mean + normal @ np.linalg.cholesky(proposals[-1].cov).T
             found = prior.logpdf(new) + thread_map(log_evidence, list(np.exp(new)))
@@ -36,7 +39,6 @@ def sample_scales(
             if (ess := _ess(ratios)) >= ENOUGH_ESS:
                 break
             bar.update(ess, ENOUGH_ESS, "integrating over the prior scales")
-            proposals.append(_fitted(points, ratios))
     # In order along the widest direction, so that evenly spaced picks cover it.
     order = np.argsort(points @ np.linalg.eigh(_fitted(points, ratios).cov)[1][:, -1])
     picks = np.searchsorted(softmax(ratios[order]).cumsum()[:-1], (np.arange(KEPT) + 0.5) / KEPT)

@@ -21,6 +21,7 @@ from ppl_compare.methods.dropout import weight_average
 from ppl_compare.parallel import sharing_the_machine
 
 WIDTHS = (5, 20, 50, 200, 1_000)
+ONE_START_FROM = 1_000  # units; four restarts of each mixture would take hours there
 FEW_DRAWS = 100
 NOISE = 0.15  # the true one; left to learn it, the mixture calls all the data noise
 
@@ -31,6 +32,8 @@ def walk(reference: Path, tuned: Path, seconds: float, quick: bool) -> list[dict
     model, seed, rate = hmc.network.model, hmc.record.seed, dropout.record.settings["drop_rate"]
     train, test = published_split(pc.load_data("gap"), 0)
     options = {"drop_rate": rate, **(QUICK["other"] if quick else {})}
+    if model.hidden[0] >= ONE_START_FROM:
+        options["restarts"] = 1
     with sharing_the_machine():
         steps = {
             "process": pc.fit(model, train, "gp", seed=seed),

@@ -13,7 +13,8 @@ from ppl_compare.report.tables import number
 CAPTION = f"""Each approximation's test log-likelihood, less HMC's on the same split, against its
 distance from HMC at the test rows. There is a mark for each split that has HMC. ρ is the rank
 correlation among the methods of a split, averaged over splits; it is negative where the nearer
-method scores better. {look.HOLLOW}"""
+method scores better. In brackets it leaves out weight averaging, which has no uncertainty about the
+function. {look.HOLLOW}"""
 METHODS = {
     "hmc": ("HMC", style.colour("hmc"), "o"),
     "meanfield": ("Mean-field VI", style.colour("meanfield"), "^"),
@@ -24,7 +25,9 @@ METHODS = {
 NOTE = (
     "Means over splits, with standard errors. Distance is from HMC in the worst region, on the "
     "splits that have HMC, certified or not; HMC's own is the floor. Done counts certified splits "
-    "for HMC, and converged ones for the rest. Rows marked published are from: "
+    "for HMC, and converged ones for the rest. HMC and VI learn a prior scale for each layer; "
+    "dropout chooses one for all layers, among four, on validation rows. "
+    "Rows marked published are from: "
     + "; ".join(f"{name}: {source}" for name, source in published.SOURCES.items())
     + "."
 )
@@ -46,8 +49,9 @@ def draw(table: pd.DataFrame) -> Figure:
             faces = ["white" if doubt else colour for doubt in look.doubtful(each)]
             marks = {"marker": marker, "edgecolors": colour, "facecolors": faces, "label": label}
             ax.scatter(each["distance_test"], each["gain"], 10, lw=0.7, **marks)
-        ranks = own.groupby("split")[["distance_test", "gain"]].corr("spearman")
-        ax.set_title(f"{name}, ρ = {ranks.xs('gain', level=1)['distance_test'].mean():.2f}")
+        sampled = own[own["method"] != "weight-averaging"]
+        title = f"{name}, ρ = {_correlation(own):.2f} ({_correlation(sampled):.2f})"
+        ax.set_title(title.replace("-", "−"))
         ax.axhline(0, color=style.colour("hmc"), lw=0.8)
         style.log_axis(ax, "x")
     for ax in axes.flat[len(groups) :]:
@@ -59,7 +63,12 @@ def draw(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def write(table: pd.DataFrame) -> dict[str, str]:
+def _correlation(cells: pd.DataFrame) -> float:
+    ranks = cells.groupby("split")[["distance_test", "gain"]].corr("spearman")
+    return float(ranks.xs("gain", level=1)["distance_test"].mean())
+
+
+def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     with_hmc = table[
         table.groupby(["dataset", "split"])["method"]
         .transform(lambda m: "hmc" in {*m})
@@ -74,11 +83,7 @@ def write(table: pd.DataFrame) -> dict[str, str]:
         frames[SHARED] = pd.DataFrame(
             [*_rows(with_hmc[with_hmc["dataset"].map(fewer)], cite=False)]
         )
-    return {
-        "uci.md": "# The UCI benchmark\n\n"
-        + "\n".join(look.markdown(f.fillna(""), note) for note, f in frames.items()),
-        "uci.tex": "\n".join(look.latex(f.fillna(""), note) for note, f in frames.items()),
-    }
+    return frames
 
 
 def _rows(table: pd.DataFrame, cite: bool) -> Iterator[dict[str, str]]:
@@ -105,18 +110,13 @@ def _rows(table: pd.DataFrame, cite: bool) -> Iterator[dict[str, str]]:
 
 
 def _measured(cells: pd.DataFrame) -> dict[str, str]:
-    def mean(column: str, digits: int) -> str:
-        values = cells[column].dropna()
-        error = f" ± {values.sem():.{digits}f}" if len(values) > 1 else ""
-        return f"{values.mean():.{digits}f}{error}" if len(values) else ""
-
     size = cells["rmse"].mean()
     return {
         "splits": str(len(cells)),
         "done": str(int(cells["converged"].sum())),
-        "RMSE": mean("rmse", 2 if size > 0.3 else 3 if size > 0.03 else 5),
-        "log-lik.": mean("log_likelihood", 2),
+        "RMSE": look.spread(cells["rmse"], 2 if size > 0.3 else 3 if size > 0.03 else 5),
+        "log-lik.": look.spread(cells["log_likelihood"]),
         "95% coverage": f"{cells['coverage'].mean():.2f}",
         "CPU s": number(float(cells["cpu_seconds"].mean()), 2),
-        "distance": mean("distance", 2),
+        "distance": look.spread(cells["distance"]),
     }

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.report import style, tables
-from ppl_compare.report.latex import escaped
 
 COLUMN, PAGE = 3.25, 6.75  # inches
 DISTANCE = "distance from HMC, in its sds"
@@ -83,17 +82,8 @@ def legend(figure: Figure, columns: int) -> None:
     figure.legend(found.values(), found, loc="outside lower center", ncols=columns)
 
 
-def markdown(table: pd.DataFrame, caption: str) -> str:
-    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
-    return f"{caption}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
-
-
-def latex(table: pd.DataFrame, caption: str) -> str:
-    """It needs the packages booktabs and longtable."""
-    cells = (
-        table.map(escaped)
-        .rename(columns=escaped)
-        .replace({"±": r"$\\pm$", r"-(?=\d)": "$-$"}, regex=True)
-    )
-    styler = cells.style.hide(axis="index")
-    return styler.to_latex(hrules=True, caption=escaped(caption), environment="longtable")
+def spread(values: pd.Series, digits: int = 2) -> str:
+    """The mean and its standard error."""
+    values = values.dropna()
+    error = f" ± {values.sem():.{digits}f}" if len(values) > 1 else ""
+    return f"{values.mean():.{digits}f}{error}" if len(values) else ""

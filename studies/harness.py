@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
 BUDGET, NARROW_BUDGET = 480, 90  # seconds
 QUICK = {"hmc": {"draws": 60}, "other": {"max_steps": 20, "draws": 100}}
+DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "draws")
 KEPT_COLUMNS = (
     "dataset", "model", "method", "seed", "certified", "converged", "verdict",
     "predictive_verdict", "distance", "floor", "drop_rate", "log_likelihood",
@@ -69,8 +70,11 @@ class Study:
         return pc.load_posterior(self.path(row))
 
     def each(self, work: Callable[..., Any], jobs: Iterable[Sequence[Any]]) -> list[Any]:
-        """`work(*job)` for each job. Answers are stored until the study or the package changes."""
-        sources = [*Path(pc.__file__).parent.rglob("*.py"), Path(work.__code__.co_filename)]
+        """`work(*job)` for each job. Answers are stored until any code behind them changes."""
+        sources = {*Path(pc.__file__).parent.rglob("*.py"), *ROOT.glob("models/*.toml")}
+        for module in [*sys.modules.values()]:
+            if (path := Path(vars(module).get("__file__") or "")).is_relative_to(ROOT / "studies"):
+                sources.add(path)
         code = digest(sorted(path.read_text(encoding="utf-8") for path in sources))
         stored = joblib.Memory(self.work / "answers" / code, verbose=0).cache(work)
         return joblib.Parallel(self.workers)(joblib.delayed(stored)(*job) for job in jobs)
@@ -108,6 +112,12 @@ def at_rates(rates: Iterable[float], **options: Any) -> dict[str, dict[str, Any]
 def verdict_columns(table: pd.DataFrame) -> pd.DataFrame:
     by_region = table.filter(regex="^(distance|sd_ratio)_").columns
     return table.reindex(columns=[*KEPT_COLUMNS, *by_region])
+
+
+def diagnostics(fit: pc.Posterior) -> dict[str, Any]:
+    """What stands behind HMC's certificate. Other fits have none."""
+    certificate = fit.record.certificate
+    return {name: getattr(certificate, name) for name in DIAGNOSTICS} if certificate else {}
 
 
 def labels(row: Any) -> dict[str, Any]:

@@ -5,13 +5,15 @@ for two cores; workers that share those get as much longer.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import typer
-from harness import Study, main
+from harness import DIAGNOSTICS, Study, diagnostics, main
 
 import ppl_compare as pc
 from ppl_compare.data.dataset import published_split
@@ -46,8 +48,7 @@ AVERAGED = "weight-averaging"  # of the fit of `dropout`
 COLUMNS = (
     "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
     "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "verdict",
-    "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", "rhat_max",
-    "ess_bulk_min", "draws",
+    "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS,
 )  # fmt: skip
 AT_ONCE = 4  # splits, after which the table is written
 
@@ -57,46 +58,43 @@ def run(
     data: Annotated[str, typer.Option(help="Sets, with commas between.")] = ",".join([*SETS][:-1]),
     splits: Annotated[str, typer.Option(help="Such as 0-4,9. All by default.")] = "0-19",
     methods: Annotated[str, typer.Option(help="With commas between.")] = ",".join(METHODS),
-    again: Annotated[bool, typer.Option("--again", help="Replace rows that are there.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Also splits that have rows.")] = False,
 ) -> None:
     names, labels = data.split(","), methods.split(",")
     for given, valid in ((names, SETS), (labels, METHODS)):
         if wrong := set(given) - set(valid):
             raise typer.BadParameter(f"{wrong.pop()!r} is not among {', '.join(valid)}.")
     if study.quick:
-        write(
-            study,
-            some_splits(
-                study, "diabetes", pc.Model([3], prior={"weight_sd": "learned"}), [0], labels, 60
-            ),
-        )
+        model = pc.Model([3], prior={"weight_sd": "learned"})
+        write(study, some_splits(study, "diabetes", model, [0], labels, 60))
         return
     for name in names:
-        count, with_hmc, seconds = SETS[name]
         model = pc.Model.load("mlp-100-learned" if name in WIDE else "mlp-50-learned")
+        seconds = SETS[name][2] or 1
         seconds *= 1 if study.scheduler else math.ceil(2 * study.workers / cores())
-        for own, others in (
-            (range(with_hmc), labels),
-            (range(with_hmc, count), [m for m in labels if m != "hmc"]),
-        ):
-            done = (
-                set()
-                if again
-                else {*table(study)[["dataset", "split", "method"]].itertuples(False, None)}
-            )
-            todo = [
-                s
-                for s in numbers(splits)
-                if s in own and any((name, s, m) not in done for m in others)
-            ]
+        for needed, todo in to_do(table(study), name, numbers(splits), labels, again).items():
             size = len(todo) if study.scheduler else max(AT_ONCE, 2 * study.workers)
-            for first in range(0, len(todo), max(size, 1)):
-                write(
-                    study,
-                    some_splits(
-                        study, name, model, todo[first : first + size], others, seconds or 1
-                    ),
-                )
+            for first in range(0, len(todo), size):
+                some = todo[first : first + size]
+                write(study, some_splits(study, name, model, some, needed, seconds))
+
+
+def to_do(
+    rows: pd.DataFrame, name: str, splits: list[int], labels: list[str], again: bool
+) -> dict[tuple[str, ...], list[int]]:
+    """The splits that are wanted, under the methods that they need.
+
+    A distance needs both of its fits, so HMC and the other methods of a split go together.
+    """
+    count, with_hmc, _ = SETS[name]
+    found = defaultdict(list)
+    for split in (split for split in splits if split < count):
+        done = {*rows[(rows["dataset"] == name) & (rows["split"] == split)]["method"]}
+        wanted = {label for label in labels if label != "hmc" or split < with_hmc}
+        if needed := wanted if again else wanted - done:
+            needed |= done if "hmc" in needed else done & {"hmc"}
+            found[tuple(label for label in METHODS if label in needed)].append(split)
+    return found
 
 
 def numbers(text: str) -> list[int]:
@@ -108,7 +106,12 @@ def numbers(text: str) -> list[int]:
 
 
 def some_splits(
-    study: Study, name: str, model: pc.Model, splits: list[int], labels: list[str], seconds: float
+    study: Study,
+    name: str,
+    model: pc.Model,
+    splits: list[int],
+    labels: Sequence[str],
+    seconds: float,
 ) -> pd.DataFrame:
     chosen = {label: METHODS[label] for label in labels}
     cells = study.grid(name, model, chosen, splits=splits, seeds=1, budget=seconds)
@@ -128,11 +131,12 @@ def some_splits(
 
 
 def chosen_values(fit: pc.Posterior) -> dict[str, Any]:
-    settings, certificate = fit.record.settings, fit.record.certificate
-    found = {"noise_sd": np.median(fit.noise()), "weight_sd": settings.get("weight_sd")}
-    if certificate:
-        return found | {name: getattr(certificate, name) for name in COLUMNS[-3:]}
-    return found | {"input_drop_rate": settings.get("drop_rate", [None])[0]}
+    settings = fit.record.settings
+    return diagnostics(fit) | {
+        "noise_sd": np.median(fit.noise()),
+        "weight_sd": settings.get("weight_sd"),
+        "input_drop_rate": settings.get("drop_rate", [None])[0],
+    }
 
 
 def averaged(

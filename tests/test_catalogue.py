@@ -26,6 +26,7 @@ CHECKSUM = hashlib.sha256(CONTENT).hexdigest()
         ("diabetes", (442, 10), 0),
         ("breast-cancer", (569, 30), 2),
         ("iris", (150, 4), 3),
+        ("digits", (1797, 64), 10),
     ],
 )
 def test_sets_that_need_no_download(name, shape, classes, monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ from scipy.stats import norm
 from support import STANDARD_ERRORS, one_weight
 
 import ppl_compare as pc
-from ppl_compare.methods.dropout import weight_average
+from ppl_compare.methods.dropout import redrawn, weight_average
 from ppl_compare.methods.training.backend import TORCH
 from ppl_compare.model.divergence import kl, sampled_kl
 from ppl_compare.model.namespace import NUMPY
@@ -84,6 +84,13 @@ def test_training_finds_the_best_mean_under_each_form():
 def test_weight_averaging_is_the_mean_of_a_linear_networks_draws():
     dropout = pc.fit(*one_weight(20), "dropout", drop_rate=0.2, drop_inputs=True)
     assert weight_average(dropout).functions([1.0]).item() == pytest.approx(0.8 * 1.905, abs=0.005)
+
+
+def test_new_masks_keep_the_fit_and_its_rate(rng):
+    dropout = pc.fit(*one_weight(20), "dropout", drop_rate=0.2, drop_inputs=True, draws=1_000)
+    old, new = (fit.draws["w0"].ravel() for fit in (dropout, redrawn(dropout, rng)))
+    np.testing.assert_array_equal(np.sort(new), np.sort(old))
+    assert (new != old).mean() == pytest.approx(2 * 0.2 * 0.8, abs=0.05)
 
 
 def test_the_papers_formula():

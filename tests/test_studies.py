@@ -9,11 +9,19 @@ import pandas as pd
 import pytest
 import redraw
 from calibration import DRAWS, uniformity
+from claims import Claim
+from curves import yearly_cycle
+from digits import referrals
+from images import pooled, rotated
+from uci import to_do
 
+import ppl_compare as pc
+from ppl_compare.data.problem import Problem
 from ppl_compare.runs.grids import runner
 from ppl_compare.runs.grids.cell import run_cell
 
-STUDIES = sorted({path.stem for path in Path(harness.__file__).parent.glob("*.py")} - {"harness"})
+SCRIPTS = Path(harness.__file__).parent.glob("*.py")
+STUDIES = sorted(path.stem for path in SCRIPTS if "\ndef run(" in path.read_text(encoding="utf-8"))
 
 
 class InThisProcess:
@@ -47,7 +55,8 @@ def test_a_study_and_its_figure(name, tmp_path, monkeypatch):
     assert not np.isinf(table.select_dtypes("number")).any(axis=None)
     if (committed := redraw.RESULTS / f"{name}.csv").exists():
         assert set(pd.read_csv(committed).columns) == set(table.columns)
-    assert f"studies/{name}.py" in redraw.redraw(name, tmp_path, tmp_path)
+    assert redraw.main(tmp_path, tmp_path) is None
+    assert f"studies/{name}.py" in (tmp_path / "README.md").read_text(encoding="utf-8")
     assert b"/FontFile2" in (tmp_path / f"{name}.pdf").read_bytes()
 
 
@@ -55,3 +64,62 @@ def test_calibration_passes_uniform_ranks_and_fails_overconfident_ones(rng):
     truth, draws = rng.normal(size=(210, 1)), rng.normal(size=(210, DRAWS))
     for spread, passes in ((1, True), (0.6, False)):
         assert uniformity(pd.Series((spread * draws < truth).sum(axis=1)))["passes"] == passes
+
+
+def test_a_figure_whose_data_cannot_be_had_is_named_and_the_rest_is_done(tmp_path, monkeypatch):
+    monkeypatch.setenv("PPL_COMPARE_DATA", str(tmp_path))
+    for path in [*redraw.RESULTS.glob("small_series*"), redraw.RESULTS / "between.csv"]:
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    assert "The figure small_series is left as it was" in redraw.main(tmp_path, tmp_path)
+    assert {path.name for path in tmp_path.glob("*.pdf")} == {"between.pdf"}
+    assert "small_series.png" in (tmp_path / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_claim_counts_its_seeds_and_has_students_interval():
+    row = Claim("text", "measure", pd.Series([1.0, 2, 3]), low=1.5).row()
+    assert (row["held"], row["seeds"], row["needs"]) == (2, 3, "at least 1.5")
+    assert row["margin"] == pytest.approx(4.303 / 3**0.5, rel=1e-3)
+
+
+def test_the_yearly_cycle_is_found_under_a_trend():
+    month = np.arange(100)
+    trend = 0.002 * (month - 30) ** 2
+    assert yearly_cycle(trend + 2 * np.sin(2 * np.pi * month / 12)) == pytest.approx(2j)
+    assert abs(yearly_cycle(trend)) < 1e-9
+
+
+def test_images_turn_clockwise_and_are_pooled_by_squares():
+    image = np.arange(16.0).reshape(4, 4)
+    turned = rotated(image.reshape(1, -1), 90)
+    np.testing.assert_allclose(turned.reshape(4, 4), np.rot90(image, -1), atol=1e-9)
+    assert pooled(image.reshape(1, -1), 2).tolist() == [[2.5, 4.5, 10.5, 12.5]]
+
+
+def test_handing_on_cases_helps_only_if_doubt_follows_error():
+    right, doubt = np.arange(100) < 90, np.arange(100.0)
+    columns = {"entropy": doubt, "mutual information": -doubt, "plain entropy": doubt}
+    table = pd.DataFrame(referrals(pd.DataFrame({"right": right, "plain_right": right, **columns})))
+    found = table.query("referred == 0.1").set_index("measure")[["accuracy", "auroc"]]
+    assert found.loc["entropy"].tolist() == [1, 1]
+    assert found.loc["mutual information"].tolist() == pytest.approx([8 / 9, 0])
+
+
+def test_lenet_has_the_papers_size_and_weight_decay(rng):
+    data = pc.Dataset(rng.random((20, 784)), np.arange(20) % 10)
+    network = Problem.pose(pc.Model.load("lenet"), data).network
+    assert network.size == 431_080
+    for name, row in network.parameters.items():
+        keep = 0.5 if name == "w1" else 1  # the authors' masks divide by it
+        assert 1 / (keep * row.sd**2 * 60_000) == pytest.approx(5e-4, rel=1e-3)
+
+
+def test_the_benchmark_resumes_and_keeps_hmc_beside_the_other_methods():
+    done = [("power", 0, "hmc"), ("power", 1, "dropout"), ("power", 2, "dropout")]
+    rows = pd.DataFrame(done, columns=["dataset", "split", "method"])
+
+    def wanted(label, again=False):
+        return to_do(rows, "power", [0, 1, 2, 3, 20], [label], again)
+
+    assert wanted("dropout") == {("hmc", "dropout"): [0], ("dropout",): [3]}
+    assert wanted("dropout", again=True) == {("hmc", "dropout"): [0], ("dropout",): [1, 2, 3]}
+    assert wanted("hmc") == {("hmc", "dropout"): [1]}

@@ -165,6 +165,7 @@ CATALOGUE: dict[str, Callable[[], Columns]] = {
     "diabetes": partial(_bundled, "diabetes", "progression", scaled=False),
     "breast-cancer": partial(_bundled, "breast_cancer", "diagnosis"),
     "iris": partial(_bundled, "iris", "species"),
+    "digits": partial(_bundled, "digits", "digit"),
     "boston": partial(
         _spaced, "boston", "MEDV", "CRIM ZN INDUS CHAS NOX RM AGE DIS RAD TAX PTRATIO B LSTAT MEDV"
     ),

@@ -116,6 +116,13 @@ def weight_average(dropout: Posterior) -> Posterior:
     return replace(dropout, draws=draws)
 
 
+def redrawn(dropout: Posterior, rng: np.random.Generator) -> Posterior:
+    """The same fit, with as many new masks."""
+    fitted = {name: values[0, 0] for name, values in means(dropout).items()}
+    rates = dropout.record.settings["drop_rate"][-dropout.network.layers :]
+    return replace(dropout, draws=masked_draws(fitted, rates, dropout.shape[1], rng))
+
+
 def masked_draws(
     fitted: dict[str, np.ndarray], rates: Sequence[float], count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:

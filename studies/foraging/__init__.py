@@ -1,0 +1,1 @@
+"""The paper's foraging world, and the Q-learners that studies/reinforcement.py sets in it."""

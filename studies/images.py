@@ -1,0 +1,34 @@
+"""Handwritten digits as flat, square images, and what the studies do to them."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+import ppl_compare as pc
+from ppl_compare.data.dataset import published_split
+
+
+def digit_sets(quick: bool) -> tuple[pc.Dataset, pc.Dataset]:
+    """Training and test images. The quick ones need no download."""
+    if quick:
+        digits = pc.load_data("digits")
+        return published_split(digits, 0)[1], digits.take(np.arange(60))
+    return pc.load_data("mnist"), pc.load_data("mnist-test")
+
+
+def squares(x: np.ndarray) -> np.ndarray:
+    side = math.isqrt(x.shape[1])
+    return x.reshape(len(x), side, side)
+
+
+def rotated(x: np.ndarray, degrees: float) -> np.ndarray:
+    """Clockwise about the centre, with blank corners."""
+    turned = ndimage.rotate(squares(x), -degrees, (1, 2), False, order=1, mode="grid-constant")
+    return turned.reshape(x.shape)
+
+
+def pooled(x: np.ndarray, size: int) -> np.ndarray:
+    """The mean of each square of `size` pixels a side."""
+    side = math.isqrt(x.shape[1]) // size
+    return x.reshape(len(x), side, size, side, size).mean((2, 4)).reshape(len(x), -1)

@@ -1,0 +1,88 @@
+"""All three methods on MNIST, reduced until HMC can be certified, upright and rotated.
+
+The reduction: 1,000 training images, drawn by the seed; pixels averaged to 7 × 7; and one dense
+layer of 50 ReLUs in place of LeNet. Test images are rotated before they are averaged.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from harness import QUICK, Study, diagnostics, main
+from images import digit_sets, pooled, rotated
+
+import ppl_compare as pc
+from ppl_compare.evidence.judge import Judge
+from ppl_compare.evidence.verdict import TOLERANCE
+from ppl_compare.parallel import sharing_the_machine
+from ppl_compare.runs.summary import entry_of
+from ppl_compare.seeds import generator
+
+TRAINING_ROWS, TEST_ROWS, PROBES, POOL = 1_000, 500, 100, 4
+ANGLES = (0, 30, 60, 90)
+BUDGET = 1_500  # seconds
+METHODS: dict[str, dict] = {
+    "hmc": {},
+    "meanfield": {},
+    "dropout": {},
+    "dropout at 0.5": {"drop_rate": 0.5},  # the paper's rate
+}
+FIGURES = (
+    "verdict", "predictive_verdict", "converged", "accuracy", "log_likelihood", "agreement",
+    "total_variation", "mutual_information", "mutual_information_error",
+)  # fmt: skip
+
+
+def trial(seed: int, quick: bool) -> pd.DataFrame:
+    train, test = digit_sets(quick)
+    train = train.take(generator(seed, "images").permutation(len(train))[:TRAINING_ROWS])
+    train, test = reduced(train, 0), test.take(np.arange(len(test))[:TEST_ROWS])
+    tests = {angle: reduced(test, angle) for angle in ANGLES}
+    # Scaling each pixel by its own sd would blow up the corners, which a rotation fills.
+    model = pc.Model([3 if quick else 50], standardize=quick)
+    probes = {f"at {angle}": own.x[:PROBES] for angle, own in tests.items()}
+    fits = {}
+    with sharing_the_machine():
+        for label, options in METHODS.items():
+            options = options | ({"budget": BUDGET, "probes": probes} if label == "hmc" else {})
+            options |= QUICK["hmc" if label == "hmc" else "other"] if quick else {}
+            fits[label] = pc.fit(model, train, label.split()[0], seed=seed, **options)
+        rows = [row | {"angle": a} for a, own in tests.items() for row in judged(fits, own, seed)]
+    return pd.DataFrame(rows).assign(seed=seed, certified=fits["hmc"].converged)
+
+
+def reduced(images: pc.Dataset, angle: int) -> pc.Dataset:
+    return pc.Dataset(pooled(rotated(images.x, angle), POOL), images.y, task="classification")
+
+
+def judged(fits: dict[str, pc.Posterior], test: pc.Dataset, seed: int) -> Iterator[dict]:
+    """HMC's own row sets two of its chains against the other two."""
+    hmc, probes = fits["hmc"], {"test": test.x[:PROBES]}
+    judge = Judge(hmc, probes, test.x, TOLERANCE, seed)
+    first, second = (chains(hmc, half) for half in (slice(2), slice(2, None)))
+    floor = Judge(first, probes, test.x, TOLERANCE, seed).judge(second).summary()
+    for label, fit in fits.items():
+        entry = floor | entry_of(fit, judge, test)
+        yield {
+            "method": label,
+            "drop_rate": max(fit.record.settings.get("drop_rate", [np.nan])),
+            "distance": entry["distance"]["test"],
+            **{name: entry[name] for name in FIGURES},
+            "seconds": fit.record.seconds,
+            **diagnostics(fit),
+        }
+
+
+def chains(hmc: pc.Posterior, which: slice) -> pc.Posterior:
+    return replace(hmc, draws={name: values[which] for name, values in hmc.draws.items()})
+
+
+def run(study: Study) -> None:
+    study.write(
+        "small_digits", pd.concat(study.each(trial, [(s, study.quick) for s in study.seeds]))
+    )
+
+
+if __name__ == "__main__":
+    main(run)

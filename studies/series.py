@@ -10,7 +10,6 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-import torch
 import typer
 from claims import Claim, report
 from curves import SERIES, Series, rms
@@ -43,10 +42,7 @@ def network(
     model = recipe.model(pc.Model(hidden, activation=activation), inputs=1)
     options = {"max_steps": steps, "batch_size": BATCH, "restarts": 1, "draws": DRAWS_AT_ONCE}
     with sharing_the_machine():
-        # Idle units decay to subnormal numbers, on which some processors are slow.
-        torch.set_flush_denormal(True)
         fit = pc.fit(model, series.train, "dropout", seed=seed, drop_rate=rate, **options)
-        torch.set_flush_denormal(False)
         parts = [series.functions(each) for each in in_parts(fit, seed)]
         functions = {
             "dropout": {region: np.concatenate([f[region] for f in parts]) for region in parts[0]},

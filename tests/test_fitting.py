@@ -313,6 +313,18 @@ def test_torch_fits_leave_the_callers_state_alone(line, method):
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.parametrize("flushing", [False, True])
+def test_training_leaves_subnormal_numbers_as_the_caller_had_them(line, flushing):
+    tiny = torch.tensor(1e-40)
+    flushing &= torch.set_flush_denormal(flushing)
+    try:
+        pc.fit(MODEL, line, "dropout", drop_rate=0.1, max_steps=20)
+        vanishes = bool(2 * tiny == 0)
+    finally:
+        torch.set_flush_denormal(False)
+    assert vanishes == flushing
+
+
 def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
     jax.config.update("jax_enable_x64", True)
     try:

@@ -1,5 +1,6 @@
 """The model's namespace in torch, and a scope that keeps a fit apart from its caller."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -82,6 +83,22 @@ def seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         generator.set_state(state)
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """Idle units decay to subnormal numbers, on which some processors are slow: make them zero.
+
+    The setting belongs to a thread, and torch's other threads would inherit it for good.
+    """
+    if torch.get_num_threads() > 1 or sys.float_info.min / 2 == 0:
+        yield
+        return
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @contextmanager

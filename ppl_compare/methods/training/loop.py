@@ -17,7 +17,7 @@ from ppl_compare import progress
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.training.backend import array, seeded, torch_device
+from ppl_compare.methods.training.backend import array, seeded, torch_device, without_subnormals
 from ppl_compare.model.network import Network
 
 FIRST_CYCLE = 400
@@ -101,11 +101,13 @@ def train(
             # The change roughly quarters with each cycle, which suggests how many more there are.
             more = 2 if change == math.inf else int(change > 4 * allowed)
             expected = adam.steps + cycle * (2 ** (more + 1) - 1)
-            for step in range(length):
-                rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
-                adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
-                if step % 50 == 0:
-                    bar.update(adam.steps, min(expected, options.max_steps), f"step {adam.steps:,}")
+            goal = min(expected, options.max_steps)
+            with without_subnormals():
+                for step in range(length):
+                    rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
+                    adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
+                    if step % 50 == 0:
+                        bar.update(adam.steps, goal, f"step {adam.steps:,}")
             reached = array(objective(adam.values))
             reached = np.where(np.isfinite(reached), reached, math.inf)
             kept = torch.where(torch.as_tensor(reached < lowest)[:, None], adam.values, kept)

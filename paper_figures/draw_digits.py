@@ -13,10 +13,11 @@ import ppl_compare as pc
 from ppl_compare.report import style
 
 CAPTION = f"""Above: the first 1 among the test images at twelve rotations, with 100 dropout draws
-of the softmax's inputs and outputs for the three likeliest classes, and the predicted class. Below:
-2,000 test digits at each rotation; and the errors left among all 10,000 upright ones when the most
-uncertain are handed to a person. Plain entropy is that of the averaged weights. {look.SEEDS}"""
-CLASS_COLOURS = ("#0072B2", "#D55E00", "#009E73")
+of the softmax's inputs and outputs for the four likeliest classes; the predicted class stands over
+each rotation. Below: 2,000 test digits at each rotation; and the errors left among all 10,000
+upright ones when the most uncertain are handed to a person. Plain entropy is that of the averaged
+weights. {look.SEEDS}"""
+CLASS_COLOURS = ("#0072B2", "#D55E00", "#009E73", style.INK)
 MEASURES = {
     "entropy": {"color": style.colour("dropout"), "marker": "s"},
     "mutual information": {"color": "#CC79A7", "marker": "D"},
@@ -56,9 +57,9 @@ def _one_digit(axes: Any, one: pd.DataFrame) -> None:
     image = pc.load_data(one["dataset"].iloc[0]).x[one["row"].iloc[:1]]
     panels = {"softmax input": logits, "softmax output": outputs}
     for (ax, strip), (title, values) in zip(axes.T, panels.items(), strict=True):
-        for place, name in enumerate(sorted(mean.max().nlargest(3).index)):
-            x, colour = one["angle"] + 2.6 * (place - 1), CLASS_COLOURS[place]
-            ax.scatter(x, values[name], 14, colour, marker="_", lw=0.6, alpha=0.3)
+        for place, name in enumerate(sorted(mean.max().nlargest(len(CLASS_COLOURS)).index)):
+            x, colour = one["angle"] + 2 * (place - 1.5), CLASS_COLOURS[place]
+            ax.scatter(x, values[name], 9, colour, marker="_", lw=0.6, alpha=0.3)
             ax.plot([], [], "s", color=colour, label=f"class {name}")
         for angle, predicted in mean.idxmax(axis=1).items():
             picture, extent = squares(rotated(image, angle))[0], (angle - 5, angle + 5, 0, 1)
@@ -68,7 +69,7 @@ def _one_digit(axes: Any, one: pd.DataFrame) -> None:
         strip.set(yticks=[], xticks=np.array(mean.index), xlabel="rotation, degrees")
         strip.spines["left"].set_visible(False)
     axes[0, 0].figure.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3
+        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4
     )
 
 
@@ -80,14 +81,17 @@ def tables(referral: pd.DataFrame, _: pd.DataFrame, rotation: pd.DataFrame) -> d
         "entropy": "entropy",
         "mutual_information": "mutual inf.",
         "errors_that_look_sure": "sure errors",
-        **{f"auroc_{name.replace(' ', '_')}": f"AUROC: {name[:7].strip()}" for name in MEASURES},
+        "auroc_entropy": "AUROC, entropy",
+        "auroc_mutual_information": "AUROC, mut. inf.",
+        "auroc_plain_entropy": "AUROC, plain",
     }
     by_angle = rotation.groupby("angle")[[*columns]].agg(lambda values: look.spread(values, 3))
     return {
         """Accuracy, in %, on the upright test digits that are left when a share is handed on. Means
         over three seeds, with standard errors.""": accuracy.reset_index(),
-        """By rotation, in degrees. Uncertainties are in nats. Sure errors are the share of errors
-        with a softmax above 0.9. AUROC is for telling errors from right answers.""": (
+        """The first 2,000 test digits, by rotation in degrees. Uncertainties are in nats. Sure
+        errors are the share of errors with a softmax above 0.9. AUROC is for telling errors from
+        right answers; plain is by the entropy of the averaged weights.""": (
             by_angle.rename(columns=columns).reset_index()
         ),
     }

@@ -151,3 +151,16 @@ def test_mutual_information_is_disagreement_not_doubt():
         assert (mixture.entropy.item(), mixture.mutual_information.item()) == pytest.approx(
             (np.log(2), information)
         )
+
+
+def test_a_statistic_of_means_has_the_same_interval_by_the_short_cut(rng):
+    first, second = rng.normal(size=(4, 150, 3)).cumsum(axis=1), rng.normal(size=(1, 2_500, 3))
+
+    def statistic(a, b):
+        return np.abs(a.mean(axis=1) - b.mean(axis=1))
+
+    plain, short = (
+        bootstrap.estimates(statistic, first, second, np.random.default_rng(0), of_means=flag)
+        for flag in (False, True)
+    )
+    np.testing.assert_allclose(short, plain, rtol=1e-9)

@@ -27,17 +27,21 @@ def estimates(
     second: np.ndarray,
     rng: np.random.Generator,
     most: int | None = None,
+    of_means: bool = False,
 ) -> list[Estimate]:
     """Each entry of a non-negative statistic, with its 95% interval.
 
     `first` and `second` are (chain, draw, quantity); the statistic gets (quantity, draw) of each.
     Where it is an average over quantities, `most` of them may stand for all in the replicates.
+    One that is `of_means` alone gets each replicate's mean as its only draw, which is far quicker.
     """
     values = statistic(by_quantity(first), by_quantity(second))
     if most is not None:
         some = rng.permutation(first.shape[-1])[:most]
         first, second = first[..., some], second[..., some]
     (a, picks_a), (b, picks_b) = _resamples(first, rng), _resamples(second, rng)
+    if of_means:
+        (a, picks_a), (b, picks_b) = _means(a, picks_a), _means(b, picks_b)
     replicates = np.array(
         thread_map(
             lambda i: statistic(a.take(picks_a[i], 1), b.take(picks_b[i], 1)), range(REPLICATES)
@@ -63,6 +67,12 @@ def _resamples(draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray,
     starts = rng.integers(kept, size=(REPLICATES, chains, math.ceil(kept / block), 1))
     picks = ((starts + np.arange(block)) % kept).reshape(REPLICATES, chains, -1)[..., :kept]
     return by_quantity(draws), (picks + kept * np.arange(chains)[:, None]).reshape(REPLICATES, -1)
+
+
+def _means(draws: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each replicate as a draw, which that replicate alone picks."""
+    counts = np.stack([np.bincount(each, minlength=draws.shape[1]) for each in picks])
+    return draws @ counts.T / picks.shape[1], np.arange(len(picks))[:, None]
 
 
 def _block_length(draws: np.ndarray) -> int:

@@ -69,7 +69,8 @@ def total_variation(
         return np.array([each.mean(), np.quantile(each, 0.95)])
 
     ours, theirs = (values.reshape(*values.shape[:2], -1) for values in (probabilities, reference))
-    return dict(zip(("mean", "p95"), estimates(statistic, ours, theirs, rng), strict=True))
+    mean, p95 = estimates(statistic, ours, theirs, rng, of_means=True)
+    return {"mean": mean, "p95": p95}
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:

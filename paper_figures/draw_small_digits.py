@@ -8,8 +8,8 @@ from ppl_compare.report import style
 
 REDUCTION = "MNIST reduced to 1,000 training images of 7 × 7 and 50 ReLUs, on 500 test images."
 CAPTION = f"""{REDUCTION} Agreement is with HMC's class, and total variation is from its
-probabilities. For those, HMC's own line sets two of its chains against the other two. {look.SEEDS}
-{look.HOLLOW}"""
+probabilities. For those, HMC's own line sets two of its chains against the other two. Dropout's
+rate is tuned, unless it is given. {look.SEEDS} {look.HOLLOW}"""
 PANELS = {
     "agreement": "agreement",
     "total_variation": "total variation",

@@ -1,7 +1,8 @@
 """Does Thompson sampling by dropout learn to forage sooner than ε-greedy, and is that its doing?
 
 Beside the paper's two policies stand three controls: a fast ε schedule, no exploration at all, and
-the dropout network acting on its averaged weights. Each agent has a world of its own.
+the dropout network acting on its averaged weights. Each agent has a world of its own. The paper's
+ε reaches its floor with `--steps 205000`.
 """
 
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ def claims(table: pd.DataFrame) -> Iterator[Claim]:
 def run(
     study: Study,
     seeds: Annotated[int, typer.Option(min=2)] = 8,
-    steps: Annotated[int, typer.Option(min=WINDOW)] = 205_000,
+    steps: Annotated[int, typer.Option(min=WINDOW)] = 105_000,
 ) -> None:
     if study.quick:
         seeds, steps = 2, LEARNS_FROM + 20

@@ -37,10 +37,9 @@ FIGURES = (
 def trial(seed: int, quick: bool) -> pd.DataFrame:
     train, test = digit_sets(quick)
     train = train.take(generator(seed, "images").permutation(len(train))[:TRAINING_ROWS])
-    train, test = reduced(train, 0), test.take(np.arange(len(test))[:TEST_ROWS])
-    tests = {angle: reduced(test, angle) for angle in ANGLES}
-    # Scaling each pixel by its own sd would blow up the corners, which a rotation fills.
-    model = pc.Model([3 if quick else 50], standardize=quick)
+    test, pixels = test.take(np.arange(len(test))[:TEST_ROWS]), pooled(train.x, POOL)
+    train, tests = reduced(train, 0, pixels), {a: reduced(test, a, pixels) for a in ANGLES}
+    model = pc.Model([3 if quick else 50], standardize=False)
     probes = {f"at {angle}": own.x[:PROBES] for angle, own in tests.items()}
     fits = {}
     with sharing_the_machine():
@@ -52,8 +51,12 @@ def trial(seed: int, quick: bool) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(seed=seed, certified=fits["hmc"].converged)
 
 
-def reduced(images: pc.Dataset, angle: int) -> pc.Dataset:
-    return pc.Dataset(pooled(rotated(images.x, angle), POOL), images.y, task="classification")
+def reduced(images: pc.Dataset, angle: int, training_pixels: np.ndarray) -> pc.Dataset:
+    """All pixels share one sd: their own would blow up the corners, which a rotation fills."""
+    x = pooled(rotated(images.x, angle), POOL) - training_pixels.mean(axis=0)
+    return pc.Dataset(
+        x / training_pixels.var(axis=0).mean() ** 0.5, images.y, task="classification"
+    )
 
 
 def judged(fits: dict[str, pc.Posterior], test: pc.Dataset, seed: int) -> Iterator[dict]:

@@ -13,8 +13,9 @@ from ppl_compare.report import style
 
 CAPTION = """Left: the world, with good items (discs), bad ones (triangles), and the agent with its
 nine eyes. Right: the reward, averaged over 1,000 steps at first and over 5,000 from step 40,000.
-Lines are means over seeds, and bands their 95% intervals. All policies act at random for the first
-5,000 steps (grey)."""
+Lines are means over eight seeds, and bands their 95% intervals. All policies act at random for the
+first 5,000 steps (grey). "Dropout, averaged" trains with dropout and acts on its averaged weights.
+The paper's ε falls over 200,000 steps, and the fast one over 5,000."""
 LOOKS = {
     "Thompson sampling": (style.colour("dropout"), "-"),
     "dropout, averaged": ("#E69F00", "--"),

@@ -65,7 +65,7 @@ def write_claims(results: Path, folder: Path) -> None:
     rows = [
         {
             **{name: row[name] for name in ("claim", "measure", "needs")},
-            "found": "{mean:.3g} ± {margin:.2g}".format(**row),
+            "found": typeset.with_margin(row["mean"], row["margin"]),
             "held": "{held} of {seeds}".format(**row),
         }
         for table in found

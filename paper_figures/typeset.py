@@ -1,5 +1,6 @@
 """Tables of text, as Markdown and as booktabs LaTeX."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,14 @@ def write(path: Path, title: str, tables: Mapping[str, pd.DataFrame]) -> None:
     }
     for suffix, parts in pages.items():
         path.with_suffix(suffix).write_text("\n".join(parts), encoding="utf-8")
+
+
+def with_margin(value: float, margin: float) -> str:
+    """To the digit that the margin leaves in doubt."""
+    if not margin > 0:
+        return f"{value:.3g}"
+    digits = max(0, -math.floor(math.log10(margin / 2)))
+    return f"{value:.{digits}f} ± {margin:.{digits}f}"
 
 
 def markdown(table: pd.DataFrame, caption: str) -> str:

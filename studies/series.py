@@ -136,7 +136,7 @@ def run(
     study: Study,
     width: int = 256,
     depth: Annotated[int, typer.Option(help="Hidden layers.")] = 3,
-    steps: Annotated[int, typer.Option(help="The most, for each network.")] = 50_800,
+    steps: Annotated[int, typer.Option(help="The most, for each network.")] = 25_200,
 ) -> None:
     names, hidden, steps = (["gap"], [4], 20) if study.quick else (SERIES, [width] * depth, steps)
     jobs = [(*job, hidden, steps) for job in product(names, ACTIVATIONS, RATES, study.seeds)]

@@ -13,6 +13,7 @@ from claims import Claim
 from curves import yearly_cycle
 from digits import referrals
 from images import pooled, rotated
+from typeset import with_margin
 from uci import to_do
 
 import ppl_compare as pc
@@ -123,3 +124,8 @@ def test_the_benchmark_resumes_and_keeps_hmc_beside_the_other_methods():
     assert wanted("dropout") == {("hmc", "dropout"): [0], ("dropout",): [3]}
     assert wanted("dropout", again=True) == {("hmc", "dropout"): [0], ("dropout",): [1, 2, 3]}
     assert wanted("hmc") == {("hmc", "dropout"): [1]}
+
+
+def test_a_value_is_rounded_as_its_margin_is():
+    found = [with_margin(*pair) for pair in ((99.323, 0.038), (15.94, 1.8), (0.5, np.nan))]
+    assert found == ["99.32 ± 0.04", "15.9 ± 1.8", "0.5"]

@@ -141,5 +141,6 @@ def main(run: Callable[..., None]) -> None:
 
     shared, own = ([*inspect.signature(each).parameters.values()] for each in (command, run))
     command.__signature__ = inspect.Signature([*shared[:-1], *own[1:]])  # type: ignore[attr-defined]
-    command.__doc__ = sys.modules[run.__module__].__doc__
+    paragraphs = str(sys.modules[run.__module__].__doc__).split("\n\n")
+    command.__doc__ = "\n\n".join(" ".join(each.split()) for each in paragraphs)
     typer.run(command)

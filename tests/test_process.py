@@ -14,6 +14,7 @@ from support import STANDARD_ERRORS, matches, mcse
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.process.laplace import Laplace
+from ppl_compare.methods.process.regression import Regression
 from ppl_compare.model.kernel import EXPECTATIONS, Kernel, random_features
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import Network
@@ -187,6 +188,17 @@ def test_scales_are_found_far_out_in_the_priors_tail(seed):
     posterior = pc.fit(model, data, "gp", seed=seed, kernel="squared-exponential", draws=200)
     assert posterior.converged
     assert np.median(posterior.noise()) == pytest.approx(0.1, rel=0.3)
+
+
+def test_the_draw_with_the_least_noise_is_the_target_however_that_noise_rounds(wave, rng):
+    problem = Problem.pose(pc.Model(), wave)
+    regression = Regression(problem, np.eye(problem.rows))
+    regression.joints = [np.zeros(2)]
+    for least in rng.uniform(0.01, 1, 5_000):
+        regression.noises = [np.array([least, 2])]
+        found = regression.draws(2, rng)
+        latent = found["latent"][found["noise_sd"].argmin()]
+        assert np.abs(latent - regression.y).max() < 1e-12
 
 
 def test_two_classes_have_scikit_learns_laplace_approximation(wave):

@@ -50,7 +50,8 @@ class Regression:
         if np.ptp(noise):
             variances, axes = self.spectrum.variances[:, None], self.spectrum.axes
             share = (variances + kept**2) / (variances + noise[:, None] ** 2)
-            spread = np.sqrt(share * (noise[:, None] ** 2 - kept**2))
+            # As a product: two squares of one number may round apart, to a negative difference.
+            spread = np.sqrt(share * ((noise - kept) * (noise + kept))[:, None])
             along = share * (axes.T @ self.y) + spread * stratified_normal(rng, *share.shape)
             latent = np.tensordot(along, axes, (1, 1)).mT
         found = {"latent": latent, "latent_sd": np.full(count, kept)}

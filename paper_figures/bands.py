@@ -37,8 +37,7 @@ def figure_of(curves: pd.DataFrame, labels: Sequence[str]) -> Figure:
         for ax, label in zip(column, labels, strict=True):
             band(ax, curves[(curves["dataset"] == name) & (curves["label"] == label)], series)
             ax.set_title(label, loc="left", pad=2)
-        low, high = (each([*series.train.y.flat, *series.test.y.flat]) for each in (min, max))
-        column[-1].set(xlabel="time, standardised", ylim=(low - 0.45 * (high - low), high + 1))
+        column[-1].set_xlabel("time, standardised")
         column[len(column) // 2].set_ylabel(f"{TITLES.get(name, name)}, standardised")
     return figure
 

@@ -21,7 +21,7 @@ def draw(table: pd.DataFrame) -> Figure:
         for centre in (-1, 1):
             ax.axvspan(centre - 0.14, centre + 0.14, color=style.GREY, alpha=0.15, lw=0)
         ax.set(title="Inputs dropped too" if inputs else "Hidden units dropped", xlabel="x₁ = x₂")
-    axes[0].set_ylabel("sd of f")
+    axes[0].set_ylabel("sd of f, in units of y")
     style.log_axis(axes[0], "y")
     look.legend(figure, 4)
     return figure

@@ -16,7 +16,7 @@ def draw(table: pd.DataFrame) -> Figure:
     for method, rows in table.groupby("method", sort=False):
         line = "--" if " at " in method else "-"
         look.over_seeds(ax, rows, "rows", "spread", ls=line, **look.method_look(method))
-    ax.set(xlabel="training rows", ylabel="sd of f")
+    ax.set(xlabel="training rows", ylabel="sd of f, in units of y")
     style.log_axis(ax, "x")
     style.log_axis(ax, "y")
     look.legend(figure, 2)

@@ -13,7 +13,7 @@ FACTORS = ("drop rate", "width", "depth", "activation")
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    figure, (axes,) = style.grid(1, len(FACTORS), 2.3, look.PAGE, sharey=True)
+    figure, (axes,) = style.grid(1, len(FACTORS), 2.7, look.PAGE, sharey=True)
     for ax, factor in zip(axes, FACTORS, strict=True):
         cells = table[table["factor"] == factor]
         if factor == "activation":

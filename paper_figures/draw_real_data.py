@@ -13,7 +13,7 @@ three seeds, with its interval. {look.HOLLOW}"""
 PANELS = {
     "valley": ("Spike", "valley between\nsilent and on"),
     "spread": ("Rigid slab", "spread of units\nover their size"),
-    "shuffled": ("Independence", "variance of f, over\nwith units shuffled"),
+    "shuffled": ("Independence", "variance of f, over that\nwith units shuffled"),
     "two-sample": ("Whole", "accuracy in telling\nthem apart"),
 }
 MODELS = {"mlp-50": ("ReLU", "o", "#0072B2"), "mlp-50-tanh": ("tanh", "s", "#56B4E9")}

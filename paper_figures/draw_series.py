@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 CAPTION = f"""Extrapolating the Mauna Loa record, and filling five gaps in solar irradiance. The
-networks have three hidden layers of 256 units. {bands.BANDS}"""
+networks have three hidden layers of 256 units, and stop after 25,200 steps, before they have learned
+all the seasons. {bands.BANDS}"""
 NAMES = {"dropout": "MC dropout", "weight-averaging": "Weight averaging", "relu": "ReLU"}
 PROCESS = "Squared-exponential GP"
 
@@ -26,5 +27,6 @@ def draw(_: pd.DataFrame, curves: pd.DataFrame) -> Figure:
 
 
 def tables(table: pd.DataFrame, _: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    note = "A network predicts with the noise of its training residuals."
+    note = """A network predicts with the noise of its training residuals, and the GP as one
+    Gaussian."""
     return {f"{bands.SCORES} {note}": bands.score_rows(labelled(table))}

@@ -75,7 +75,7 @@ def described(
 ) -> tuple[dict, pd.DataFrame]:
     labels = labels | {"seed": fit.record.seed}
     training = {"converged": fit.converged, "steps": fit.record.settings.get("steps")}
-    row = labels | training | series.scores(f, noise)
+    row = labels | training | series.scores(f, noise, gaussian=labels["method"] == "gp")
     return row, series.curve(f).assign(**labels)
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 CAPTION = f"""Extrapolating the Mauna Loa record, and filling five gaps in solar irradiance. The
-networks have three hidden layers of 256 units, and stop after 25,200 steps, before they have learned
-all the seasons. {bands.BANDS}"""
+networks have three hidden layers of 256 units, and stop after 25,200 steps, before they have
+learned all the seasons. {bands.BANDS}"""
 NAMES = {"dropout": "MC dropout", "weight-averaging": "Weight averaging", "relu": "ReLU"}
 PROCESS = "Squared-exponential GP"
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import look
 import pandas as pd
+from claims import margin_of
 from foraging.learners import RANDOM_UNTIL
 from foraging.world import Foraging
 from matplotlib.figure import Figure
-from scipy import stats
 
 from ppl_compare.report import style
 
@@ -34,7 +34,7 @@ def draw(table: pd.DataFrame) -> Figure:
     for policy, rows in table.groupby("policy", sort=False):
         rewards = rows.groupby(["end", "seed"])["reward"].mean().unstack()
         mean, (colour, line) = rewards.mean(axis=1), LOOKS[policy]
-        margin = stats.t.ppf(0.975, rewards.shape[1] - 1) * rewards.sem(axis=1)
+        margin = rewards.apply(margin_of, axis=1)
         ax.fill_between(mean.index, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
         ax.plot(mean, color=colour, ls=line, lw=1.1, label=policy)
     ax.axvspan(table["step"].min(), RANDOM_UNTIL, color=style.GREY, alpha=0.12, lw=0)

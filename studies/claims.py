@@ -18,15 +18,15 @@ class Claim:
     high: float = math.inf
 
     def row(self) -> dict:
-        values, seeds = self.values, len(self.values)
+        values = self.values
         return {
             "claim": self.text,
             "measure": self.measure,
             "needs": self.needs(),
             "mean": values.mean(),
-            "margin": stats.t.ppf(0.975, seeds - 1) * values.sem(),  # of a 95% interval
+            "margin": margin_of(values),
             "held": values.between(self.low, self.high).sum(),
-            "seeds": seeds,
+            "seeds": len(values),
         }
 
     def needs(self) -> str:
@@ -35,6 +35,11 @@ class Claim:
         return (
             f"at most {self.high:g}" if math.isinf(self.low) else f"{self.low:g} to {self.high:g}"
         )
+
+
+def margin_of(values: pd.Series) -> float:
+    """Half of the 95% interval for a mean over seeds."""
+    return stats.t.ppf(0.975, len(values) - 1) * values.sem()
 
 
 def report(study: Study, name: str, claims: Iterable[Claim]) -> None:

@@ -1,7 +1,7 @@
 """The paper's UCI benchmark on its own splits, with HMC as the reference.
 
-Splits whose rows are in the table are not run again, so it may be run in pieces. HMC's budgets are
-for two cores; workers that share those get as much longer.
+Splits whose rows are in the table are not run again, so it may be run in pieces, several at once.
+HMC's budgets are for two cores; workers that share those get as much longer.
 """
 
 import math
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import filelock
 import numpy as np
 import pandas as pd
 import typer
@@ -155,13 +156,20 @@ def averaged(
 
 def table(study: Study) -> pd.DataFrame:
     path: Path = study.results / "uci.csv"
-    return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
+    with lock(study):
+        return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
 
 
 def write(study: Study, rows: pd.DataFrame) -> None:
     key = ["dataset", "split", "method"]
-    both = pd.DataFrame([*table(study).to_dict("records"), *rows.to_dict("records")])
-    study.write("uci", both.drop_duplicates(key, keep="last").sort_values(key))
+    with lock(study):
+        both = pd.DataFrame([*table(study).to_dict("records"), *rows.to_dict("records")])
+        study.write("uci", both.drop_duplicates(key, keep="last").sort_values(key))
+
+
+def lock(study: Study) -> filelock.BaseFileLock:
+    """Pieces that run at the same time share the table."""
+    return filelock.FileLock(study.work / "uci.lock", is_singleton=True)
 
 
 if __name__ == "__main__":

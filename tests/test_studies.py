@@ -1,6 +1,8 @@
 """Every study runs in its quick setting, and its figure is drawn from what it wrote."""
 
 import importlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -8,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import redraw
+import uci_tables
 from calibration import DRAWS, uniformity
 from claims import Claim
 from curves import Series, yearly_cycle
@@ -15,7 +18,7 @@ from digits import referrals
 from images import pooled, rotated
 from scipy import stats
 from typeset import with_margin
-from uci import to_do
+from uci import to_do, write
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
@@ -133,6 +136,29 @@ def test_the_benchmark_resumes_and_keeps_hmc_beside_the_other_methods():
     assert wanted("dropout") == {("hmc", "dropout"): [0], ("dropout",): [3]}
     assert wanted("dropout", again=True) == {("hmc", "dropout"): [0], ("dropout",): [1, 2, 3]}
     assert wanted("hmc") == {("hmc", "dropout"): [1]}
+
+
+def test_the_benchmark_compares_methods_on_the_splits_that_they_share():
+    scores = {"hmc": [-2.0, -4.0], "dropout": [-2.1, -4.3, -9.2]}
+    rows = pd.DataFrame(
+        {"dataset": "power", "split": split, "method": method, "log_likelihood": score}
+        for method, each in scores.items()
+        for split, score in enumerate(each)
+    ).assign(rmse=1.0, converged=True, coverage=0.9, cpu_seconds=1.0, distance=1.0)
+    found = uci_tables.tables(rows)
+    assert [*found[uci_tables.SHARED]["log-lik."]] == ["-3.00 ± 1.00", "-3.20 ± 1.10"]
+    assert found[uci_tables.DIFFERENCES]["HMC − dropout"].item() == "0.200 ± 0.100 (2)"
+    assert [*found[uci_tables.AGAINST].iloc[0]] == ["power", "", "", "-0.300 ± 1.000 (2)"]
+    assert found[uci_tables.SCORES].query("data == 'year'")["method"].item() == "not run"
+    assert uci_tables.SHARED not in uci_tables.tables(rows.query("split < 2"))
+
+
+def test_pieces_of_the_benchmark_that_run_at_once_lose_no_rows(tmp_path):
+    study = harness.Study(True, tmp_path / "work", tmp_path)
+    pieces = [pd.DataFrame({"dataset": ["wine"], "split": n, "method": "hmc"}) for n in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(partial(write, study), pieces))
+    assert [*pd.read_csv(tmp_path / "uci.csv")["split"]] == [*range(16)]
 
 
 def test_a_value_is_rounded_as_its_margin_is():

@@ -52,6 +52,17 @@ def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ti
     assert longer.weights().identical(reference.weights())
 
 
+@pytest.mark.filterwarnings("ignore:HMC needs")
+def test_a_fit_that_ends_in_warm_up_leaves_out_the_way_from_the_prior(line, reference, monkeypatch):
+    monkeypatch.setattr(hmc._Run, "seconds", lambda self: float(self.chains.clock.iteration))
+    short = pc.fit(MODEL, line, "hmc", draws=100, budget=2 * chains.WINDOW)
+    assert "during warm-up" in short.record.status
+    assert short.shape == (4, chains.WINDOW)
+    # Annealed draws would make the spread about twice the posterior's.
+    spreads = [fit.functions(line.x).std(axis=(0, 1)).mean().item() for fit in (short, reference)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=4 / (2 * 4 * chains.WINDOW) ** 0.5)
+
+
 def test_another_seed_gives_other_draws_and_cannot_resume(line, reference):
     assert not pc.fit(MODEL, line, "hmc", draws=100, seed=1).weights().equals(reference.weights())
     with pytest.raises(pc.InputError, match="another model, data, seed"):

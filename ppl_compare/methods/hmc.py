@@ -125,6 +125,7 @@ class _Run:
         """The certificate, if sampling is over."""
         clock = self.chains.clock
         if self.seconds() >= self.options.budget or self.draws_allowed() <= 0 or self._too_late():
+            self.chains.forget_the_start()
             return self._certify(*self._monitored())
         due = clock.warm and clock.elapsed == self._next_check()
         if not due or clock.divergences or self.options.draws:

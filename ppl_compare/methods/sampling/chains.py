@@ -158,6 +158,11 @@ class Chains:
         if (skipped := self.clock.elapsed - draws) > self.clock.skipped:
             self._keep_from(skipped, self.clock.thinning)
 
+    def forget_the_start(self) -> None:
+        """Drop the earlier half of a first warm-up, which is on its way from the prior."""
+        if not (self.clock.warm or self.clock.restarts):
+            self._pieces = [self._later_half()]
+
     def checkpoint(self) -> xr.Dataset:
         """With the kept draws, all that `restore` needs."""
         dims = ("chain", "coordinate")
@@ -179,6 +184,10 @@ class Chains:
         first, stride = (skipped - clock.skipped) // clock.thinning, thinning // clock.thinning
         self._pieces = [{name: values[:, first::stride] for name, values in self.kept.items()}]
         clock.skipped, clock.thinning = skipped, thinning
+
+    def _later_half(self) -> dict[str, np.ndarray]:
+        count = math.ceil(self.clock.elapsed / 2)
+        return {name: values[:, -count:] for name, values in self.kept.items()}
 
     def _step(self, chain: int) -> float:
         if self.clock.warm:
@@ -272,7 +281,7 @@ class Chains:
         if clock.length < MAX_LENGTH and _persistence(f) > 0.55:
             clock.length = min(1.75 * clock.length, MAX_LENGTH)
             return
-        recent = {name: values[:, clock.elapsed // 2 :] for name, values in self.kept.items()}
+        recent = self._later_half()
         windows = MIN_WINDOWS if settled(recent["log_likelihood"]) else MAX_WINDOWS
         if clock.elapsed < WINDOW * windows:
             return

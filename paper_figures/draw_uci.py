@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from ppl_compare.report import style
 
 CAPTION = f"""Each approximation's test log-likelihood, less HMC's on the same split, against its
-distance from HMC at the test rows. There is a mark for each split that has HMC. ρ is the rank
-correlation among the methods of a split, averaged over splits; it is negative where the nearer
-method scores better. In brackets it leaves out weight averaging, which has no uncertainty about the
-function. {look.HOLLOW}"""
+distance from HMC at the test rows. There is a mark for each split that has HMC, and the floor is
+the median over them. ρ is the rank correlation among the methods of a split, averaged over splits;
+it is negative where the nearer method scores better. In brackets it leaves out weight averaging,
+which has no uncertainty about the function. {look.HOLLOW}"""
 MARKS = {
     "meanfield": (style.colour("meanfield"), "^"),
     "dropout": (style.colour("dropout"), "s"),
@@ -34,19 +34,22 @@ def draw(table: pd.DataFrame) -> Figure:
         for method, each in own.groupby("method"):
             label, (colour, marker) = uci_tables.TITLES[method], MARKS[method]
             faces = ["white" if doubt else colour for doubt in look.doubtful(each)]
-            marks = {"marker": marker, "edgecolors": colour, "facecolors": faces, "label": label}
-            ax.scatter(each["distance_test"], each["gain"], 10, lw=0.7, **marks)
+            marks = {"s": 10, "lw": 0.7, "marker": marker, "edgecolors": colour}
+            ax.scatter(each["distance_test"], each["gain"], facecolors=faces, **marks)
+            ax.scatter([], [], facecolors=colour, label=label, **marks)  # never a hollow key
         sampled = own[own["method"] != "weight-averaging"]
         title = f"{name}, ρ = {_correlation(own):.2f} ({_correlation(sampled):.2f})"
         ax.set_title(title.replace("-", "−"))
         ax.axhline(0, color=style.colour("hmc"), lw=0.8)
-        style.log_axis(ax, "x")
+        ax.axvspan(0, own["floor_test"].median(), color="0.88", lw=0, zorder=0, label="floor")
+        look.tolerance(ax.axvline)
+        ax.set_xlim(left=0)
     for ax in axes.flat[len(groups) :]:
         ax.set_axis_off()
     for ax in axes.flat[max(len(groups) - 3, 0) : len(groups)]:
         ax.set_xlabel(look.DISTANCE)
     figure.supylabel("test log-likelihood less HMC's, nats", size=8)
-    look.legend(figure, 4)
+    look.legend(figure, 3)
     return figure
 
 

@@ -1,5 +1,6 @@
 """The UCI benchmark's tables: the scores, their differences, and other people's beside them."""
 
+import math
 from collections.abc import Iterator
 
 import look
@@ -25,10 +26,9 @@ PAIRS = {
 # Our counterpart of each published column, in their order.
 COUNTERPARTS = {"meanfield": "VI", "dropout-tuned": "tuned dropout", "hmc": "HMC"}
 SCORES = (
-    "Means over splits, with standard errors. Distance is from HMC in the worst region, on the "
-    "splits that have HMC, certified or not; HMC's own is the floor. Done counts certified splits "
-    "for HMC, and converged ones for the rest. HMC and VI learn a prior scale for each layer; "
-    "dropout chooses one for all layers, among four, on validation rows. "
+    "Means over splits, with standard errors. Done counts certified splits for HMC, and converged "
+    "ones for the rest. Distance is from HMC in the worst region, on the splits that have HMC, "
+    "certified or not; HMC's own is the floor. "
     "Rows marked published are from: "
     + "; ".join(f"{name}: {source}" for name, source in published.SOURCES.items())
     + "."
@@ -82,7 +82,7 @@ def _rows(table: pd.DataFrame, cite: bool) -> Iterator[dict[str, str]]:
     for name in sorted({*table["dataset"], *(published.UCI if cite else ())}):
         own = table[table["dataset"] == name]
         rows = [
-            {"method": title, **_measured(cells)}
+            {"method": title, **_measured(cells, own["rmse"].min())}
             for method, title in TITLES.items()
             if len(cells := own[own["method"] == method])
         ] or [{"method": "not run"}]
@@ -100,12 +100,11 @@ def _cited(source: str, figures: tuple[float, ...]) -> dict[str, str]:
     }
 
 
-def _measured(cells: pd.DataFrame) -> dict[str, str]:
-    size = cells["rmse"].mean()
+def _measured(cells: pd.DataFrame, least_rmse: float) -> dict[str, str]:
     return {
         "splits": str(len(cells)),
         "done": str(int(cells["converged"].sum())),
-        "RMSE": look.spread(cells["rmse"], 2 if size > 0.3 else 3 if size > 0.03 else 5),
+        "RMSE": look.spread(cells["rmse"], max(0, 2 - math.floor(math.log10(least_rmse)))),
         "log-lik.": look.spread(cells["log_likelihood"]),
         "95% coverage": f"{cells['coverage'].mean():.2f}",
         "CPU s": number(float(cells["cpu_seconds"].mean()), 2),

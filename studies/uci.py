@@ -1,7 +1,7 @@
 """The paper's UCI benchmark on its own splits, with HMC as the reference.
 
 Splits whose rows are in the table are not run again, so it may be run in pieces, several at once.
-HMC's budgets are for two cores; workers that share those get as much longer.
+HMC's budgets are for two cores; a worker with fewer gets as much longer.
 """
 
 import math
@@ -50,6 +50,7 @@ COLUMNS = (
     "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
     "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "verdict",
     "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS,
+    "past_warm_up",
 )  # fmt: skip
 AT_ONCE = 4  # splits, after which the table is written
 
@@ -137,6 +138,7 @@ def chosen_values(fit: pc.Posterior) -> dict[str, Any]:
         "noise_sd": np.median(fit.noise()),
         "weight_sd": settings.get("weight_sd"),
         "input_drop_rate": settings.get("drop_rate", [None])[0],
+        "past_warm_up": settings["draws"] > 0 if fit.method == "hmc" else None,
     }
 
 

@@ -12,8 +12,9 @@ from pyro.infer import Trace_ELBO
 from support import VARIANTS, agree, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods import meanfield
+from ppl_compare.methods import meanfield, mixture
 from ppl_compare.methods.sampling import coordinates, fused, regression, transition
+from ppl_compare.methods.training import replay
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.model.namespace import NUMPY
@@ -160,6 +161,30 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
         local = [float(stack.loss(values.expand(20, -1), rows).mean()) for _ in range(3 * repeats)]
         assert agree(local, plain(values))
         assert not agree(local, plain(torch.cat([values[:size], values[size:] - 1])))
+
+
+@pytest.mark.parametrize("method", [meanfield, mixture], ids=["meanfield", "mixture"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
+    problem, records, recorded = random_problem(rng, *VARIANTS[variant]), [], replay.recorded
+    options = method.Options(max_steps=12, draws=5, batch_size=problem.rows // 3 + 1)
+    plain = method.fit(problem, 0, options.checked(problem))
+    monkeypatch.setattr(replay, "PLAIN_STEPS", 3)
+    monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
+    fast = method.fit(problem, 0, options.checked(problem))
+    assert records
+    assert all(records) or problem.network.model.conv  # whose gradient torch cannot record
+    np.testing.assert_equal(dict(fast.draws), dict(plain.draws))
+
+
+def test_a_gradient_that_cannot_be_replayed_runs_as_it_is(monkeypatch):
+    values, batch = torch.ones(2, 3), torch.arange(4)
+    monkeypatch.setattr(replay, "PLAIN_STEPS", 0)
+    # A record would keep the number that Python read, whatever the values.
+    reads_a_value = replay.replayed(lambda values, batch: values * values.max().item())
+    assert [reads_a_value(k * values, batch).max() for k in (1, 2)] == [1, 4]
+    monkeypatch.delattr(torch.jit, "trace")
+    assert replay.replayed(lambda values, batch: 2 * values)(values, batch).max() == 2
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

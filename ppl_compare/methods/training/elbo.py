@@ -16,6 +16,7 @@ from torch.distributions import kl_divergence
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.backend import TORCH, tensor
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, precisely, train
+from ppl_compare.methods.training.replay import replayed
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import HALF_LOG_2PI, NOISE, Network
@@ -76,10 +77,9 @@ class ElboStack(ABC):
         if self.network.learns_noise:
             mean[:, self.network.size :] = tensor(first_log_noise(self.problem))
         start, rows = torch.cat([mean, self._first_spreads(mean)], -1), self.problem.rows
+        gradient = replayed(self.gradient)
         with pyro.validation_enabled(False):
-            return train(
-                start, self.gradient, self.objective, self.network, rows, options, schedule
-            )
+            return train(start, gradient, self.objective, self.network, rows, options, schedule)
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """Of minus the ELBO."""

@@ -1,0 +1,68 @@
+"""A gradient recorded once and then replayed, without Pyro, autograd or Python between its parts.
+
+Those take two thirds of a step on a small network. The replay does the same operations on the same
+random numbers, so a fit is the same to the last bit with it or without.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from ppl_compare.methods.training.backend import seeded
+
+Gradient = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+# Recording costs some 1,500 steps. A fit that passes this point has twice that still to go.
+PLAIN_STEPS = 2_800
+
+
+def replayed(gradient: Gradient) -> Gradient:
+    """For a `gradient(values, batch)` whose operations depend on the shapes of those two alone."""
+    steps, by_shape = itertools.count(), dict[tuple[torch.Size, torch.Size], Gradient]()
+
+    def either(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        if next(steps) < PLAIN_STEPS:
+            return gradient(values, batch)
+        if (shapes := (values.shape, batch.shape)) not in by_shape:
+            by_shape[shapes] = recorded(gradient, values, batch) or gradient
+        return by_shape[shapes](values, batch)
+
+    return either
+
+
+def recorded(gradient: Gradient, values: torch.Tensor, batch: torch.Tensor) -> Gradient | None:
+    """None unless a record made on other inputs is exact on these."""
+    try:
+        with seeded(0), warnings.catch_warnings(action="ignore"):
+            replay = _record(gradient, values + 0.1, batch.roll(1))
+        with seeded(1):
+            found = replay(values, batch)
+    except Exception:  # one of torch's two tracers is experimental, and the other deprecated
+        return None
+    with seeded(1):
+        return replay if torch.equal(found, gradient(values, batch)) else None
+
+
+def _record(gradient: Gradient, *example: torch.Tensor) -> Gradient:
+    from torch.fx.experimental.proxy_tensor import make_fx  # takes seconds to load
+
+    # Only make_fx can see through autograd, and only TorchScript replays without Python.
+    module = make_fx(
+        lambda values, batch: gradient(values, batch),
+        _error_on_data_dependent_ops=False,  # Pyro reads the loss, to warn of a NaN
+    )(*example)
+    # TorchScript would skip a draw that nothing reads, and so shift all the later ones.
+    *nodes, output = module.graph.nodes
+    random = torch.Tag.nondeterministic_seeded
+    draws = [node for node in nodes if random in getattr(node.target, "tags", ())]
+    output.args = ((*output.args, *draws),)
+    module.recompile()
+    script = torch.jit.trace(module, example, check_trace=False)
+
+    def replay(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        # Fused operations would round differently.
+        with torch.jit.optimized_execution(False), torch.inference_mode():
+            return script.forward(values, batch)[0]
+
+    return replay

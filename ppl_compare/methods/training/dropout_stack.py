@@ -19,11 +19,13 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.backend import TORCH, tensor
 from ppl_compare.methods.training.backprop import Backprop
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, precisely, train
+from ppl_compare.methods.training.replay import replayed
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
 from ppl_compare.model.network import Network
 
 Masks = list[torch.Tensor | None]
 CACHED_VALUES = 300_000  # of a layer's outputs; replicas go in groups that fit a processor's cache
+PLAIN_STEPS = 12_400  # from here on, the next cycle alone repays a record of the gradient
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class DropoutStack:
     def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
         return train(
             self.start(),
-            self.gradient,
+            replayed(self.gradient, PLAIN_STEPS),
             self.objective,
             self.network,
             self.rows.shape[1],

@@ -22,6 +22,7 @@ from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.network import HALF_LOG_2PI, NOISE, Network
 
 FIRST_SD = 0.01  # in natural units; a narrow start lets the means find the data first
+PLAIN_STEPS = 2_800  # from here on, the next cycle alone repays a record of the gradient
 
 
 def pyro_model(
@@ -77,7 +78,7 @@ class ElboStack(ABC):
         if self.network.learns_noise:
             mean[:, self.network.size :] = tensor(first_log_noise(self.problem))
         start, rows = torch.cat([mean, self._first_spreads(mean)], -1), self.problem.rows
-        gradient = replayed(self.gradient)
+        gradient = replayed(self.gradient, PLAIN_STEPS)
         with pyro.validation_enabled(False):
             return train(start, gradient, self.objective, self.network, rows, options, schedule)
 

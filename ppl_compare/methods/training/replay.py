@@ -1,6 +1,6 @@
 """A gradient recorded once and then replayed, without Pyro, autograd or Python between its parts.
 
-Those take two thirds of a step on a small network. The replay does the same operations on the same
+On a small network those take much of a step. The replay does the same operations on the same
 random numbers, so a fit is the same to the last bit with it or without.
 """
 
@@ -13,16 +13,14 @@ import torch
 from ppl_compare.methods.training.backend import seeded
 
 Gradient = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-# Recording costs some 1,500 steps. A fit that passes this point has twice that still to go.
-PLAIN_STEPS = 2_800
 
 
-def replayed(gradient: Gradient) -> Gradient:
+def replayed(gradient: Gradient, plain_steps: int) -> Gradient:
     """For a `gradient(values, batch)` whose operations depend on the shapes of those two alone."""
     steps, by_shape = itertools.count(), dict[tuple[torch.Size, torch.Size], Gradient]()
 
     def either(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        if next(steps) < PLAIN_STEPS:
+        if next(steps) < plain_steps:
             return gradient(values, batch)
         if (shapes := (values.shape, batch.shape)) not in by_shape:
             by_shape[shapes] = recorded(gradient, values, batch) or gradient

@@ -17,9 +17,11 @@ WRAPPED_FROM = 36  # characters
 def write(path: Path, title: str, tables: Mapping[str, pd.DataFrame]) -> None:
     """PATH.md and PATH.tex, from tables by their captions."""
     captioned = [(_signed(frame), " ".join(text.split())) for text, frame in tables.items()]
+    # A float would be placed between the pages of a long table, so its neighbours do not float.
+    long = any(len(frame) > PAGE_ROWS for frame in tables.values())
     pages = {
         ".md": [f"# {title}\n", *(markdown(*each) for each in captioned)],
-        ".tex": [latex(*each) for each in captioned],
+        ".tex": [latex(*each, long=long) for each in captioned],
     }
     for suffix, parts in pages.items():
         path.with_suffix(suffix).write_text("\n".join(parts), encoding="utf-8")
@@ -38,9 +40,8 @@ def markdown(table: pd.DataFrame, caption: str) -> str:
     return f"{caption}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def latex(table: pd.DataFrame, caption: str) -> str:
+def latex(table: pd.DataFrame, caption: str, *, long: bool = False) -> str:
     columns = "".join(_alignment(table[name]) for name in table)
-    long = len(table) > PAGE_ROWS
     text = (
         table.map(_tex)
         .rename(columns=_tex)
@@ -54,7 +55,7 @@ def latex(table: pd.DataFrame, caption: str) -> str:
     )
     small = r"\scriptsize\setlength{\tabcolsep}{4pt}"
     if long:
-        return f"{{{small}\n{text}}}\n"
+        return f"{{{small}\\setlength{{\\LTcapwidth}}{{\\textwidth}}\n{text}}}\n"
     return text.replace(r"\begin{tabular}", f"\\centering{small}\n\\begin{{tabular}}")
 
 

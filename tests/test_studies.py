@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import redraw
+import typeset
 import uci_tables
 from calibration import DRAWS, uniformity
 from claims import Claim
@@ -17,7 +18,6 @@ from curves import Series, yearly_cycle
 from digits import referrals
 from images import pooled, rotated
 from scipy import stats
-from typeset import with_margin
 from uci import to_do, write
 
 import ppl_compare as pc
@@ -153,6 +153,13 @@ def test_the_benchmark_compares_methods_on_the_splits_that_they_share():
     assert uci_tables.SHARED not in uci_tables.tables(rows.query("split < 2"))
 
 
+def test_no_table_floats_between_the_pages_of_a_long_one(tmp_path):
+    short, long = (pd.DataFrame({"a": ["1"] * rows}) for rows in (2, typeset.PAGE_ROWS + 1))
+    for first, floats in ((short, 2), (long, 0)):
+        typeset.write(tmp_path / "tables", "Tables", {"First.": first, "Second.": short})
+        assert (tmp_path / "tables.tex").read_text().count(r"\begin{table*}") == floats
+
+
 def test_pieces_of_the_benchmark_that_run_at_once_lose_no_rows(tmp_path):
     study = harness.Study(True, tmp_path / "work", tmp_path)
     pieces = [pd.DataFrame({"dataset": ["wine"], "split": n, "method": "hmc"}) for n in range(16)]
@@ -162,5 +169,6 @@ def test_pieces_of_the_benchmark_that_run_at_once_lose_no_rows(tmp_path):
 
 
 def test_a_value_is_rounded_as_its_margin_is():
-    found = [with_margin(*pair) for pair in ((99.323, 0.038), (15.94, 1.8), (0.5, np.nan))]
+    pairs = ((99.323, 0.038), (15.94, 1.8), (0.5, np.nan))
+    found = [typeset.with_margin(*pair) for pair in pairs]
     assert found == ["99.32 ± 0.04", "15.9 ± 1.8", "0.5"]

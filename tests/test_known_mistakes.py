@@ -10,6 +10,8 @@ import torch
 from support import linear, matches, one_weight, posterior_of
 
 import ppl_compare as pc
+from ppl_compare.data.probes import make_probes
+from ppl_compare.data.problem import Problem
 from ppl_compare.evidence.scores import score
 from ppl_compare.posterior import posterior as contract
 from ppl_compare.posterior.certificate import certify
@@ -153,6 +155,19 @@ def test_pyros_parameter_store_is_not_shared(line):
         assert fit_b().identical(fresh)
         np.testing.assert_array_equal(at_one(a), before)
         assert {name: value.item() for name, value in pyro.get_param_store().items()} == {"z": 7.0}
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_probes_never_hold_the_distances_to_all_rows(rng, order):
+    x = np.asarray(rng.normal(size=(30_000, 4)), order=order)
+    problem = Problem.pose(pc.Model(), pc.Dataset(x, x[:, 0]))
+    assert problem.x.flags.c_contiguous
+    make_probes(problem.encoding, x[:10], None, 0)  # so that imports are not counted
+    tracemalloc.start()
+    make_probes(problem.encoding, x, None, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6  # all at once is 480 MB
 
 
 def test_predict_never_holds_all_draws_by_all_rows(rng, monkeypatch):

@@ -71,7 +71,9 @@ def _between(
     # Pairs are ordered and made unique by row, so that the choice does not depend on the units.
     first, second = np.unique(np.sort([first, second], axis=0), axis=1)
     midpoints = np.where(moves, (x[first] + x[second]) / 2, x[first])
-    gap = np.linalg.norm(midpoints - x[pairwise_distances_argmin(midpoints, x)], axis=1)
+    # In any other layout, scikit-learn takes a gigabyte for the distances.
+    nearest = pairwise_distances_argmin(*map(np.ascontiguousarray, (midpoints, x)))
+    gap = np.linalg.norm(midpoints - x[nearest], axis=1)
     farthest = np.argsort(-gap.round(9), kind="stable")[: min(MAX_POINTS, len(gap) // 10 + 1)]
     farthest = farthest[gap[farthest] > 1e-9]
     first, second = first[farthest], second[farthest]

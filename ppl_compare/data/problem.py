@@ -44,7 +44,9 @@ class Problem:
                 f"The data hold values beyond {MAX_MAGNITUDE:g}, too large to fit as they are; "
                 "set standardize = true."
             )
-        return cls(network, encoding, data, x.astype(np.float32), y.astype(np.float32))
+        # Training gathers rows, which is several times faster when each lies in one piece.
+        x, y = (values.astype(np.float32, order="C") for values in (x, y))
+        return cls(network, encoding, data, x, y)
 
     @property
     def rows(self) -> int:

@@ -218,6 +218,10 @@ def command(folder, *more):
 
 
 def start(stack, arguments):
+    # A shell's background job ignores Ctrl-C, and the command would inherit that.
+    stack.callback(
+        signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+    )
     process = subprocess.Popen(
         [sys.executable, "-m", *arguments],
         stdout=subprocess.PIPE,

@@ -11,7 +11,7 @@ from support import one_weight
 import ppl_compare as pc
 from ppl_compare import parallel
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods import dropout, hmc
+from ppl_compare.methods import dropout, hmc, meanfield
 from ppl_compare.methods.sampling import chains
 from ppl_compare.methods.training import loop, tuning
 from ppl_compare.methods.training.backend import isolated
@@ -358,3 +358,26 @@ def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
     assert trained.noise().max() < 0.5 < 1 < tuned.noise().min() < 2.5
     with pytest.raises(pc.InputError, match='are "learned"'):
         pc.fit(pc.Model(), data, "dropout", tune_freely=True)
+
+
+def test_vi_finds_a_signal_in_the_difference_of_two_nearly_equal_inputs(monkeypatch):
+    common, signal, noise = np.random.default_rng(0).normal(size=(3, 1_000))
+    data = pc.Dataset(np.c_[common, common + 0.02 * signal], signal + 0.1 * noise)
+    model = pc.Model([10], prior={"weight_sd": "learned"})
+
+    def fitted_noise():
+        return np.median(pc.fit(model, data, "meanfield", max_steps=2_800).noise())
+
+    # The sd of 1,000 normal draws has a relative standard error of 1/√2000.
+    assert fitted_noise() == pytest.approx(0.1, rel=4 / np.sqrt(2_000))
+    monkeypatch.setattr(meanfield, "FLAT", 0)  # with no second start, it calls all of y noise
+    assert fitted_noise() > 0.9
+
+
+def test_vi_keeps_a_flat_fit_of_data_that_have_no_signal(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(300, 3))
+    data, model = pc.Dataset(values[:, :2], values[:, 2]), pc.Model([4])
+    monkeypatch.setattr(meanfield, "FLAT", np.inf)
+    challenged = pc.fit(model, data, "meanfield")
+    monkeypatch.setattr(meanfield, "FLAT", 0)
+    assert challenged.record.settings == pc.fit(model, data, "meanfield").record.settings

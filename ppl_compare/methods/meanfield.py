@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,16 +12,20 @@ import pyro.distributions as dist
 import torch
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import array, isolated
+from ppl_compare.methods.training.backend import TORCH, array, isolated
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
 from ppl_compare.methods.training.local import expected_log_likelihood
-from ppl_compare.methods.training.loop import Schedule, TrainingOptions
+from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, tolerance
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_normal
 
-REVISION = 2
+REVISION = 3
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
 SCHEDULE = Schedule("meanfield", rate=0.35)
+# That rate can switch them all off before they find a signal that is well hidden.
+GENTLE = Schedule("meanfield: a gentler start", rate=0.05)
+TRIAL_STEPS = 2_800
+FLAT = 0.1  # an sd of f over the rows, in sds of the target or in logits
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,27 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     began, network = time.monotonic(), problem.network
     with isolated(network, derive(seed, "meanfield", "training"), options.device):
         stack = GuideStack(problem)
-        trained = stack.train(options, SCHEDULE)
+        trained = _train(stack, options)
         mean, sd = (array(part[trained.best]) for part in stack.unpack(trained.values))
     normal = stratified_normal(generator(seed, "meanfield", "draws"), options.draws, len(mean))
     draws = named_draws(network, mean + sd * normal.astype(np.float32))
     settings, seconds = {**trained.settings, "elbo": -trained.lowest}, time.monotonic() - began
     record = Record("meanfield", seed, trained.converged, trained.status, settings, None, seconds)
     return Posterior(network, problem.encoding, draws, record, {"training": trained.trace})
+
+
+def _train(stack: "GuideStack", options: Options) -> Trained:
+    """A guide that ignores its inputs stands only if a gentler start finds no better ELBO."""
+    trained, network = stack.train(options, SCHEDULE), stack.network
+    if network.layers == 1 or not stack.is_flat(trained.values[trained.best]):
+        return trained
+    brief = replace(options, max_steps=min(options.max_steps, TRIAL_STEPS))
+    to_beat = trained.lowest - tolerance(network, stack.problem.rows)
+    if (trial := stack.train(brief, GENTLE)).lowest >= to_beat:
+        return trained
+    if trial.converged or brief == options:
+        return trial
+    return min(stack.train(options, GENTLE), trial, key=lambda each: each.lowest)
 
 
 def pyro_guide(mean: torch.Tensor, sd: torch.Tensor) -> None:
@@ -53,6 +71,14 @@ class GuideStack(ElboStack):
     def unpack(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         mean, log_sd = values.chunk(2, -1)
         return self.units * mean, self.units * log_sd.exp()
+
+    def is_flat(self, values: torch.Tensor) -> bool:
+        """Whether one guide's mean network gives nearly the same f for all training rows."""
+        network, some = self.network, slice(None, None, math.ceil(len(self.x) / 500))
+        u = self.unpack(values)[0][None, : network.size]
+        f = network.forward(TORCH, network.weights(TORCH, u), self.x[some])[0]
+        size = 1.0 if network.categorical else self.y.std(0, correction=0)
+        return bool((f.std(0, correction=0) < FLAT * size).all())
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         return torch.full_like(mean, math.log(FIRST_SD))

@@ -52,12 +52,13 @@ def _train(stack: "GuideStack", options: Options) -> Trained:
     if network.layers == 1 or not stack.is_flat(trained.values[trained.best]):
         return trained
     brief = replace(options, max_steps=min(options.max_steps, TRIAL_STEPS))
-    to_beat = trained.lowest - tolerance(network, stack.problem.rows)
-    if (trial := stack.train(brief, GENTLE)).lowest >= to_beat:
+    margin = tolerance(network, stack.problem.rows)
+    if (trial := stack.train(brief, GENTLE)).lowest >= trained.lowest - margin:
         return trained
     if trial.converged or brief == options:
         return trial
-    return min(stack.train(options, GENTLE), trial, key=lambda each: each.lowest)
+    full = stack.train(options, GENTLE)  # from new starts, so it may miss what the trial found
+    return full if full.lowest < trial.lowest + margin else trial
 
 
 def pyro_guide(mean: torch.Tensor, sd: torch.Tensor) -> None:

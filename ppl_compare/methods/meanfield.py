@@ -77,9 +77,9 @@ class GuideStack(ElboStack):
         """Whether one guide's mean network gives nearly the same f for all training rows."""
         network, some = self.network, slice(None, None, math.ceil(len(self.x) / 500))
         u = self.unpack(values)[0][None, : network.size]
-        f = network.forward(TORCH, network.weights(TORCH, u), self.x[some])[0]
-        size = 1.0 if network.categorical else self.y.std(0, correction=0)
-        return bool((f.std(0, correction=0) < FLAT * size).all())
+        f = array(network.forward(TORCH, network.weights(TORCH, u), self.x[some])[0])
+        size = 1.0 if network.categorical else array(self.y).std(0)
+        return bool((f.std(0) < FLAT * size).all())
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         return torch.full_like(mean, math.log(FIRST_SD))

@@ -213,6 +213,19 @@ def test_a_worker_that_dies_costs_one_cell(line, tmp_path, monkeypatch):
     assert table["error"].str.contains("worker died", na=False).tolist() == [False, True, False]
 
 
+def test_a_worker_that_grows_is_replaced_without_a_word(line, tmp_path, monkeypatch, recwarn):
+    def run_cell(work):
+        if work.split == 1:
+            sys.ballast = np.ones(50_000_000)
+            time.sleep(1.1)  # loky weighs a worker once a second
+        return {"key": "made up", "rmse": float(os.getpid())}
+
+    monkeypatch.setattr(workers, "run_cell", run_cell)
+    first, grown, last = pc.grid(line, folder=tmp_path, splits=3, workers=1, **QUICK)["rmse"]
+    assert first == grown != last
+    assert not [each for each in recwarn if "memory leak" in str(each.message)]
+
+
 def command(folder, *more):
     return ["grid", "gap", "--model", "linear", "--methods", "hmc", "--out", str(folder), *more]
 

@@ -37,6 +37,9 @@ class Processes:
         self.count = count
         self.idle: list[Any] = []
         self.busy: dict[Any, tuple[int, Any]] = {}
+        # loky replaces a worker that has grown, as one does that loads both torch and JAX. That
+        # frees memory and costs no cell, but it warns of a leak, from a thread of its own.
+        warnings.filterwarnings("ignore", "A worker .* memory leak", module=r"loky\.")
 
     @property
     def room(self) -> bool:

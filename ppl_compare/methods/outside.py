@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -134,9 +134,9 @@ class Outside:
 def _namespace(z: Array) -> Namespace:
     library = type(z).__module__.partition(".")[0]
     if library == "torch":
-        from ppl_compare.methods.training.backend import TORCH
+        from ppl_compare.methods.training.backend import TORCH, tensor
 
-        return TORCH
+        return replace(TORCH, asarray=lambda values: tensor(values).to(z.device))
     if library in ("jax", "jaxlib"):
         from ppl_compare.methods.sampling.model import JAX
 

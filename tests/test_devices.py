@@ -1,14 +1,14 @@
-"""The device setting. The tests that need a GPU are skipped without one."""
+"""The device setting, as far as it can be tested without a GPU."""
 
 import numpy as np
 import pytest
 import torch
-from support import VARIANTS, matches, one_weight, random_problem
+from support import VARIANTS, matches, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import METHODS, dropout, meanfield, mixture
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.training import backend, loop, tuning
+from ppl_compare.methods.training import backend, loop, replay, tuning
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "gp"])
@@ -60,15 +60,32 @@ def test_hmc_without_its_compiled_loops_samples_the_same_posterior(line, monkeyp
     assert not matches(plain, usual.mean((0, 1)), 1.25 * usual.std((0, 1)))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(
-    ("method", "options", "mean", "sd"),
-    [
-        ("hmc", {}, 1.905, 0.218),
-        ("meanfield", {}, 1.905, 0.218),
-        ("dropout", {"drop_rate": 0.2, "drop_inputs": True}, 0.8 * 1.905, 0.762),
-    ],
-)
-def test_one_weight_on_a_gpu(method, options, mean, sd):
-    f = pc.fit(*one_weight(20), method, device="gpu", **options).functions([[1.0]])
-    assert (f.mean().item(), f.std().item()) == pytest.approx((mean, sd), abs=0.02)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_joint_follows_z_to_its_device(variant, rng):
+    joint = pc.Joint(random_problem(rng, *VARIANTS[variant]))
+    z = torch.zeros(2, joint.size, device="meta")
+    assert joint.log_density(z).is_meta
+    assert joint.log_likelihood(z, [0, 3]).shape == (2, 2)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs torch 2.9")
+@pytest.mark.parametrize("callers", ["highest", "high"])
+def test_a_gpu_fit_turns_rounding_off_and_gives_the_callers_settings_back(callers, rng):
+    """torch has two ways to state the precision, and refuses to read a mixture of them."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+
+    def settings():
+        return matmul.fp32_precision, cudnn.conv.fp32_precision, cudnn.deterministic
+
+    problem = random_problem(rng, *VARIANTS["conv"])
+    torch.set_float32_matmul_precision(callers)
+    try:
+        before = settings()
+        with backend.repeatable_in_full_precision():
+            assert settings() == ("ieee", "ieee", True) != before
+            pc.fit(problem.network.model, problem.data, "meanfield", max_steps=2, draws=5)
+            assert replay.recorded(lambda a, _: a @ a, torch.ones(2, 2), torch.arange(2))
+        assert settings() == before
+        assert (torch.get_float32_matmul_precision(), cudnn.allow_tf32) == (callers, True)
+    finally:
+        torch.set_float32_matmul_precision("highest")

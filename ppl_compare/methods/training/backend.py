@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -102,13 +102,34 @@ def without_subnormals() -> Iterator[None]:
 
 
 @contextmanager
+def repeatable_in_full_precision() -> Iterator[None]:
+    """A GPU would otherwise round convolutions to 10 bits, and sum them in no fixed order."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    wanted: list[tuple[object, str, object]] = (
+        [(matmul, "fp32_precision", "ieee"), (cudnn.conv, "fp32_precision", "ieee")]
+        if hasattr(cudnn, "conv")  # from torch 2.9
+        else [(matmul, "allow_tf32", False), (cudnn, "allow_tf32", False)]
+    )
+    with ExitStack() as undo:
+        for owner, name, value in (
+            *wanted,
+            (cudnn, "deterministic", True),
+            (cudnn, "benchmark", False),
+        ):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+@contextmanager
 def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
     """Make tensors on `device`, seeded, and give the caller's settings back afterwards."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     wanted = torch_device(Device.parse(device))
     # Changing the default slows every call into torch, so it is done only where it is needed.
     placed = nullcontext() if wanted == _default_device() else wanted
-    with placed, seeded(seed), torch.inference_mode(False), torch.no_grad():
+    precise = repeatable_in_full_precision() if wanted.type == "cuda" else nullcontext()
+    with placed, precise, seeded(seed), torch.inference_mode(False), torch.no_grad():
         torch.set_default_dtype(torch.float32)
         if network.size < THREADS_PAY_FROM or parallel.shared.get():
             torch.set_num_threads(1)

@@ -1,0 +1,137 @@
+"""A GPU beside the processor of the same machine, on generated data.
+
+    python benchmarks/gpu.py [steps] [comparison] [reference]
+
+It needs CUDA builds of torch and JAX. Run nothing else meanwhile.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyro
+import torch
+from common import in_a_new_process, record
+from scale import generated
+
+import ppl_compare as pc
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods.devices import Device
+from ppl_compare.methods.meanfield import GuideStack
+from ppl_compare.methods.sampling.chains import Chains
+from ppl_compare.methods.sampling.model import jax_device
+from ppl_compare.methods.training.backend import isolated
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training.loop import TrainingOptions
+from ppl_compare.methods.training.replay import replayed
+from ppl_compare.parallel import cores, thread_map
+
+DEVICES, CHAINS = ("cpu", "gpu"), 4
+SPAN, REPEATS = 0.3, 3  # the least seconds of a timing, and how many the median is taken of
+REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 300
+
+
+def problems() -> Iterator[tuple[str, Problem]]:
+    for rows in (1_000, 10_000, 100_000):
+        yield "mlp-50", Problem.pose(pc.Model(), generated(rows, 8))
+    yield "512, 512", Problem.pose(pc.Model([512, 512]), generated(10_000, 90))
+    rng = np.random.default_rng(0)
+    pictures = pc.Dataset(rng.random((256, 1, 28, 28)), rng.integers(10, size=256).astype(str))
+    yield "lenet", Problem.pose(pc.Model.load("lenet"), pictures)
+
+
+def milliseconds(run: Callable[[int], object]) -> float:
+    """For one step, where `run(count)` takes so many and waits for them."""
+
+    def seconds(count: int) -> float:
+        began = time.perf_counter()
+        run(count)
+        return time.perf_counter() - began
+
+    run(1)
+    count, overhead = 1, min(seconds(1), seconds(1))
+    while seconds(1 + count) < overhead + SPAN:
+        count *= 2
+    return 1e3 * (float(np.median([seconds(1 + count) for _ in range(REPEATS)])) - overhead) / count
+
+
+def hmc_step(problem: Problem, device: str) -> float:
+    """A leapfrog step of all the chains."""
+    chains = Chains(problem, problem.x[:1], 1, 0, jax_device(Device.parse(device)))
+    chains.rehearse(1)
+    return milliseconds(lambda count: thread_map(chains.rehearse, [count] * CHAINS))
+
+
+def training_step(method: str, problem: Problem, device: str) -> float:
+    """The gradient of all the restarts on a default batch, as late in a fit."""
+    options, network = TrainingOptions().checked(problem), problem.network
+    with isolated(network, 0, device), pyro.validation_enabled(False):
+        stack: DropoutStack | GuideStack
+        if method == "dropout":
+            choices = [Candidate((0.0, *[0.1] * (network.layers - 1)))] * options.restarts
+            stack = DropoutStack(problem, choices, torch.arange(problem.rows)[None])
+            values = stack.start()
+        else:
+            stack = GuideStack(problem)
+            values = 0.5 * torch.randn(options.restarts, 2 * len(stack.units))
+        gradient, batch = replayed(stack.gradient, 0), torch.arange(options.batch_size)
+
+        def run(count: int) -> None:
+            for _ in range(count):
+                found = gradient(values, batch)
+            found[0, 0].item()
+
+        return milliseconds(run)
+
+
+def steps() -> Iterator[dict]:
+    for model, problem in problems():
+        for device in DEVICES:
+            for method in ("dropout", "meanfield", "hmc"):
+                case = {"model": model, "rows": problem.rows, "device": device, "method": method}
+                yield case | {
+                    "milliseconds": hmc_step(problem, device)
+                    if method == "hmc"
+                    else training_step(method, problem, device)
+                }
+
+
+def compared(device: str, rows: int, methods: list[str], budget: float) -> Iterator[dict]:
+    data, test = generated(rows, 8), generated(1_000, 8, 1)
+    summary = pc.compare(
+        pc.Model(), data, test=test, methods=methods, budget=budget, device=device
+    ).summary
+    for method, entry in summary["methods"].items():
+        yield {
+            **{"model": "mlp-50", "rows": rows, "device": device, "method": method},
+            **{name: entry[name] for name in ("seconds", "converged", "log_likelihood", "verdict")},
+            "distance": max(entry["distance"].values()),
+            "rhat_max": summary["reference"]["rhat_max"],
+        }
+
+
+def comparison() -> Iterator[dict]:
+    for device in DEVICES:
+        yield from in_a_new_process(__file__, device)["rows"]
+
+
+def reference() -> Iterator[dict]:
+    return compared("gpu", REFERENCE_ROWS, ["hmc"], REFERENCE_BUDGET)
+
+
+PARTS = {"steps": steps, "comparison": comparison, "reference": reference}
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        found = compared(sys.argv[2], 10_000, ["hmc", "dropout", "meanfield"], 600)
+        print(json.dumps({"rows": list(found)}))
+    else:
+        machine = {"gpu": torch.cuda.get_device_name(), "cores": cores()}
+        for part in sys.argv[1:] or PARTS:
+            rows = []
+            for row in PARTS[part]():
+                print(row, flush=True)
+                rows.append({"part": part, **row, **machine})
+                record("gpu", rows, by="part")

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint figures install check-package clean
+.PHONY: demo test lint figures install check-package check-lowest clean
 
 demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
@@ -22,11 +22,13 @@ figures: $(INSTALLED)
 install: $(INSTALLED)
 
 check-package:
-	PYTHON=$(PYTHON) tests/check_package.sh
+	PYTHON=$(PYTHON) scripts/check_package.sh
+
+check-lowest:
+	PYTHON=$(PYTHON) scripts/check_lowest.sh
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"Python 3.11 or later is needed: name one, as in make PYTHON=python3.12")'
+	@$(PYTHON) scripts/check_platform.py
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'

@@ -76,7 +76,8 @@ def training_step(method: str, problem: Problem, device: str) -> float:
         else:
             stack = GuideStack(problem)
             values = 0.5 * torch.randn(options.restarts, 2 * len(stack.units))
-        gradient, batch = replayed(stack.gradient, 0), torch.arange(options.batch_size)
+        gradient = stack.gradient if method == "dropout" else replayed(stack.gradient, 0)
+        batch = torch.arange(options.batch_size)
 
         def run(count: int) -> None:
             for _ in range(count):

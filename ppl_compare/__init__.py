@@ -1,11 +1,12 @@
 """Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
 
 from ppl_compare.data.catalogue import load_data
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, published_split
 from ppl_compare.errors import InputError
 from ppl_compare.evidence.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.methods import fit, register_method
-from ppl_compare.methods.outside import Joint
+from ppl_compare.methods.joint import Joint
+from ppl_compare.methods.registered import Draws
 from ppl_compare.model.recipe import Recipe
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
@@ -16,6 +17,7 @@ from ppl_compare.version import __version__
 
 __all__ = [
     "Dataset",
+    "Draws",
     "InputError",
     "Joint",
     "MixtureCheck",
@@ -31,5 +33,6 @@ __all__ = [
     "load",
     "load_data",
     "load_posterior",
+    "published_split",
     "register_method",
 ]

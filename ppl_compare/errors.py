@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+OWN_FRAMES = ("ppl_compare", "contextlib")
+
 
 class InputError(ValueError):
     """The data, model, option or stored run cannot be used as given."""
@@ -19,7 +21,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
 def notify(message: str) -> None:
     """A warning about the user's input, shown at the user's own line."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ppl_compare"):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(OWN_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
@@ -29,9 +31,11 @@ def listed(items: Iterable[object], most: int = 40) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> int:
+def require_count(name: str, value: object, minimum: int = 1, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} must be at most {most:,}, not {int(value):,}.")
     return int(value)
 
 

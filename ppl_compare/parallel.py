@@ -1,9 +1,10 @@
 """Threads for work that releases the interpreter lock: NumPy on large arrays, and XLA."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
@@ -16,6 +17,8 @@ Value = TypeVar("Value")
 
 SHARED_CORES = 4  # one for each chain, so that the last cell of a grid can use idle cores
 shared = ContextVar("shared", default=False)
+
+_blas_lock, _blas_limit, _blas_holders = threading.Lock(), ExitStack(), 0
 
 
 def cores() -> int:
@@ -47,8 +50,21 @@ def thread_map(work: Callable[[Item], Value], items: Sequence[Item]) -> list[Val
         pool.shutdown(cancel_futures=True)
 
 
-def one_blas_thread() -> AbstractContextManager:
-    return _thread_pools().limit(limits=1, user_api="blas")
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit belongs to the whole process, so the last thread to leave restores it."""
+    global _blas_holders
+    with _blas_lock:
+        if not _blas_holders:
+            _blas_limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if not _blas_holders:
+                _blas_limit.close()
 
 
 @cache

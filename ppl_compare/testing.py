@@ -10,6 +10,7 @@ from ppl_compare.evidence.judge import Judge, Judgement
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
+from ppl_compare.numerics import default_errstate
 from ppl_compare.runs.cache import Cache
 from ppl_compare.runs.comparison import Comparison
 from ppl_compare.runs.guests import admit, distinct_rows, require_callable_on_a_table
@@ -17,6 +18,7 @@ from ppl_compare.runs.guests import admit, distinct_rows, require_callable_on_a_
 __all__ = ["assert_faithful"]
 
 
+@default_errstate
 def assert_faithful(
     model: Model,
     data: Dataset,

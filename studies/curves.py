@@ -33,17 +33,9 @@ class Series:
         grid = np.linspace(both.min(), both.max(), GRID_POINTS)[:, None]
         return {"train": self.train.x, "test": self.test.x, "far": np.c_[[*FAR]], "grid": grid}
 
-    def scores(
-        self, f: dict[str, np.ndarray], noise: np.ndarray, gaussian: bool = False
-    ) -> dict[str, float]:
-        """`f` holds (draw, point, 1) for each region. The sds are of f, with no noise.
-
-        A `gaussian` prediction is scored by its moments, for no draw reaches far into its tails.
-        """
+    def scores(self, f: dict[str, np.ndarray], noise: np.ndarray) -> dict[str, float]:
+        """`f` holds (draw, point, 1) for each region. The sds are of f, with no noise."""
         y, predicted = self.test.y, GaussianMixture(f["test"], noise)
-        if gaussian:
-            variance = f["test"].var(axis=0) + np.mean(noise**2)
-            predicted = GaussianMixture(predicted.mean[None], np.sqrt(variance)[None])
         sd = {region: values.std(axis=0)[:, 0] for region, values in f.items()}
         return {
             "train_rmse": rms(f["train"].mean(axis=0) - self.train.y),

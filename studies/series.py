@@ -75,7 +75,9 @@ def described(
 ) -> tuple[dict, pd.DataFrame]:
     labels = labels | {"seed": fit.record.seed}
     training = {"converged": fit.converged, "steps": fit.record.settings.get("steps")}
-    row = labels | training | series.scores(f, noise, gaussian=labels["method"] == "gp")
+    row = labels | training | series.scores(f, noise)
+    if (exact := fit.log_density(series.test.x, series.test.y)) is not None:
+        row["log_likelihood"] = exact.mean()
     return row, series.curve(f).assign(**labels)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import ppl_compare as pc
 from ppl_compare import cli
+from ppl_compare.runs.grids import cell, runner
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,3 +59,27 @@ def call(capsys, monkeypatch):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """Cells run in this process, and are listed."""
+    ran = []
+
+    class Here:
+        def __init__(self, _):
+            self.room = True
+
+        def submit(self, ticket, work):
+            ran.append(work)
+            self.room, self.done = False, (ticket, cell.run_cell(work))
+
+        def finished(self):
+            self.room = True
+            return self.done
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(runner, "Processes", Here)
+    return ran

@@ -113,6 +113,7 @@ VARIANTS = {
         0,
     ),
     "relu-deep-classes": (pc.Model([5, 3]), 1, 2),
+    "single-logit": (pc.Model([5], single_logit=True), 1, 2),
     "conv": (
         pc.Model(
             [4], conv=[{"channels": 2, "kernel": 2, "padding": 1, "pool": 2}], image=[1, 1, 3]

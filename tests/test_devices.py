@@ -81,7 +81,7 @@ def test_a_gpu_fit_turns_rounding_off_and_gives_the_callers_settings_back(caller
     torch.set_float32_matmul_precision(callers)
     try:
         before = settings()
-        with backend.repeatable_in_full_precision():
+        with backend.repeatable_in_full_precision("cuda"):
             assert settings() == ("ieee", "ieee", True) != before
             pc.fit(problem.network.model, problem.data, "meanfield", max_steps=2, draws=5)
             assert replay.recorded(lambda a, _: a @ a, torch.ones(2, 2), torch.arange(2))

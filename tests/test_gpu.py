@@ -11,9 +11,9 @@ from torch import nn
 
 import ppl_compare as pc
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.outside import Joint
+from ppl_compare.methods.joint import Joint
 from ppl_compare.methods.sampling.model import JAX, jax_device, running_on
-from ppl_compare.methods.training import dropout_stack, elbo, loop, replay, tuning
+from ppl_compare.methods.training import elbo, loop, replay, tuning
 from ppl_compare.methods.training.backend import TORCH, array, isolated, tensor
 from ppl_compare.model.namespace import NUMPY
 
@@ -89,11 +89,10 @@ def test_a_seed_gives_one_fit_whether_or_not_steps_are_replayed(variant, method,
     state, fits, records, recorded = torch.cuda.get_rng_state(), [], [], replay.recorded
     monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
     for plain_steps in (100, 3):
-        for module in (dropout_stack, elbo, tuning):
-            monkeypatch.setattr(module, "PLAIN_STEPS", plain_steps)
+        monkeypatch.setattr(elbo, "PLAIN_STEPS", plain_steps)
         options = {"max_steps": 12, "draws": 5, "device": "gpu"}
         fits.append(dict(pc.fit(problem.network.model, problem.data, method, **options).draws))
-    assert records
+    assert records or method == "dropout"
     assert all(records) or problem.network.model.conv  # whose gradient torch cannot record
     np.testing.assert_equal(*fits)
     assert torch.equal(torch.cuda.get_rng_state(), state)

@@ -1,6 +1,7 @@
 """Grids: their table, how they are spread, and what they survive."""
 
 import errno
+import importlib
 import io
 import os
 import shutil
@@ -16,11 +17,11 @@ import pandas as pd
 import pytest
 
 import ppl_compare as pc
-from ppl_compare import cli
+from ppl_compare import cli, methods
 from ppl_compare.data.dataset import published_split
 from ppl_compare.methods import hmc
 from ppl_compare.runs import files
-from ppl_compare.runs.grids import cell, runner, workers
+from ppl_compare.runs.grids import runner, workers
 
 MODEL = pc.Model([3])
 SETTINGS = {
@@ -57,30 +58,6 @@ def spread(line, tmp_path_factory):
     """The folder and the table of a grid run by two processes."""
     folder = tmp_path_factory.mktemp("grid")
     return folder, pc.grid({"line": line}, folder=folder, workers=2, **SETTINGS)
-
-
-@pytest.fixture
-def here(monkeypatch):
-    """Cells run in this process, and are listed."""
-    ran = []
-
-    class Here:
-        def __init__(self, _):
-            self.room = True
-
-        def submit(self, ticket, work):
-            ran.append(work)
-            self.room, self.done = False, (ticket, cell.run_cell(work))
-
-        def finished(self):
-            self.room = True
-            return self.done
-
-        def close(self):
-            pass
-
-    monkeypatch.setattr(runner, "Processes", Here)
-    return ran
 
 
 def test_the_table_is_tidy_and_stored(spread):
@@ -202,6 +179,38 @@ def test_a_full_disk_loses_nothing(line, tmp_path, here, monkeypatch):
     assert after["error"].isna().all()
 
 
+def test_a_ctrl_c_that_a_library_would_swallow_still_stops_the_grid(
+    line, tmp_path, here, monkeypatch
+):
+    def careless(rows, table_of=runner.table_of):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return table_of(rows)
+
+    monkeypatch.setattr(runner, "table_of", careless)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            pc.grid(line, folder=tmp_path, splits=3, **QUICK)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(here) == len(pd.read_csv(tmp_path / "grid.csv")) == 1
+
+
+def test_a_grid_outlasts_a_spreadsheet_that_holds_its_table_open(line, tmp_path, here, monkeypatch):
+    def as_on_windows(scratch, path, replace=Path.replace):
+        if path.name == "grid.csv" and path.exists():
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(scratch, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", as_on_windows)
+        with pytest.warns(UserWarning, match="open in another program"):
+            assert len(pc.grid(line, folder=tmp_path, splits=3, **QUICK)) == 3
+    pc.grid(line, folder=tmp_path, splits=3, **QUICK)
+    assert len(here) == len(pd.read_csv(tmp_path / "grid.csv")) == 3
+
+
 def test_a_worker_that_dies_costs_one_cell(line, tmp_path, monkeypatch):
     def run_cell(work):
         if work.split == 1:
@@ -296,7 +305,9 @@ pc.grid(data, folder={str(tmp_path / "a")!r}, models=pc.Model([3]), methods=["hm
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(spread, line, tmp_path):
+def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(
+    spread, line, tmp_path, monkeypatch
+):
     from concurrent.futures import ThreadPoolExecutor
 
     import distributed
@@ -329,6 +340,26 @@ def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(spread, line, 
             figures(table.result(240)), figures(spread[1]), check_exact=True
         )
         assert len(client.nthreads()) == 1
+        assert_runs_a_method_from_a_module_that_it_cannot_import(line, where, tmp_path, monkeypatch)
+
+
+def assert_runs_a_method_from_a_module_that_it_cannot_import(line, where, folder, monkeypatch):
+    (folder / "own_sizes.py").write_text("DRAWS = 7\n")
+    (folder / "own_methods.py").write_text(
+        "import numpy as np\n"
+        "def zeros(*shape): return np.zeros(shape)\n"
+        "def fit(joint, seed):\n"
+        "    from own_sizes import DRAWS\n"
+        "    return zeros(DRAWS, joint.size)\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+    try:
+        pc.register_method("own", importlib.import_module("own_methods").fit)
+        (row,) = pc.grid(line, models=MODEL, methods=["own"], **where).itertuples()
+    finally:
+        methods.REGISTERED.clear()
+    assert pd.isna(row.error), row.error
+    assert pc.load_posterior(where["folder"] / f"fits/{row.key}.nc").shape == (1, 7)
 
 
 @pytest.mark.parametrize(
@@ -346,6 +377,8 @@ def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(spread, line, 
         ({"methods": ["hmc", "a"], "options": {"a": {"method": "hmc", "budget": 5}}}, "same fit"),
         ({"device": "gpu:99"}, "no GPU"),
         ({"splits": 0}, "at least 1"),
+        ({"splits": [10**9]}, "at most 9,999"),
+        ({"splits": 1_000, "seeds": 1_000}, "above the limit"),
         ({"seeds": [-1]}, "at least 0"),
         ({"device": "tpu"}, "Unknown device"),
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "exclude each other"),

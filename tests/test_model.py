@@ -48,7 +48,7 @@ def by_hand(network, weights, x):
     for layer in range(network.layers):
         x = ACTIVATIONS[network.model.activation](x) if layer else x
         x = x @ weights[f"w{layer}"] + weights.get(f"b{layer}", 0)
-    return x
+    return np.hstack([-x / 2, x / 2]) if network.model.single_logit else x
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -119,6 +119,7 @@ def test_named_models_load_and_survive_a_round_trip():
     [
         ("hiden = [5]", "Unknown model key 'hiden'; use one of: hidden, activation"),
         ("hidden = 5", "list of widths"),
+        (f"hidden = {[1] * 101}", "101 hidden layers, above the limit"),
         ("hidden = [0]", "at least 1"),
         ("hidden = [2.5]", "whole number"),
         ("activation = 'elu'", "relu, tanh, sigmoid, gelu"),

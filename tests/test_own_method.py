@@ -89,6 +89,17 @@ def test_bad_draws_are_refused(change, more, message, result):
         result.judge(change(exact(result.train)(result.points)), **more)
 
 
+def test_a_noise_is_never_recycled_into_another_shape(line):
+    data, quick = pc.Dataset(line.x, np.hstack([line.y, -line.y])), {"hmc": {"draws": 20}}
+    result = pc.compare(MODEL, data, methods=["hmc"], options=quick)
+    f, noise = np.zeros((500, len(result.points), 2)), np.tile([1.0, 9.0], (500, 1))
+    np.testing.assert_array_equal(
+        result.judge(f, noise_sd=noise).posteriors["yours"].noise()[:, 0], noise
+    )
+    with pytest.raises(pc.InputError, match=r"shape \(500, 2\)"):
+        result.judge(f, noise_sd=noise.T)
+
+
 def test_two_classes_take_log_odds_and_refuse_probabilities(line):
     result = pc.compare(pc.Model([]), pc.Dataset(line.x, line.y > 0), methods=["hmc"])
     logits = result.posteriors["hmc"].functions(result.points).to_numpy()
@@ -133,6 +144,32 @@ def test_a_registered_method_is_like_the_rest(line, tmp_path):
     labels = ["hmc", "laplace", "wide"]
     table = pc.grid(line, folder=tmp_path, models=MODEL, methods=labels, options=options, workers=1)
     assert table["verdict"].tolist() == ["faithful", "faithful", "unfaithful"]
+
+
+@pytest.mark.parametrize(
+    ("arrange", "converged"),
+    [
+        (lambda z: z.reshape(4, 1_000, 2), True),
+        (lambda z: z.reshape(4, 1_000, 2) + 0.3 * np.arange(4)[:, None, None], False),
+        (lambda z: z[None] + np.linspace(0, 1, 4_000)[:, None], False),
+        (lambda z: np.zeros((4, 1_000, 2)), False),
+        (lambda z: pc.Draws(z, converged=False, status="Out of steps."), False),
+        (lambda z: pc.Draws(z, status="Exact."), True),
+    ],
+    ids=["mixed", "apart", "drifting", "frozen", "says not", "says so"],
+)
+def test_a_registered_method_that_has_not_converged_gets_no_verdict(arrange, converged, result):
+    pc.register_method("sampler", lambda joint, seed: arrange(laplace(joint, seed)))
+    entry = result.judge(pc.fit(MODEL, result.train, "sampler")).summary["methods"]["yours"]
+    assert entry["converged"] == converged
+    assert entry["verdict"] == ("faithful" if converged else "inconclusive")
+
+
+def test_nor_do_draws_from_chains_that_disagree(result):
+    chains = exact(result.train)(result.points).reshape(4, 1_000, -1)
+    assert result.judge(chains).summary["methods"]["yours"]["verdict"] == "faithful"
+    entry = result.judge(chains + np.arange(4)[:, None, None]).summary["methods"]["yours"]
+    assert (entry["verdict"], "R-hat" in entry["status"]) == ("inconclusive", True)
 
 
 def test_an_installed_package_may_bring_a_method(line, monkeypatch):

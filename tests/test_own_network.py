@@ -5,6 +5,8 @@ import copy
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, softmax
 from sklearn.datasets import load_digits
 from support import STANDARD_ERRORS, exact_linear, linear, matches
 from torch import nn
@@ -80,6 +82,11 @@ class Custom(nn.Linear):
     pass
 
 
+def with_another_forward(layer):
+    layer.forward = lambda x: nn.functional.dropout(L.forward(layer, x))
+    return layer
+
+
 @pytest.mark.parametrize(
     ("net", "message"),
     [
@@ -92,6 +99,8 @@ class Custom(nn.Linear):
         (S(L(2, 3), nn.Dropout(), nn.Tanh(), L(3, 1)), "must come after it"),
         (S(L(2, 3), nn.GELU("tanh"), L(3, 1)), "approximate GELU"),
         (S(L(2, 2), nn.Sigmoid()), "must end in a Linear"),
+        (S(L(2, 1), nn.Softmax(1)), "use a Sigmoid"),
+        (S(with_another_forward(L(2, 1))), "forward replaced"),
         (S(prune.identity(L(2, 1), "weight")), "hooks"),
         (S(L(2, 3), nn.ReLU(), L(3, 1, bias=False)), "bias"),
         (S(C(1, 2, (2, 3)), nn.Flatten(), L(2, 1)), "not the same on all sides"),
@@ -112,6 +121,80 @@ def test_one_sigmoid_output_is_the_second_of_two_classes(line):
     like = pc.fit(pc.Model.from_torch(net), data, "gp")
     found = posterior_of(net, like, data, like.record).predict(line.x)["p_True"]
     np.testing.assert_allclose(found, net(torch.tensor(line.x).float()).detach()[:, 0], rtol=1e-5)
+
+
+def test_a_single_logit_takes_the_prior_once():
+    x = np.outer([1, -1], [0.2, 0.5, 1, 1.5, 2]).ravel()
+    model = pc.Model.from_torch(S(L(1, 1, bias=False)), prior={"weight_sd": 1})
+    w = np.linspace(-6, 12, 4_000)
+
+    def moments(variance):
+        chance = softmax(log_expit(np.outer(w, np.abs(x))).sum(axis=1) - w**2 / (2 * variance))
+        return chance @ w, np.sqrt(chance @ w**2 - (chance @ w) ** 2)
+
+    assert moments(1) == pytest.approx((1.55, 0.67), abs=0.005)
+    posterior = pc.fit(model, pc.Dataset(x, x > 0), "hmc")
+    weight = posterior.weights()["w0"][..., 0]
+    np.testing.assert_allclose(np.diff(posterior.functions([1.0]))[..., 0], weight, rtol=1e-6)
+    assert matches(weight, *moments(1))
+    assert not matches(weight, *moments(2))
+    # Laplace's approximation is centred on the mode.
+    mode = brentq(lambda w: np.abs(x) @ expit(-w * np.abs(x)) - w, 0, 9)
+    process = pc.fit(model, pc.Dataset(x, x > 0), "gp").functions([1.0])
+    assert np.diff(process).mean() == pytest.approx(mode, abs=4.5 * 0.67 / np.sqrt(4_000))
+
+
+def test_one_output_is_a_single_logit_only_for_two_classes(line):
+    model = pc.Model.from_torch(S(L(2, 1)))
+    assert Problem.pose(model, line).network.model == pc.Model([], standardize=False)
+    with pytest.raises(pc.InputError, match="single logit, but the target has 3 classes"):
+        Problem.pose(model, pc.Dataset(line.x, np.arange(40) % 3))
+
+
+def test_one_hot_targets_are_not_silently_regressed_on(line):
+    y = np.eye(3)[np.arange(40) % 3]
+    with pytest.raises(pc.InputError, match="only 0 and 1"):
+        Problem.pose(pc.Model(), pc.Dataset(line.x, y))
+    assert Problem.pose(pc.Model(), pc.Dataset(line.x, y, task="regression")).network.outputs == 3
+
+
+def test_a_network_is_scored_only_on_rows_that_it_cannot_have_seen(line, tmp_path):
+    net, quick = (
+        S(nn.Dropout(0.1), L(2, 1)),
+        {"methods": ["hmc"], "options": {"hmc": {"draws": 20}}},
+    )
+    model = pc.Model.from_torch(net)
+    split = pc.compare(model, line, **quick)
+    judged = split.judge(net)
+    entry = judged.summary["methods"]["yours"]
+    assert (entry["rmse"], entry["log_likelihood"], "coverage" in entry) == (None, None, False)
+    assert "trained_on=result.train" in entry["predictive_reason"]
+    assert judged.save(tmp_path).exists()
+    with pytest.raises(pc.InputError, match="40 rows that are not HMC's"):
+        split.judge(net, trained_on=line)
+    given = pc.compare(model, split.train, test=split.test, **quick)
+    scored = (split.judge(net, trained_on=split.train), given.judge(net))
+    first, second = (each.summary["methods"]["yours"]["rmse"] for each in scored)
+    assert first == second > 0
+
+
+def test_a_recipe_holds_for_its_own_number_of_rows(line):
+    def model(rows):
+        recipe = pc.Recipe(weight_decay=0.01, drop_rate=0.1, rows=rows, precision=1)
+        return pc.Model.from_torch(S(nn.Dropout(0.1), L(2, 1)), recipe=recipe)
+
+    with pytest.raises(pc.InputError, match="400 training rows, but there are 40"):
+        pc.fit(model(400), line, "gp")
+    with pytest.raises(pc.InputError, match=r"there are 36.*test_fraction=0"):
+        pc.compare(model(40), line, methods=["gp"])
+    assert pc.fit(model(40), line, "gp").converged
+
+
+def test_how_a_category_was_encoded_for_a_network_is_not_guessed(line):
+    data = pc.Dataset(line.inputs.assign(site=["a", "b"] * 20), line.y)
+    like = pc.fit(pc.Model([]), data, "gp")
+    with pytest.raises(pc.InputError, match="'site' holds categories"):
+        posterior_of(S(L(4, 1)), like, data, like.record)
 
 
 def test_weight_decay_implies_a_prior_for_each_layer():

@@ -179,6 +179,29 @@ def test_a_learned_noise_and_scales_are_integrated_out(weight_sd, wave):
     np.testing.assert_allclose(posterior.predict(3 * X)["function_sd"], sd[:4], rtol=0.05)
 
 
+@pytest.mark.parametrize("noise", [0.01, "learned"])
+def test_rows_far_beyond_every_draw_have_the_closed_forms_score(noise, rng):
+    x, far = np.linspace(-1, 1, 40)[:, None], np.linspace(2, 4, 20)[:, None]
+    y = np.sin(3 * x) + 0.01 * rng.normal(size=(40, 1))
+    y, wanted = np.hstack([y, 3 * y]), np.sin(3 * far) * [1, 3]
+    model = pc.Model(likelihood={"noise_sd": noise}, **RAW)
+    result = pc.compare(model, pc.Dataset(x, y), test=pc.Dataset(far, wanted), methods=["gp"])
+    fit = result.posteriors["gp"]
+    kernel = Kernel.of(fit.network)
+    cross = kernel.covariance(far, x)
+
+    def given(sd, output):
+        gain = cross @ np.linalg.inv(kernel.covariance(x, x) + sd**2 * np.eye(40))
+        variance = kernel.variance(far) - (gain * cross).sum(axis=1) + sd**2
+        return norm.logpdf(wanted[:, output], gain @ y[:, output], np.sqrt(variance))
+
+    each = [given(first, 0) + given(second, 1) for first, second in fit.noise()[:, 0]]
+    expected = (logsumexp(each, axis=0) - np.log(len(each))).mean()
+    assert result.summary["methods"]["gp"]["log_likelihood"] == pytest.approx(expected, rel=1e-5)
+    by_draws = np.concatenate(fit.map_predictive(far, lambda f, rows: f.log_density(wanted[rows])))
+    assert by_draws.mean() < 10 * expected < 0
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_scales_are_found_far_out_in_the_priors_tail(seed):
     """Near the prior's centre, a fast wave passes for noise."""

@@ -16,10 +16,9 @@ import uci_tables
 import wine
 from calibration import DRAWS, uniformity
 from claims import Claim
-from curves import Series, yearly_cycle
+from curves import yearly_cycle
 from digits import referrals
 from images import pooled, rotated
-from scipy import stats
 from uci import to_do, write
 
 import ppl_compare as pc
@@ -93,14 +92,6 @@ def test_the_yearly_cycle_is_found_under_a_trend():
     trend = 0.002 * (month - 30) ** 2
     assert yearly_cycle(trend + 2 * np.sin(2 * np.pi * month / 12)) == pytest.approx(2j)
     assert abs(yearly_cycle(trend)) < 1e-9
-
-
-def test_a_gaussian_prediction_is_scored_far_beyond_its_draws():
-    far = pc.Dataset(np.arange(2.0), np.array([6.0, -6.0]))
-    series, normal = Series(far, far), stats.norm.ppf((np.arange(4_000) + 0.5) / 4_000)
-    f = dict.fromkeys(series.regions, np.tile(normal[:, None, None], (1, 2, 1)))
-    found = series.scores(f, np.array(0.1), gaussian=True)["log_likelihood"]
-    assert found == pytest.approx(stats.norm.logpdf(6, scale=1.01**0.5), rel=1e-3)
 
 
 def test_images_turn_clockwise_and_are_pooled_by_squares():

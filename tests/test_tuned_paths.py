@@ -12,9 +12,9 @@ from pyro.infer import Trace_ELBO
 from support import VARIANTS, agree, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods import dropout, meanfield, mixture
+from ppl_compare.methods import meanfield, mixture
 from ppl_compare.methods.sampling import coordinates, fused, regression, transition
-from ppl_compare.methods.training import dropout_stack, elbo, replay, tuning
+from ppl_compare.methods.training import elbo, replay
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.model.namespace import NUMPY
@@ -163,29 +163,18 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
         assert not agree(local, plain(torch.cat([values[:size], values[size:] - 1])))
 
 
-@pytest.mark.parametrize("method", [dropout, meanfield, mixture], ids=lambda m: m.SCHEDULE.label)
+@pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.SCHEDULE.label)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
     problem, records, recorded = random_problem(rng, *VARIANTS[variant]), [], replay.recorded
     options = method.Options(max_steps=12, draws=5)
     plain = method.fit(problem, 0, options.checked(problem))
-    for module in (dropout_stack, elbo, tuning):
-        monkeypatch.setattr(module, "PLAIN_STEPS", 3)
+    monkeypatch.setattr(elbo, "PLAIN_STEPS", 3)
     monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
     fast = method.fit(problem, 0, options.checked(problem))
     assert records
     assert all(records) or problem.network.model.conv  # whose gradient torch cannot record
     np.testing.assert_equal(dict(fast.draws), dict(plain.draws))
-
-
-def test_a_replayed_search_follows_its_halving(rng, monkeypatch):
-    problem = random_problem(rng, pc.Model([4]))
-    options = dropout.Options(max_steps=420, draws=5, batch_size=12).checked(problem)
-    monkeypatch.setattr(tuning, "FULL_CYCLES", 1)
-    plain = dropout.fit(problem, 0, options).groups["tuning"]
-    monkeypatch.setattr(tuning, "PLAIN_STEPS", 3)
-    assert not plain["finalist"].all()
-    assert dropout.fit(problem, 0, options).groups["tuning"].equals(plain)
 
 
 def test_a_gradient_that_cannot_be_replayed_runs_as_it_is(monkeypatch):

@@ -23,8 +23,9 @@ from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.report.terminal import print_inspection, print_summary, printable
 from ppl_compare.runs import files
-from ppl_compare.runs.cache import Cache, configure_jax
+from ppl_compare.runs.cache import Cache
 from ppl_compare.runs.comparison import DEFAULT_METHODS, Comparison, method_names
+from ppl_compare.runs.compilation import configure_jax
 from ppl_compare.runs.folder import Folder
 from ppl_compare.runs.grids import cell, runner
 from ppl_compare.runs.result import load, store
@@ -118,16 +119,17 @@ def run(
             options=options,
             device=device,
         )
-        folder = Folder(out or Path("runs", f"{rows.name}-{comparison.identity[:8]}"))
-        with folder.claimed(None if overwrite else comparison.identity):
+        identity, former = comparison.identity, comparison.format_1_identity
+        folder, earlier = (
+            Folder(out or Path("runs", f"{rows.name}-{each[:8]}")) for each in (identity, former)
+        )
+        with folder.claimed():
+            folder.require_room(names, None if overwrite else identity, former)
             progress.notice(comparison.describe())
-            cache = Cache(folder.unfinished, elsewhere=[folder.path])
+            cache = Cache(folder.unfinished, elsewhere=list(dict.fromkeys([folder, earlier])))
             result = comparison.run(cache)
             store(result, folder)
             cache.forget(result.posteriors.values())
-            from ppl_compare.report.page import write_report
-
-            write_report(result, folder)
     print_summary(result.summary)
     print(f"Report: {folder.report}")
     verdicts = {result.summary["methods"][method][field] for method, field in required}
@@ -198,7 +200,8 @@ def report(folder: o.RunFolder) -> None:
 
     result, target = load(folder), Folder(folder)
     with target.claimed(), files.reading(target.summary, (LookupError, TypeError)):
-        write_report(result, target)
+        with target.replacing(whole=False) as new:
+            write_report(result, new)
         print_summary(result.summary)
     print(f"Report: {target.report}")
 

@@ -1,20 +1,26 @@
 """A model and its training rows, in the form that every method fits."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset, fingerprint
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.schema import Schema
 from ppl_compare.errors import InputError
 from ppl_compare.model.convolution import image_of
 from ppl_compare.model.network import Network
-from ppl_compare.model.spec import LEARNED, Model
+from ppl_compare.model.spec import Model
 
 MAX_PARAMETERS = 20_000_000
 MAX_MAGNITUDE = 1e12  # squares of larger values overflow single precision
+OF_THE_TRAINING_ROWS = (
+    "features", "named", "named_features", "targets", "classes", "levels", "used", "indicates",
+    "fill", "x_mean", "x_sd", "y_mean", "y_sd", "image",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +38,7 @@ class Problem:
         encoding = Encoding.learn(
             data, categorical=categorical, standardize=model.standardize, image=image
         )
-        network = bind(model, encoding)
+        network = bind(_settled(model, encoding, len(data)), encoding)
         if network.size > MAX_PARAMETERS:
             raise InputError(
                 f"The network has {network.size:,} parameters, above the limit of "
@@ -56,11 +62,19 @@ class Problem:
     def fingerprint(self) -> str:
         """Equal for two problems exactly when their models, columns and rows are."""
         stated: list = [self.network.model.to_dict(), self.encoding.features, self.encoding.outputs]
-        stated += [self.encoding.levels, self.encoding.used] * bool(
-            self.encoding.levels or self.data.from_table
-        )
+        levels = [  # of a column that is left out, the first alone has always been hashed
+            own if index in self.encoding.used else own[:1]
+            for index, own in enumerate(self.data.schema.levels)
+        ]
+        stated += [levels, self.encoding.used] * bool(levels or self.data.from_table)
         stated += [self.encoding.image] * bool(self.encoding.image)
         return fingerprint(np.array([json.dumps(stated)]), self.data.x, self.data.y)
+
+
+def reading_of(learned: Encoding | Schema) -> dict[str, Any]:
+    """What shapes the reading of new rows, though not the training rows; empty for a plain file."""
+    names = [field.name for field in fields(learned) if field.name not in OF_THE_TRAINING_ROWS]
+    return {name: value for name in names if (value := getattr(learned, name))}
 
 
 def is_classification(model: Model, data: Dataset) -> bool:
@@ -68,14 +82,35 @@ def is_classification(model: Model, data: Dataset) -> bool:
         raise InputError(f"model must be a Model, such as Model.load('mlp-50'), not {model!r}.")
     if not isinstance(data, Dataset):
         raise InputError(f"data must be a Dataset(x, y), not a {type(data).__name__}.")
-    stated = model.likelihood.kind or ("gaussian" if model.likelihood.noise_sd != LEARNED else None)
+    stated = model.likelihood.stated
     if stated and data.task and (stated == "categorical") != data.categorical:
         raise InputError(
             f"The task is {data.task}, but the model's likelihood is {stated}; change one."
         )
-    if model.likelihood.kind is not None:
-        return model.likelihood.kind == "categorical"
-    return data.categorical and model.likelihood.noise_sd == LEARNED
+    numbers = not (stated or data.task or data.categorical)
+    if numbers and len(data.targets) > 1 and np.isin(data.y, (0, 1)).all():
+        raise InputError(
+            f"The {len(data.targets)} targets hold only 0 and 1. For classes, give one column of "
+            'labels; to regress on them, say so with --task regression, or task="regression".'
+        )
+    return stated == "categorical" if stated else data.categorical
+
+
+def _settled(model: Model, encoding: Encoding, rows: int) -> Model:
+    """The model, checked against the data, without what then makes no difference to a fit."""
+    if model.prior.rows is not None and abs(model.prior.rows - rows) > 0.5:
+        raise InputError(
+            f"The recipe is for {model.prior.rows:,.0f} training rows, but there are {rows:,}, so "
+            "its prior would be wrong. Give the rows that the network saw, and keep them all with "
+            "test_fraction=0 or with other rows as test; or state the prior."
+        )
+    if model.single_logit and len(encoding.classes or ()) > 2:
+        raise InputError(
+            f"The network has a single logit, but the target has {len(encoding.outputs)} classes; "
+            'give it an output for each, or use task="regression".'
+        )
+    single_logit = model.single_logit and encoding.classes is not None
+    return replace(model, prior=replace(model.prior, rows=None), single_logit=single_logit)
 
 
 def bind(model: Model, encoding: Encoding) -> Network:

@@ -22,7 +22,8 @@ def score(posterior: Posterior, test: Dataset | None) -> dict[str, Any]:
     by_row: Any = _class_rows if categorical else _regression_rows
     chunks = posterior.map_predictive(test.x, lambda mixture, rows: by_row(mixture, y[rows]))
     rows = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    density = rows["log_density"]
+    exact = posterior.log_density(test.x, y)
+    density = rows["log_density"] if exact is None else exact
     return {
         "log_likelihood": float(density.mean()),
         "log_likelihood_se": float(density.std(ddof=1) / np.sqrt(len(y))) if len(y) > 1 else None,

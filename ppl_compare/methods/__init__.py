@@ -7,16 +7,19 @@ fit is asked for.
 
 import importlib
 import re
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.fingerprints import row_fingerprint
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count, unknown
-from ppl_compare.methods.outside import Outside
+from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.model.spec import Model
+from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
 
 REFERENCE = "hmc"
@@ -27,8 +30,11 @@ METHODS = {
     "mixture": "ppl_compare.methods.mixture",
     "gp": "ppl_compare.methods.gp",
 }
-REGISTERED: dict[str, Outside] = {}
+REGISTERED: dict[str, RegisteredMethod] = {}
 PLUGINS = "ppl_compare.methods"  # the group of entry points
+
+# Pyro's handlers, torch's settings and the global generators belong to the whole process.
+_one_fit_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,17 @@ class Plan:
     seed: int
     options: Any
     revision: int | str
-    run: Callable[..., Posterior]
+    function: Callable[..., Posterior]
+
+    def run(self, *checkpoint: Callable[[Posterior], Any]) -> Posterior:
+        with _one_fit_at_a_time:
+            posterior = self.function(self.problem, self.seed, self.options, *checkpoint)
+        return self.attached(posterior)
+
+    def attached(self, posterior: Posterior) -> Posterior:
+        """With the rows that it was fitted to."""
+        record = replace(posterior.record, rows=row_fingerprint(self.problem.x, self.problem.y))
+        return replace(posterior, record=record, train=self.problem.data)
 
 
 class Method(NamedTuple):
@@ -53,12 +69,13 @@ def register_method(name: str, fit: Callable[..., Any], *, revision: int = 1) ->
     """Add a method of inference, for `fit`, `compare`, `grid` and `assert_faithful`.
 
     `fit(joint, seed, **options)` is given a `Joint`, and returns draws of its z, (draw, size) or
-    (chain, draw, size). A stored fit is reused until the function's file or `revision` changes.
+    (chain, draw, size); or those in a `Draws`, with its own status. A stored fit is reused until
+    `revision`, or any code or value that the function reaches, changes.
     """
     require_method_name(name, METHODS)
     if not callable(fit):
         raise InputError(f"A method is a function fit(joint, seed), not a {type(fit).__name__}.")
-    REGISTERED[name] = Outside(name, fit, revision)
+    REGISTERED[name] = RegisteredMethod(name, fit, revision)
 
 
 def require_method_name(name: object, taken: Iterable[str]) -> None:
@@ -84,11 +101,11 @@ def method_for(name: str, options: Mapping[str, Any]) -> Method:
     else:
         if name not in REGISTERED:
             register_method(name, entry_points(group=PLUGINS)[name].load())
-        outside = REGISTERED[name]
-        method = Method(outside.options, outside.revision, outside.fit)
+        registered = REGISTERED[name]
+        method = Method(registered.options, registered.revision, registered.fit)
         valid = list(
             dict.fromkeys(
-                [*(options if outside.takes_any_option else outside.parameters), "device"]
+                [*(options if registered.takes_any_option else registered.parameters), "device"]
             )
         )
     for option in options:
@@ -103,10 +120,10 @@ def plan(problem: Problem, name: str, seed: int, options: Mapping[str, Any]) -> 
     return Plan(problem, name, seed, checked, method.revision, method.fit)
 
 
+@default_errstate
 def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: Any) -> Posterior:
     """Fit `model` to every row of `data` by "dropout", "meanfield", "hmc", "mixture" or "gp".
 
     The options are those of the method's `Options`, listed in docs/python.md; others are refused.
     """
-    checked = plan(Problem.pose(model, data), method, seed, options)
-    return replace(checked.run(checked.problem, checked.seed, checked.options), train=data)
+    return plan(Problem.pose(model, data), method, seed, options).run()

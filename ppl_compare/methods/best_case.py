@@ -7,6 +7,7 @@ family's limit, as far as the optimiser finds it.
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from scipy.special import logit
 
 from ppl_compare.methods.dropout import masked_draws
 from ppl_compare.methods.training.backend import TORCH, array, isolated, tensor
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.model.network import NOISE, Network
 from ppl_compare.posterior.evaluation import Evaluator
 from ppl_compare.posterior.posterior import Posterior, Record
@@ -87,15 +89,17 @@ def _minimise(
     optimiser = torch.optim.Adam([*weights.values(), *logits.values()], RATE, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.PolynomialLR(optimiser, steps, power=2)
     for _ in range(steps):
-        picks = [(region, torch.randint(len(region.x), (POINTS,))) for region in regions]
+        picks = [
+            (region, draw(partial(torch.randint, len(region.x)), (POINTS,))) for region in regions
+        ]
         x, sd, quantiles = (
             torch.cat([getattr(region, name)[rows] for region, rows in picks])
             for name in ("x", "sd", "quantiles")
         )
         masked = dict(weights)
         for layer, keep in logits.items():
-            strata = torch.rand(MASKS, network.widths[layer], 1).argsort(0)
-            noise = ((strata + torch.rand(strata.shape)) / MASKS).logit(1e-6)
+            strata = draw(torch.rand, (MASKS, network.widths[layer], 1)).argsort(0)
+            noise = ((strata + draw(torch.rand, strata.shape)) / MASKS).logit(1e-6)
             soft = ((keep[:, None, None, None] - noise) / TEMPERATURE).sigmoid()
             masked[f"w{layer}"] = weights[f"w{layer}"] * soft
         f = _centred(network, network.forward(TORCH, masked, x)).permute(0, 2, 3, 1)

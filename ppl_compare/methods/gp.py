@@ -12,12 +12,13 @@ from ppl_compare.methods.devices import Device
 from ppl_compare.methods.process.laplace import Laplace
 from ppl_compare.methods.process.regression import Regression
 from ppl_compare.methods.process.scales import ENOUGH_ESS, sample_scales
-from ppl_compare.parallel import thread_map
+from ppl_compare.parallel import one_blas_thread, thread_map
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.posterior.process import KERNELS, ProcessPosterior
 from ppl_compare.seeds import generator
 
 REVISION = 2
+MOST_VALUES = 10**9  # draws × rows × outputs
 MOST_ROWS, MOST_ROWS_WITH_SCALES = 5_000, 1_500  # for classes, a row counts once for each contrast
 
 
@@ -43,10 +44,14 @@ class Options:
         Device.parse(self.device)
         affordable = int(np.clip(2.5e7 // problem.y.size, 200, 4_000))
         return replace(
-            self, device="cpu", draws=require_count("draws", self.draws, 0) or affordable
+            self,
+            device="cpu",
+            draws=require_count("draws", self.draws, 0, MOST_VALUES // problem.y.size)
+            or affordable,
         )
 
 
+@one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     began, network = time.monotonic(), problem.network
     x = problem.encoding.encode_x(problem.data.x)

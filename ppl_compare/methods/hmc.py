@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,11 +12,12 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.data.probes import make_probes, read_probes
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast
 from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains, settled
 from ppl_compare.methods.sampling.model import jax_device
+from ppl_compare.parallel import one_blas_thread
 from ppl_compare.posterior.certificate import Certificate, certify, shortfall
 from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.posterior import Posterior, Record
@@ -27,6 +27,7 @@ FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a 
 CHEAP = 2e6  # steps × rows × parameters in one draw
 KEPT_WHILE_APART = 0.25  # of the draws, while some chain may still be on its way
 CHECKPOINT_SECONDS = 30
+MOST_CHAINS = 1_000
 WORTH_TELLING = 5  # seconds
 
 
@@ -47,12 +48,13 @@ class Options:
             self,
             device=str(device),
             budget=require_positive("budget", self.budget, " of seconds"),
-            chains=require_count("chains", self.chains, minimum=2),
+            chains=require_count("chains", self.chains, 2, MOST_CHAINS),
             draws=None if self.draws is None else require_count("draws", self.draws),
             probes=None if self.probes is None else read_probes(problem.encoding, self.probes),
         )
 
 
+@one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(
     problem: Problem,
     seed: int,
@@ -143,7 +145,7 @@ class _Run:
         needed, spent, budget = pace * self.fewest_left(), self.seconds(), self.options.budget
         if needed > max(budget - spent, 0) and not self.warned:
             self.warned = True
-            warnings.warn(forecast.too_slow(self.problem, needed, spent, budget), stacklevel=4)
+            notify(forecast.too_slow(self.problem, needed, spent, budget))
         return not self.warned
 
     def fewest_left(self) -> int:

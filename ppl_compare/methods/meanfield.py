@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyro
@@ -16,6 +17,7 @@ from ppl_compare.methods.training.backend import TORCH, array, isolated
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
 from ppl_compare.methods.training.local import expected_log_likelihood
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, tolerance
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.seeds import derive, generator, stratified_normal
 
@@ -63,7 +65,14 @@ def _train(stack: "GuideStack", options: Options) -> Trained:
 
 def pyro_guide(mean: torch.Tensor, sd: torch.Tensor) -> None:
     """Its parameters are arguments, so that nothing enters Pyro's global store."""
-    pyro.sample("z", dist.Normal(mean, sd).to_event(1))
+    pyro.sample("z", _Normal(mean, sd).to_event(1))
+
+
+class _Normal(dist.Normal):
+    """Drawn from the fit's own generator."""
+
+    def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
+        return self.loc + draw(torch.randn, (*sample_shape, *self.batch_shape)) * self.scale
 
 
 class GuideStack(ElboStack):

@@ -14,7 +14,7 @@ from torch import nn
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.errors import InputError, listed
 from ppl_compare.methods.dropout import masked_draws
 from ppl_compare.model.convolution import Conv, Image
 from ppl_compare.model.recipe import CROSS_ENTROPY, Recipe
@@ -30,7 +30,7 @@ def model_of(module: Any, recipe: Recipe | None, **stated: Any) -> Model:
     layers = Layers.of(module)
     model = layers.model(**stated)
     if recipe is None:
-        return model
+        return _without_a_logit_if_gaussian(model)
     if not isinstance(recipe, Recipe) or stated["prior"] or stated["likelihood"]:
         raise InputError("Give either a Recipe, or a prior and a likelihood.")
     if any(layers.rates) and not np.isclose(layers.rates, recipe.drop_rate or 0).any():
@@ -41,16 +41,15 @@ def model_of(module: Any, recipe: Recipe | None, **stated: Any) -> Model:
     outputs = layers.dense[-1].out_features
     if recipe.masks != "inverted":
         raise InputError("torch's Dropout has inverted masks; leave masks out of the recipe.")
-    if recipe.loss == CROSS_ENTROPY and outputs == 1:
-        raise InputError(
-            "A model has a logit for each class, so a recipe for a single logit implies no prior "
-            "of it; state the prior."
-        )
     fan_ins = [layer.weight[0].numel() for layer in (*layers.convolutions, *layers.dense)]
     rates = [*[0.0] * len(layers.conv), *layers.rates]
     if recipe.loss != CROSS_ENTROPY and recipe.reduction == "mean" and recipe.outputs != outputs:
         raise InputError(f"The network has {outputs} outputs; give the recipe outputs={outputs}.")
-    return recipe._model(model, fan_ins, rates)
+    return _without_a_logit_if_gaussian(recipe._model(model, fan_ins, rates))
+
+
+def _without_a_logit_if_gaussian(model: Model) -> Model:
+    return replace(model, single_logit=model.single_logit and model.likelihood.stated != "gaussian")
 
 
 def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Record) -> Posterior:
@@ -63,10 +62,8 @@ def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Reco
     likelihood = Likelihood("categorical" if categorical else "gaussian")
     model = layers.model(image=reference.encoding.image, prior=None, likelihood=likelihood)
     problem, weights = Problem.pose(model, train), layers.weights()
-    network, last = problem.network, len(layers.dense) - 1
-    if categorical and network.outputs == 2 and layers.dense[-1].out_features == 1:
-        for name in weights.keys() & {f"w{last}", f"b{last}"}:  # the log odds of the second class
-            weights[name] = weights[name] * np.array([-0.5, 0.5], weights[name].dtype)
+    _require_numbers(problem)
+    network = problem.network
     for name, row in network.parameters.items():
         if weights[name].shape != row.shape:
             raise InputError(
@@ -74,20 +71,23 @@ def posterior_of(module: Any, reference: Posterior, train: Dataset, record: Reco
                 f"{network.inputs} inputs and {network.outputs} outputs need {row.shape}; give the "
                 "columns that it was trained on."
             )
-    if (encoding := problem.encoding).levels:
-        pairs = zip(encoding.used, encoding.indicates, strict=True)
-        names = (
-            encoding.features[i] + (f"={encoding.levels[i][at]}" if at >= 0 else "")
-            for i, at in pairs
-        )
-        notify(
-            f"The network's inputs are taken to be {listed(names)}; if it was trained on others, "
-            "make the data set of those."
-        )
     count = network.affordable_draws
     draws = masked_draws(weights, layers.rates, count, generator(record.seed, "torch", "masks"))
     settings = {"drop_rate": [*[0.0] * len(layers.conv), *layers.rates]}
     return Posterior(network, problem.encoding, draws, replace(record, settings=settings))
+
+
+def _require_numbers(problem: Problem) -> None:
+    """How its owner encoded anything else for the network cannot be guessed."""
+    encoding = problem.encoding
+    for index in dict.fromkeys(encoding.used):
+        kind = encoding.schema.kind(index)
+        if kind != "number" or np.isnan(problem.data.x[:, index]).any():
+            held = {"number": "missing values", "date": "dates"}.get(kind, "categories")
+            raise InputError(
+                f"The column {encoding.features[index]!r} holds {held}, which a torch network "
+                "cannot take; make the data set of the numbers that it was trained on."
+            )
 
 
 @dataclass
@@ -117,13 +117,14 @@ class Layers:
             raise InputError(
                 "The network has hooks, such as pruning and weight norms add; remove them."
             )
+        if any("forward" in vars(each) for each in module.modules()):
+            raise InputError("The network has had a forward replaced; give its plain layers.")
         leaves = list(_leaves(module, ""))
-        if (
-            leaves[1:]
-            and type(leaves[-1][1]) is nn.Sigmoid
-            and getattr(leaves[-2][1], "out_features", 0) == 1
-        ):
-            leaves[-1] = leaves[-1][0], nn.Softmax(1)  # of the log odds and zero
+        if leaves[1:] and getattr(leaves[-2][1], "out_features", 0) == 1:
+            if isinstance(leaves[-1][1], nn.Softmax | nn.LogSoftmax):
+                raise InputError("A softmax of one output is constant; use a Sigmoid.")
+            if type(leaves[-1][1]) is nn.Sigmoid:
+                leaves[-1] = leaves[-1][0], nn.Softmax(1)  # of the log odds and zero
         for name, layer in leaves:
             if (read := READERS.get(type(layer))) is None:
                 supported = listed(kind.__name__ for kind in READERS)
@@ -154,6 +155,7 @@ class Layers:
             likelihood=likelihood or ({"kind": "categorical"} if self.ended else None),
             conv=self.conv,
             image=(self.image or image) if self.conv else None,
+            single_logit=self.dense[-1].out_features == 1,
         )
 
     def weights(self) -> dict[str, np.ndarray]:

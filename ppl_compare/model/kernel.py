@@ -6,7 +6,7 @@ inputs. The next layer's K is E[σ(a) σ(a′)], for Gaussian sums.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -74,6 +74,7 @@ class Kernel:
     activation: str
     weight_sds: tuple[float, ...]  # one for each weight layer
     bias_sd: float  # 0 without biases
+    share: float = 1.0  # of the last sums' covariance that an output has: half, for a single logit
 
     @classmethod
     def of(cls, network: Network, learned: Sequence[float] = ()) -> "Kernel":
@@ -84,6 +85,7 @@ class Kernel:
             model.activation,
             tuple(np.broadcast_to(scales, network.layers).tolist()),
             model.prior.bias_sd * model.bias,
+            0.5 if model.single_logit else 1.0,
         )
 
     def __call__(self, x: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -100,10 +102,10 @@ class Kernel:
 
     def covariance(self, x: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Of each output."""
-        return self.weight_sds[-1] ** 2 * self(x, other) + self.bias_sd**2
+        return self.share * (self.weight_sds[-1] ** 2 * self(x, other) + self.bias_sd**2)
 
     def variance(self, x: np.ndarray) -> np.ndarray:
-        return self._variances(x)[-1]
+        return self.share * self._variances(x)[-1]
 
     def _variances(self, x: np.ndarray) -> list[np.ndarray]:
         """Of the sums of each weight layer."""
@@ -116,8 +118,7 @@ class Kernel:
 
 def squared_exponential(network: Network, learned: Sequence[float] = ()) -> Kernel:
     """The paper's baseline, exp(−‖x − x′‖² / 2l²), with l the inverse of a first weight's sd."""
-    own = Kernel.of(network, learned)
-    return Kernel("cosine", own.weight_sds, own.bias_sd)
+    return replace(Kernel.of(network, learned), activation="cosine")
 
 
 def features(network: Network, layer: int, inputs: np.ndarray) -> np.ndarray:

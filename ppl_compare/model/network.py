@@ -50,7 +50,7 @@ class Network:
     def widths(self) -> tuple[int, ...]:
         """Of the dense layers, whose inputs are what any convolutions leave."""
         inputs = math.prod(self.images[-1]) if self.model.conv else self.inputs
-        return (inputs, *self.model.hidden, self.outputs)
+        return (inputs, *self.model.hidden, 1 if self.model.single_logit else self.outputs)
 
     @cached_property
     def images(self) -> list[Image]:
@@ -81,7 +81,7 @@ class Network:
         def add(
             name: str, *shape: int, sd: float, scale: str | None = None, positive: bool = False
         ) -> None:
-            start = max((row.span.stop for row in table.values()), default=0)
+            start = next(reversed(table.values())).span.stop if table else 0
             table[name] = Parameter(name, shape, start, sd, scale, positive)
 
         prior = self.model.prior
@@ -150,7 +150,13 @@ class Network:
             h = weights[f"w{layer}"].mT @ h
             if self.model.bias:
                 h = h + weights[f"b{layer}"][..., None]
-        return h.mT
+        return self.to_outputs(xp, h.mT)
+
+    def to_outputs(self, xp: Namespace, sums: Array) -> Array:
+        """From the last layer's sums (..., width). Log odds become two logits, half of it each."""
+        if not self.model.single_logit:
+            return sums
+        return sums * xp.asarray(np.array([-0.5, 0.5], np.float32))
 
     def convolved(self, xp: Namespace, weights: Weights, x: Array) -> Array:
         """The inputs of the dense layers, (..., rows, widths[0])."""

@@ -87,7 +87,8 @@ class Recipe:
     def model(self, network: Model, *, inputs: int, drop_inputs: bool = False) -> Model:
         """`network`, with the prior and the likelihood that this recipe implies for it.
 
-        Nothing is standardised: the data must be in the units in which the network was trained.
+        Nothing is standardised: the data must be in the units in which the network was trained,
+        and have the recipe's number of rows.
         """
         if network.conv:
             raise InputError(
@@ -111,7 +112,7 @@ class Recipe:
         if self.loss != CROSS_ENTROPY:
             likelihood = Likelihood("gaussian", precision**-0.5)
         return replace(
-            network, standardize=False, prior=Prior(scales, sd(0)), likelihood=likelihood
+            network, standardize=False, prior=Prior(scales, sd(0), self.rows), likelihood=likelihood
         )
 
     def _loss_factor(self) -> float:

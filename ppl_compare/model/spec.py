@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "gelu")
 KINDS = ("gaussian", "categorical")
 LEARNED = "learned"
+MOST_LAYERS = 100  # hidden and convolutional; compiling a sampler for more takes minutes
 
 Section = TypeVar("Section", "Prior", "Likelihood", "Model", Conv)
 
@@ -26,10 +27,12 @@ class Prior:
     """Weights are N(0, weight_sd² / fan_in) and biases N(0, bias_sd²).
 
     `weight_sd` is a number, one number a weight layer, or "learned": log weight_sd ~ N(0, 1).
+    A prior that a weight decay implies holds only for its number of training `rows`.
     """
 
     weight_sd: float | Sequence[float] | Literal["learned"] = 1.4142
     bias_sd: float = 1.0
+    rows: float | None = None
 
     def __post_init__(self) -> None:
         if is_list(self.weight_sd):
@@ -39,6 +42,8 @@ class Prior:
             other = ', one such number a layer, or "learned"'
             _set(self, weight_sd=require_positive("weight_sd", self.weight_sd, other))
         _set(self, bias_sd=require_positive("bias_sd", self.bias_sd))
+        if self.rows is not None:
+            _set(self, rows=require_positive("rows", self.rows))
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,11 @@ class Likelihood:
                 raise InputError("A categorical likelihood has no noise: leave noise_sd out.")
         _set(self, noise_prior_sd=require_positive("noise_prior_sd", self.noise_prior_sd))
 
+    @property
+    def stated(self) -> str | None:
+        """The kind, where the model settles it, as a fixed noise does too."""
+        return self.kind or ("gaussian" if self.noise_sd != LEARNED else None)
+
 
 @dataclass(frozen=True, init=False)
 class Model:
@@ -78,6 +88,7 @@ class Model:
     likelihood: Likelihood
     conv: tuple[Conv, ...]
     image: Image | None
+    single_logit: bool
 
     def __init__(
         self,
@@ -90,6 +101,7 @@ class Model:
         likelihood: Likelihood | Mapping[str, Any] | None = None,
         conv: Sequence[Conv | Mapping[str, Any]] = (),
         image: Sequence[int] | None = None,
+        single_logit: bool = False,
     ) -> None:
         if not is_list(conv):
             raise InputError("conv must be a list of tables such as [{channels = 8, kernel = 3}].")
@@ -97,6 +109,11 @@ class Model:
             raise InputError("image must be [channels, height, width], and needs a conv.")
         if not is_list(hidden):
             raise InputError(f"hidden must be a list of widths such as [50], not {hidden!r}.")
+        if (depth := len(hidden) + len(conv)) > MOST_LAYERS:
+            raise InputError(
+                f"The network has {depth:,} hidden layers, above the limit of {MOST_LAYERS}; "
+                "use fewer."
+            )
         if activation not in ACTIVATIONS:
             raise unknown("activation", activation, ACTIVATIONS)
         _set(
@@ -111,6 +128,7 @@ class Model:
             image=None
             if image is None
             else tuple(require_count("Each size in image", n) for n in image),
+            single_logit=require_flag("single_logit", single_logit),
         )
         scales, layers = self.prior.weight_sd, len(self.conv) + len(self.hidden) + 1
         if isinstance(scales, tuple) and len(scales) != layers:
@@ -156,12 +174,15 @@ class Model:
         return model_of(module, recipe, prior=prior, likelihood=likelihood, image=image)
 
     def to_dict(self) -> dict[str, Any]:
-        """The arguments that build this model again."""
-        return {
-            key: value
-            for key, value in asdict(self).items()
-            if self.conv or key not in ("conv", "image")
-        }
+        """The arguments that build this model again.
+
+        Stored fits are keyed on them, so one that is new or rare is left out unless it is used.
+        """
+        stated = asdict(self)
+        if self.prior.rows is None:
+            del stated["prior"]["rows"]
+        unused = ("conv", "image") * (not self.conv) + ("single_logit",) * (not self.single_logit)
+        return {key: value for key, value in stated.items() if key not in unused}
 
 
 def named_models() -> dict[str, Path]:

@@ -15,6 +15,7 @@ MIN_CHAINS = 4
 MIN_DRAWS = 8  # below this, split R-hat and ESS mean nothing
 RHAT_MOST, SHARE_ALLOWED, RHAT_ALL = 1.01, 0.05, 1.05
 MIN_ESS = 400
+MOST_DIAGNOSED = 300  # quantities, of another sampler's chains
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,23 @@ def shortfall(values: np.ndarray) -> float:
         MIN_ESS / arviz_api.bulk_ess(suspects).min(),
     )
     return float(np.nan_to_num(ratios, nan=math.inf, posinf=math.inf).max())
+
+
+def mixing_fault(values: np.ndarray, subject: str) -> str | None:
+    """Whether another sampler's chains (chain, draw, ...) disagree, or a single one drifts."""
+    values = values.reshape(*values.shape[:2], -1)
+    values = values[..., np.ptp(values, axis=(0, 1)) > 0]
+    if len(values) == 1:
+        values = values[0, values.shape[1] % 2 :].reshape(2, values.shape[1] // 2, values.shape[2])
+    if values.shape[1] < MIN_DRAWS or not values.size:
+        return None
+    rhat = arviz_api.rank_rhat(values[..., :: math.ceil(values.shape[2] / MOST_DIAGNOSED)])
+    if (worst := np.fmax.reduce(rhat)) > RHAT_ALL:
+        return (
+            f"Its chains have not mixed: R-hat is {min(worst, 99):.2f} on {subject}, above "
+            f"{RHAT_ALL}. Sample for longer, or leave the chain axis out if they are no chains."
+        )
+    return None
 
 
 def _undefined(values: np.ndarray, names: Sequence[str]) -> str | None:

@@ -42,6 +42,8 @@ class Evaluator:
             w = weights[f"w{layer}"].reshape(self.draws, -1, width)
             b = weights[f"b{layer}"] if network.model.bias else np.zeros_like(w[:, 0])
             b = b.reshape(self.draws, 1, width)
+            if layer == network.layers - 1:
+                w, b = network.to_outputs(NUMPY, w), network.to_outputs(NUMPY, b)
             # What no draw changes, such as a layer that dropout spares, is computed once.
             count = 1 if all((part == part[0]).all() for part in (b, w)) else self.draws
             self.layers.append(np.ascontiguousarray(np.concatenate([w[:count], b[:count]], 1).mT))

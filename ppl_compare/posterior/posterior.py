@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,8 +13,10 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.fingerprints import row_fingerprint
 from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.model.network import NOISE, Network, Weights
+from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import Certificate
@@ -40,6 +42,7 @@ class Record:
     seconds: float = 0.0
     key: str = ""  # a hash of all that determines the draws, where the fit is stored
     cpu_seconds: float = 0.0  # of all threads, where it is stored
+    rows: str = ""  # a hash of the training rows; format 1 has none
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,6 +83,7 @@ class Posterior:
             rows = table.to_frame().to_html(header=False)
         return f"<p><b>Posterior by {html.escape(self.method)}</b></p>{rows}"
 
+    @default_errstate
     def functions(self, x: Any) -> xr.DataArray:
         """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
         self.encoding.schema.doubt_array(x)
@@ -108,6 +112,7 @@ class Posterior:
         }
         return _numbered(xr.Dataset(variables))
 
+    @default_errstate
     def predict(self, x: Any, level: float = 0.95) -> pd.DataFrame:
         """One row for each row of x, in bounded memory.
 
@@ -137,21 +142,47 @@ class Posterior:
             )
         return table
 
+    @default_errstate
     def to_arviz(self, data: Dataset | None = None) -> Any:
         """The installed ArviZ's own container, with each training row's log-likelihood for LOO.
 
-        `data` gives those rows to a posterior that was loaded alone, by `load_posterior`.
+        `data` gives those rows to a posterior that was loaded alone, by `load_posterior`. Any
+        other rows are refused, for LOO holds only for those that the fit has seen.
         """
         groups = {name: group for name, group in self.groups.items() if name == "sample_stats"}
         if stats := groups.get("sample_stats"):
             # ArviZ 0.23 would take this sum for the pointwise values.
             groups["sample_stats"] = stats.rename(log_likelihood="total_log_likelihood")
-        data = self.train if data is None else self.encoding.align(data)
+        if data is not None and not self.was_fitted_to(data := self.encoding.align(data)):
+            raise InputError(
+                f"These {len(data):,} rows are not the ones that {self.method} was fitted to; give "
+                "result.train, or for a grid's fit pc.published_split(data, split)[0]."
+            )
+        data = self.train if data is None else data
         if data is not None and len(data) * math.prod(self.shape) > MOST_POINTWISE:
             notify(f"The log-likelihood would pass {MOST_POINTWISE:,} values, and is left out.")
         elif data is not None and self.kind != "functions":
             groups |= self._observations(data)
         return arviz_api.container({"posterior": self._variables(), **groups})
+
+    def was_fitted_to(self, data: Dataset) -> bool:
+        """Whether these rows, aligned to the encoding, are the training rows in some order."""
+        encoding = self.encoding
+
+        def rows(of: Dataset) -> str:
+            return row_fingerprint(encoding.encode_x(of.x), encoding.encode_y(of.y))
+
+        if self.record.rows or self.train is not None:
+            return rows(data) == (self.record.rows or rows(self.train))  # type: ignore[arg-type]
+        return _summarised_by(encoding, data, self.network.model.standardize)
+
+    def log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """The predictive log density of each row, where there is a closed form for it."""
+        return None
+
+    def with_noise(self, noise: np.ndarray) -> "Posterior":
+        """The same f, observed with this noise (chain, draw, output), in the network's units."""
+        return replace(self, draws={**self.draws, NOISE: noise})
 
     def at(self, x: np.ndarray) -> np.ndarray:
         """`functions` on a matrix that is already checked, as a plain array."""
@@ -238,6 +269,18 @@ class Posterior:
             "entropy": mixture.entropy,
             "mutual_information": mixture.mutual_information,
         }
+
+
+def _summarised_by(encoding: Encoding, data: Dataset, standardize: bool) -> bool:
+    """Format 1 knows its rows only by the medians, means and sds that its encoding learned."""
+    x = encoding.encode_x(data.x)
+    medians = np.nanmedian(data.x[:, encoding.used], axis=0)
+    numbers = np.array(encoding.indicates) < 0
+    pairs: list = [] if encoding.image else [(medians[numbers], np.array(encoding.fill)[numbers])]
+    if standardize:
+        y = encoding.encode_y(data.y).mean(axis=0) * (encoding.classes is None)
+        pairs += [(x.mean() if encoding.image else x.mean(axis=0), 0.0), (y, 0.0)]
+    return all(np.allclose(found, stored, rtol=1e-9, atol=1e-6) for found, stored in pairs)
 
 
 def _numbered(dataset: xr.Dataset) -> xr.Dataset:

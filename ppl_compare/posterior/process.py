@@ -5,22 +5,25 @@ sd `latent_sd`. Given those, f anywhere else is Gaussian, and independent across
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.special import logsumexp
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.kernel import Kernel, squared_exponential
+from ppl_compare.model.network import HALF_LOG_2PI, NOISE
 from ppl_compare.model.process import Spectrum
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.posterior import CHUNK_VALUES, Posterior
 from ppl_compare.seeds import generator, stratified_normal
 
 KERNELS = {"network": Kernel.of, "squared-exponential": squared_exponential}
 MOST_JOINT_POINTS = 5_000
+FITTED_NOISE = "fitted_noise_sd"  # kept where another noise is put in its place
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,43 @@ class ProcessPosterior(Posterior):
     """A draw is one function within a call of `functions`, but not from one call to the next."""
 
     kind: ClassVar[str] = "process"
+
+    def log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """Given a draw's scales and noise, a new target is Gaussian, far beyond any draw of f."""
+        if self.network.categorical or self.train is None:
+            return None
+        encoding, noise = self.encoding, self.noise()[:, 0] / self.encoding.y_sd
+        x, y, seen = encoding.encode_x(x), encoding.encode_y(y), encoding.encode_y(self.train.y)
+        train = encoding.encode_x(self.train.x)
+        fitted = np.maximum(self._fitted_noise()[0], self.draws["latent_sd"].T)
+
+        def log_sum(part: Conditional) -> np.ndarray:
+            """Over the draws that share a kernel. Their noises lie on a grid, so many are equal."""
+            spectrum = Spectrum.of(part.kernel.covariance(train, train))
+            pairs, counts = np.unique(
+                np.stack([fitted, noise], 1)[part.draws], axis=0, return_counts=True
+            )
+            inverse = 1 / (spectrum.variances[:, None, None] + pairs[:, 0] ** 2)
+            coefficients, sums = inverse * (spectrum.axes.T @ seen)[:, None], []
+            size = max(1, CHUNK_VALUES // max(len(train), inverse[0].size))
+            for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+                cross = part.kernel.covariance(x[rows], train) @ spectrum.axes
+                mean = np.tensordot(cross, coefficients, 1)  # (row, noise, output)
+                prior = part.kernel.variance(x[rows])[:, None, None]
+                variance = (prior - np.tensordot(cross**2, inverse, 1)).clip(0) + pairs[:, 1] ** 2
+                each = -0.5 * ((y[rows, None] - mean) ** 2 / variance + np.log(variance))
+                sums.append(logsumexp((each - HALF_LOG_2PI).sum(axis=-1), axis=1, b=counts))
+            return np.concatenate(sums)
+
+        total = logsumexp(thread_map(log_sum, self._conditionals), axis=0)
+        return total - np.log(len(noise)) - np.log(encoding.y_sd).sum()
+
+    def with_noise(self, noise: np.ndarray) -> Posterior:
+        return replace(self, draws={**self.draws, FITTED_NOISE: self._fitted_noise(), NOISE: noise})
+
+    def _fitted_noise(self) -> np.ndarray:
+        own = self.noise().swapaxes(0, 1) / self.encoding.y_sd
+        return self.draws.get(FITTED_NOISE, own)
 
     def _f(self, x: np.ndarray) -> np.ndarray:
         points, back = np.unique(self.encoding.encode_x(x), axis=0, return_inverse=True)

@@ -1,7 +1,7 @@
 """Draws of f from any library, which are known at a fixed list of points."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ import xarray as xr
 
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
+from ppl_compare.posterior.certificate import mixing_fault
+from ppl_compare.posterior.monitor import latent
 from ppl_compare.posterior.posterior import Posterior, Record
 
 
@@ -22,7 +24,10 @@ class TabulatedPosterior(Posterior):
         cls, f: Any, points: np.ndarray, like: Posterior, record: Record
     ) -> "TabulatedPosterior":
         """`f` is ([chain,] draw, point[, output]), in the user's units."""
-        draws = {"f": _shaped(f, len(points), like)}
+        f = _shaped(f, len(points), like)
+        if f.ndim == 4 and (fault := mixing_fault(latent(like.network, f), "f")):
+            record = replace(record, converged=False, status=f"{record.status} {fault}")
+        draws = {"f": f.reshape(-1, *f.shape[-3:])}
         groups = {"points": xr.Dataset({"x": (("point", "feature"), points)})}
         return cls(like.network, like.encoding, draws, record, groups)
 
@@ -78,4 +83,4 @@ def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
         raise InputError(
             "The draws are probabilities; give logits, or the probabilities' logarithms."
         )
-    return np.array(f if f.ndim == 4 else f[None])
+    return np.array(f)

@@ -108,7 +108,8 @@ def calibration(result: Result) -> Figure | None:
     figure, ((ax,),) = style.grid(1, 1, 3.8, 6.5)
     ax.plot([0, 1], [0, 1], color=style.GREY, lw=1, ls=":", label="calibrated")
     for method, entry in result.summary["methods"].items():
-        curve = entry["calibration"]
+        if (curve := entry.get("calibration")) is None:  # a network that may have seen these rows
+            continue
         look = {
             "color": style.colour(method),
             "marker": style.marker(method),

@@ -2,11 +2,11 @@
 
 import base64
 import io
-from pathlib import Path
 
 import jinja2
 
 from ppl_compare.evidence.verdict import VARIATION_LIMITS
+from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior import certificate
 from ppl_compare.report import comparisons, convergence, latex, slices, style, tables, weights
 from ppl_compare.runs.files import write_bytes
@@ -24,17 +24,16 @@ FIGURES = {
 }
 
 
-def write_report(result: Result, folder: Folder) -> Path:
-    """Draw the figures and the page. The caller holds the folder."""
+@default_errstate
+def write_report(result: Result, folder: Folder) -> None:
+    """Draw the figures and the page into an empty folder."""
     images = {}
     with style.styled():
         for name, draw in FIGURES.items():
-            path = folder.figures / f"{name}.png"
             if (figure := draw(result)) is None:
-                path.unlink(missing_ok=True)
                 continue
             figure.savefig(png := io.BytesIO(), format="png")
-            write_bytes(path, png.getvalue())
+            write_bytes(folder.figure(name), png.getvalue())
             images[name] = {
                 "data": base64.b64encode(png.getvalue()).decode(),
                 "share": round(100 * figure.get_figwidth() / style.WIDTH),
@@ -42,9 +41,9 @@ def write_report(result: Result, folder: Folder) -> Path:
     page = _render("page.html.jinja", result, images=images)
     write_bytes(folder.table, latex.table(result.summary).encode())
     write_bytes(folder.report, page.encode())
-    return folder.report
 
 
+@default_errstate
 def notebook(result: Result) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():

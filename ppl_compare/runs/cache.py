@@ -2,23 +2,31 @@
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
 
 from ppl_compare import progress
 from ppl_compare.data.dataset import fingerprint
-from ppl_compare.data.download import cache_folder
+from ppl_compare.data.problem import reading_of
+from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
-from ppl_compare.methods import REFERENCE, Plan
+from ppl_compare.methods import REFERENCE, Plan, user_code
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.runs.files import NewerFormatError, read_posterior, unwritable, write_posterior
+from ppl_compare.runs.files import (
+    NewerFormatError,
+    format_of,
+    read_posterior,
+    unwritable,
+    write_posterior,
+)
+from ppl_compare.runs.folder import Folder
 
 # These say how far a fit goes, not which fit it is.
 NOT_IN_KEY = ("budget", "resume")
@@ -26,13 +34,22 @@ NOT_IN_KEY = ("budget", "resume")
 
 def digest(*parts: object) -> str:
     def describe(value: object) -> str:
+        if not hasattr(type(value), "__array__"):  # such as an option that is a function
+            return user_code.fingerprint(value)
         names = [*map(str, getattr(value, "columns", ()))]  # data frames are matched by these
-        return fingerprint(np.asarray(value), *map(np.array, names))
+        return fingerprint(as_array(value, "The options"), *map(np.array, names))
 
     return hashlib.sha256(json.dumps(parts, default=describe).encode()).hexdigest()[:32]
 
 
 def key_of(plan: Plan) -> str:
+    """A hash of all that shapes the fit or its predictions."""
+    reading = reading_of(plan.problem.encoding)
+    return digest(key_of_draws(plan), reading) if reading else key_of_draws(plan)
+
+
+def key_of_draws(plan: Plan) -> str:
+    """Without how new rows are read. Format 1 stored every fit under this."""
     names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
     options = {name: getattr(plan.options, name) for name in names}
     return digest(plan.problem.fingerprint, plan.method, plan.revision, plan.seed, options)
@@ -43,7 +60,7 @@ class Cache:
     """With no folder, nothing is stored."""
 
     folder: Path | None = None
-    elsewhere: Sequence[Path] = ()  # finished runs, whose METHOD.nc may serve too
+    elsewhere: Sequence[Folder] = ()  # finished runs, whose METHOD.nc may serve too
 
     def path(self, key: str) -> Path:
         assert self.folder is not None
@@ -53,34 +70,31 @@ class Cache:
         """The stored fit; or a new one; or a stored reference, sampled further."""
         key = key_of(plan)
         with self._holding(key):
-            return replace(self._fit(plan, key), train=plan.problem.data)
+            return self._fit(plan, key)
 
     def _fit(self, plan: Plan, key: str) -> Posterior:
-        options = plan.options
-        stored = self._find(plan.method, key)
-        if stored and not (plan.method == REFERENCE and _can_go_on(stored, options)):
+        stored = self._find(plan, key)
+        if stored and not (plan.method == REFERENCE and _can_go_on(stored, plan.options)):
             progress.notice(f"{plan.method}: using the stored fit.")
-            return stored
+            return plan.attached(stored)
 
         began = time.process_time() - (stored.record.cpu_seconds if stored else 0)
 
         def keep(posterior: Posterior) -> Posterior:
-            spent = time.process_time() - began
-            posterior = replace(
-                posterior, record=replace(posterior.record, key=key, cpu_seconds=spent)
-            )
-            if self.folder:
-                write_posterior(self.path(key), posterior)
-            return posterior
+            return self._keep(posterior, key=key, cpu_seconds=time.process_time() - began)
 
-        if plan.method != REFERENCE:
-            return keep(plan.run(plan.problem, plan.seed, options))
         if stored:
             progress.notice(
                 f"{plan.method}: going on from {stored.record.seconds:.0f} s of stored sampling."
             )
-            options = replace(options, resume=stored)
-        return keep(plan.run(plan.problem, plan.seed, options, keep if self.folder else None))
+            plan = replace(plan, options=replace(plan.options, resume=stored))
+        return keep(plan.run(keep) if plan.method == REFERENCE and self.folder else plan.run())
+
+    def _keep(self, posterior: Posterior, **record: Any) -> Posterior:
+        posterior = replace(posterior, record=replace(posterior.record, **record))
+        if self.folder:
+            write_posterior(self.path(posterior.record.key), posterior)
+        return posterior
 
     def finished_reference(self, key: str) -> Posterior:
         with self._holding(key):
@@ -115,28 +129,26 @@ class Cache:
         finally:
             lock.release()
 
-    def _find(self, method: str, key: str) -> Posterior | None:
-        own = [self.path(key)] if self.folder else []
-        for path in (*own, *(folder / f"{method}.nc" for folder in self.elsewhere)):
+    def _find(self, plan: Plan, key: str) -> Posterior | None:
+        if self.folder is None:
+            return None
+        former = key_of_draws(plan)
+        own = [self.path(each) for each in dict.fromkeys((key, former))]
+        for path in (*own, *(folder.posterior(plan.method) for folder in self.elsewhere)):
             try:
-                if (posterior := read_posterior(path)).record.key == key:
-                    return posterior
+                stored = read_posterior(path)
             except InputError as error:  # missing or damaged: it is simply fitted again
                 if isinstance(error, NewerFormatError) and path in own:
                     raise
+                continue
+            if stored.record.key == key and stored.encoding == plan.problem.encoding:
+                return stored
+            if stored.record.key == key or (stored.record.key == former and format_of(path) == 1):
+                # The draws hold, and new rows are to be read as this problem's were.
+                return self._keep(
+                    plan.attached(replace(stored, encoding=plan.problem.encoding)), key=key
+                )
         return None
-
-
-def configure_jax() -> None:
-    """JAX's settings are global, so only a process that the package owns may call this."""
-    # JAX would otherwise take most of a GPU's memory, which torch and other workers need too.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    folder = cache_folder() / "compiled"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _can_go_on(reference: Posterior, options: object) -> bool:

@@ -1,7 +1,8 @@
 """One model, one data set, every method, and a verdict for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ppl_compare import progress as bars
@@ -13,14 +14,16 @@ from ppl_compare.evidence.judge import Judge
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods import METHODS, REFERENCE, Plan, known_methods, plan
 from ppl_compare.model.spec import Model
+from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.runs.cache import Cache, digest, key_of
+from ppl_compare.runs.cache import Cache, digest, key_of, key_of_draws
 from ppl_compare.runs.result import Result
 from ppl_compare.runs.summary import summarise
 
 DEFAULT_METHODS = ("dropout", "meanfield", "hmc")
 
 
+@default_errstate
 def compare(
     model: Model,
     data: Dataset,
@@ -76,6 +79,7 @@ class Comparison:
     plans: Mapping[str, Plan]
     tolerance: float
     seed: int
+    split: str  # "given" where the user gave the test rows, and otherwise "random"
 
     @classmethod
     def prepare(
@@ -97,7 +101,7 @@ class Comparison:
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods)
         check_option_tables(options, names)
-        by_class = is_classification(model, data)
+        by_class, kind = is_classification(model, data), "random" if test is None else "given"
         if test is None:
             data, test = split(data, test_fraction, seed, by_class=by_class)
         elif not isinstance(test, Dataset):
@@ -120,13 +124,20 @@ class Comparison:
             )
             for name in names
         }
-        return cls(problem, test, regions, usual.get("test"), plans, tolerance, seed)
+        return cls(problem, test, regions, usual.get("test"), plans, tolerance, seed, kind)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """Equal for two comparisons that differ at most in their budget."""
+        return self._identity(key_of)
+
+    @cached_property
+    def format_1_identity(self) -> str:
+        return self._identity(key_of_draws)
+
+    def _identity(self, key: Callable[[Plan], str]) -> str:
         rows = None if self.test is None else [self.test.x, self.test.y]
-        return digest(sorted(map(key_of, self.plans.values())), rows, self.probes, self.tolerance)
+        return digest(sorted(map(key, self.plans.values())), rows, self.probes, self.tolerance)
 
     def describe(self) -> str:
         data, network, encoding = self.problem.data, self.problem.network, self.problem.encoding
@@ -152,6 +163,7 @@ class Comparison:
         train = self.problem.data
         judge = self.judge(fits[REFERENCE]) if REFERENCE in fits else None
         summary = summarise(posteriors, judge, self.problem, self.test, self.probes, self.tolerance)
+        summary["data"]["split"] = self.split
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 
 

@@ -30,7 +30,7 @@ from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.posterior.process import ProcessPosterior
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 
-FORMAT = 1
+FORMAT = 2
 SEAL = b"ppl-compare sha256 "  # then the digest of all before it; HDF5 ignores what follows its end
 KINDS = {each.kind: each for each in (Posterior, ProcessPosterior, TabulatedPosterior)}
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
@@ -87,6 +87,26 @@ def check_format(description: Mapping[str, Any], path: Path) -> None:
             f"{path} has format {description['format']}, newer than the format {FORMAT} that this "
             "version reads; upgrade ppl-compare."
         )
+
+
+def format_of(path: Path) -> int:
+    with reading(path), xr.open_dataset(path, engine="h5netcdf") as root:
+        return json.loads(root.attrs["ppl_compare"])["format"]
+
+
+def is_ours(path: Path) -> bool:
+    """Whether it begins as a netCDF file of this package does, whatever has become of the rest."""
+    return b"ppl_compare" in _head(path)
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it is a netCDF file that something else wrote."""
+    return _head(path).startswith((b"\x89HDF", b"CDF")) and not is_ours(path)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2**16)
 
 
 def write_posterior(path: Path, posterior: Posterior) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset, fingerprint
+from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
-from ppl_compare.model.network import NOISE
 from ppl_compare.posterior.posterior import Posterior, Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior, row_keys
 from ppl_compare.runs.cache import digest
@@ -32,6 +31,20 @@ def require_callable_on_a_table(guest: Any) -> None:
             ) from None
 
 
+def is_module(guest: Any) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(guest).__mro__)
+
+
+def require_rows_of(reference: Posterior, rows: Dataset) -> None:
+    if not isinstance(rows, Dataset):
+        raise InputError(f"trained_on must be a Dataset(x, y), not a {type(rows).__name__}.")
+    if not reference.was_fitted_to(reference.encoding.align(rows)):
+        raise InputError(
+            f"It was trained on {len(rows):,} rows that are not HMC's; fit HMC to those, with "
+            "test_fraction=0 or with other rows as test."
+        )
+
+
 def admit(
     guest: Any,
     name: str,
@@ -45,10 +58,10 @@ def admit(
     record = Record(name, reference.record.seed, True, "Fitted elsewhere, and taken as it is.", {})
     if isinstance(guest, Posterior):
         _require_same_columns(guest, reference)
-        if guest.train and fingerprint(guest.train.x) != fingerprint(train.x):
+        if not guest.was_fitted_to(train):
             raise InputError("That posterior saw other rows than HMC; fit it to result.train.")
         posterior = replace(guest, record=replace(guest.record, method=name))
-    elif any(kind.__module__ == "torch.nn.modules.module" for kind in type(guest).__mro__):
+    elif is_module(guest):
         from ppl_compare.methods.torch_import import posterior_of
 
         posterior = posterior_of(guest, reference, train, record)
@@ -58,7 +71,7 @@ def admit(
         posterior = TabulatedPosterior.of(f, x, reference, record)
     if noise_sd is not None or not (isinstance(guest, Posterior) or reference.network.categorical):
         posterior = _with_noise(posterior, reference, noise_sd)
-    key = digest(name, [values[:, :8] for values in posterior.draws.values()], posterior.shape)
+    key = digest(name, list(posterior.draws.values()))
     return replace(posterior, record=replace(posterior.record, key=key), train=train)
 
 
@@ -72,13 +85,19 @@ def _with_noise(posterior: Posterior, reference: Posterior, noise_sd: Any) -> Po
     noise = as_array(noise_sd, "The values of noise_sd")
     if noise.dtype.kind not in "iuf" or not ((noise > 0) & (noise < np.inf)).all():
         raise InputError("noise_sd must hold positive numbers, in the target's own units.")
-    if noise.size not in (1, shape[-1], np.prod(shape)):
+    chains, draws, outputs = shape
+    leads = ((chains * draws,), (chains, draws))
+    if noise.size == 1 or noise.shape in ((outputs,), (1, outputs)):
+        noise = noise.ravel()
+    elif noise.shape in [lead + last for lead in leads for last in ((), (1,), (outputs,))]:
+        noise = noise.reshape(chains, draws, -1)
+    else:
         raise InputError(
-            f"noise_sd has shape {noise.shape}; give one number, one for each output, or one for "
-            "each draw and output."
+            f"noise_sd has shape {noise.shape}; give one number, one for each output, one for each "
+            f"draw, or the shape ({chains * draws}, {outputs})."
         )
-    noise = np.resize(noise, shape) / posterior.encoding.y_sd
-    return replace(posterior, draws={**posterior.draws, NOISE: noise}, record=record)
+    noise = np.broadcast_to(noise, shape) / posterior.encoding.y_sd
+    return replace(posterior.with_noise(noise), record=record)
 
 
 def _require_same_columns(guest: Posterior, reference: Posterior) -> None:

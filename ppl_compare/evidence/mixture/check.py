@@ -19,6 +19,7 @@ from ppl_compare.evidence.mixture.measures import SIZE_EDGES, Functions, Measure
 from ppl_compare.evidence.mixture.sample import Layout, read_weights
 from ppl_compare.model.network import Weights
 from ppl_compare.model.spec import Model
+from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import one_blas_thread
 from ppl_compare.seeds import generator
 
@@ -59,6 +60,7 @@ class MixtureCheck:
         return {**words, "measures": rows, **self._details}
 
 
+@default_errstate
 def check_mixture(model: Model, data: Dataset, weights: Any, *, seed: int = 0) -> MixtureCheck:
     """Is each unit's vector of outgoing weights p N(M, σ²I) + (1 − p) N(0, σ²I), independently?
 

@@ -84,8 +84,8 @@ class Layout:
     @cached_property
     def contrasts(self) -> np.ndarray:
         """For classes, only differences between outputs count; a shift of all is a symmetry."""
-        outputs = self.network.outputs
-        return helmert(outputs) if self.network.categorical else np.eye(outputs)
+        width = self.network.widths[-1]
+        return helmert(width) if self.network.categorical and width > 1 else np.eye(width)
 
     def halves(self, weights: Weights) -> tuple[Draws, Draws]:
         """Of the chains. Within each, the draws run chain after chain."""

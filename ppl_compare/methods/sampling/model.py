@@ -57,6 +57,18 @@ def jax_device(device: Device) -> jax.Device:
 
 @contextmanager
 def running_on(device: jax.Device) -> Iterator[None]:
-    """Full single precision, whatever the caller has set; a GPU would otherwise round products."""
-    with jax.default_device(device), jax.enable_x64(False), jax.default_matmul_precision("highest"):
+    """Full single precision and JAX's own defaults, whatever the caller has set."""
+    with (
+        jax.default_device(device),
+        jax.enable_x64(False),
+        jax.default_matmul_precision("highest"),  # a GPU would otherwise round products
+        jax.threefry_partitionable(True),
+        jax.default_prng_impl("threefry2x32"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.debug_nans(False),  # a divergent trajectory is simply rejected
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+    ):
         yield

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpyro.handlers import block
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import potential_energy
 
@@ -81,7 +82,7 @@ def exact_point(network: Network, target: Target, heat: Array, z: Array) -> Poin
     u, log_noise, f = coordinates.unpack(network, z, lambda w: network.forward(JAX, w, x))
     sites = {"u": u} if log_noise is None else {"u": u, NOISE: log_noise}
     noise = None if log_noise is None else jnp.exp(log_noise)
-    with _tracing:
+    with _tracing, block():  # the caller's own handlers must not change the model
         energy = potential_energy(numpyro_model, (network, x, y, heat), {}, sites)
     return Point(
         z,
@@ -123,7 +124,7 @@ def _rounded_forward(
         w, b, v = weights["w0"], weights.get("b0", jnp.zeros(layer.hidden)), weights["w1"]
         if layer.unit == "ramp":
             w, b, v = w / corner, b / corner + 0.5, v * corner
-        return layer(packed, w, b, v) + weights.get("b1", 0.0)
+        return network.to_outputs(JAX, layer(packed, w, b, v) + weights.get("b1", 0.0))
 
     return forward
 

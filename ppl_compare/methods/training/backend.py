@@ -3,16 +3,19 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 
 from ppl_compare import parallel
 from ppl_compare.methods.devices import Device
+from ppl_compare.methods.training.randomness import seeded
 from ppl_compare.model.namespace import Namespace
 from ppl_compare.model.network import Network
 
 THREADS_PAY_FROM = 20_000  # parameters; below this, waking a second thread costs what it saves
+MOST_THREADS = 8
 
 
 def tensor(values: object) -> torch.Tensor:
@@ -69,23 +72,6 @@ TORCH = Namespace(
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the generator of the device in use, and give its state back afterwards."""
-    device = _default_device()
-    generator = (
-        torch.cuda.default_generators[device.index]
-        if device.type == "cuda"
-        else torch.default_generator
-    )
-    state = generator.get_state()
-    generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        generator.set_state(state)
-
-
-@contextmanager
 def without_subnormals() -> Iterator[None]:
     """Idle units decay to subnormal numbers, on which some processors are slow: make them zero.
 
@@ -102,20 +88,24 @@ def without_subnormals() -> Iterator[None]:
 
 
 @contextmanager
-def repeatable_in_full_precision() -> Iterator[None]:
-    """A GPU would otherwise round convolutions to 10 bits, and sum them in no fixed order."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    wanted: list[tuple[object, str, object]] = (
-        [(matmul, "fp32_precision", "ieee"), (cudnn.conv, "fp32_precision", "ieee")]
-        if hasattr(cudnn, "conv")  # from torch 2.9
-        else [(matmul, "allow_tf32", False), (cudnn, "allow_tf32", False)]
-    )
+def repeatable_in_full_precision(device: str) -> Iterator[None]:
+    """torch may otherwise round products to 8 or 10 bits, and a GPU sum them in no fixed order."""
+    cuda, cudnn, mkldnn = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    kernels: dict[str, Any] = {"cuda": (cuda, cudnn), "cpu": (mkldnn, mkldnn)}
+    products, convolutions = kernels.get(device, kernels["cpu"])
     with ExitStack() as undo:
-        for owner, name, value in (
-            *wanted,
-            (cudnn, "deterministic", True),
-            (cudnn, "benchmark", False),
-        ):
+        wanted: list[tuple[object, str, object]] = [(mkldnn, "enabled", True)]
+        if hasattr(cudnn, "conv"):  # from torch 2.9
+            wanted += [
+                (of, "fp32_precision", "ieee") for of in (products.matmul, convolutions.conv)
+            ]
+        else:
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+            wanted += [(cudnn, "allow_tf32", False)]
+        if device == "cuda":
+            wanted += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+        for owner, name, value in wanted:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
@@ -123,18 +113,29 @@ def repeatable_in_full_precision() -> Iterator[None]:
 
 @contextmanager
 def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
-    """Make tensors on `device`, seeded, and give the caller's settings back afterwards."""
-    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    """Make tensors on `device`, seeded, under torch's own defaults; then restore the caller's."""
     wanted = torch_device(Device.parse(device))
-    # Changing the default slows every call into torch, so it is done only where it is needed.
-    placed = nullcontext() if wanted == _default_device() else wanted
-    precise = repeatable_in_full_precision() if wanted.type == "cuda" else nullcontext()
-    with placed, precise, seeded(seed), torch.inference_mode(False), torch.no_grad():
+    # A sum's rounding depends on the number of threads, so the caller's number is not used.
+    threaded = network.size >= THREADS_PAY_FROM and not parallel.shared.get()
+    with ExitStack() as scope:
+        scope.callback(torch.set_num_threads, torch.get_num_threads())
+        scope.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
         torch.set_default_dtype(torch.float32)
-        if network.size < THREADS_PAY_FROM or parallel.shared.get():
-            torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
-            torch.set_default_dtype(dtype)
+        # Changing the default slows every call into torch, so it is done only where it is needed.
+        scope.enter_context(nullcontext() if wanted == _default_device() else wanted)
+        scope.enter_context(repeatable_in_full_precision(wanted.type))
+        scope.enter_context(without_autocast())
+        scope.enter_context(torch.inference_mode(False))
+        scope.enter_context(torch.no_grad())
+        scope.enter_context(torch.autograd.set_detect_anomaly(False))
+        scope.enter_context(seeded(seed))
+        yield
+
+
+@contextmanager
+def without_autocast() -> Iterator[None]:
+    with ExitStack() as scope:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            scope.enter_context(torch.autocast(device, enabled=False))
+        yield

@@ -63,7 +63,9 @@ class Backprop:
             h = torch.baddbmm(self.b[layer], w, h) if self.b else torch.bmm(w, h)
 
         parts = []
-        if network.categorical:
+        if network.model.single_logit:
+            gradient = y[:, 1:] - h.sigmoid()
+        elif network.categorical:
             gradient = y - h.softmax(1)
         elif network.learns_noise:
             residual = y - h

@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from ppl_compare.methods.training.backend import TORCH
 from ppl_compare.methods.training.local import output_moments, row_log_likelihoods
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.model import divergence
 from ppl_compare.model.network import Network, Parameter
 
@@ -40,9 +41,9 @@ class BernoulliMixture(dist.TorchDistribution):
     def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
         on = torch.ones(self._extended_shape(sample_shape))
         for row, logit in self._dropped():
-            kept = torch.rand(*sample_shape, *logit.shape) < logit.sigmoid()
+            kept = draw(torch.rand, (*sample_shape, *logit.shape)) < logit.sigmoid()
             on[..., row.span] = kept.repeat_interleave(row.shape[1], -1)
-        return on * self.loc + self.scale * torch.randn(on.shape)
+        return on * self.loc + self.scale * draw(torch.randn, on.shape)
 
     def log_prob(self, z: torch.Tensor) -> torch.Tensor:
         on, off = (dist.Normal(mean, self.scale).log_prob(z) for mean in (self.loc, 0.0))
@@ -115,5 +116,5 @@ def _by_unit(row: Parameter, values: torch.Tensor) -> torch.Tensor:
 
 def _antithetic(logit: torch.Tensor, rows: int) -> torch.Tensor:
     """Masks (2 × replica, unit, row): one for every replica, and then its opposite number."""
-    keep, uniform = logit.detach().sigmoid()[..., None], torch.rand(logit.shape[1], rows)
+    keep, uniform = logit.detach().sigmoid()[..., None], draw(torch.rand, (logit.shape[1], rows))
     return torch.cat([uniform < keep, 1 - uniform < keep]).float()

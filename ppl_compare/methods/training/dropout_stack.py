@@ -19,13 +19,12 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.backend import TORCH, tensor
 from ppl_compare.methods.training.backprop import Backprop
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, precisely, train
-from ppl_compare.methods.training.replay import replayed
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
 from ppl_compare.model.network import Network
 
 Masks = list[torch.Tensor | None]
 CACHED_VALUES = 300_000  # of a layer's outputs; replicas go in groups that fit a processor's cache
-PLAIN_STEPS = 12_400  # from here on, the next cycle alone repays a record of the gradient
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class DropoutStack:
         self._groups = cache(partial(_groups, network, self.weights))
 
     def start(self) -> torch.Tensor:
-        start = 0.5 * torch.randn(self.penalty.shape)
+        start = 0.5 * draw(torch.randn, self.penalty.shape)
         if self.network.learns_noise:
             start[:, self.network.size :] = tensor(first_log_noise(self.problem))
         return start
@@ -85,7 +84,7 @@ class DropoutStack:
     def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
         return train(
             self.start(),
-            replayed(self.gradient, PLAIN_STEPS),
+            self.gradient,
             self.objective,
             self.network,
             self.rows.shape[1],
@@ -159,7 +158,7 @@ class DropoutStack:
 
     def _uniforms(self, rows: int) -> list[torch.Tensor | None]:
         pairs = zip(self.keep, self.network.widths, strict=False)
-        return [None if keep is None else torch.rand(width, rows) for keep, width in pairs]
+        return [None if keep is None else draw(torch.rand, (width, rows)) for keep, width in pairs]
 
     def _take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Inputs and targets (replica, row, column)."""

@@ -16,6 +16,7 @@ from torch.distributions import kl_divergence
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.backend import TORCH, tensor
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, precisely, train
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.methods.training.replay import replayed
 from ppl_compare.methods.training.scales import first_log_noise, natural_units
 from ppl_compare.model.namespace import NUMPY
@@ -74,12 +75,13 @@ class ElboStack(ABC):
         self.elbo = _Elbo(max_plate_nesting=1)
 
     def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
-        mean = 0.5 * torch.randn(options.restarts, len(self.units))
+        mean = 0.5 * draw(torch.randn, (options.restarts, len(self.units)))
         if self.network.learns_noise:
             mean[:, self.network.size :] = tensor(first_log_noise(self.problem))
         start, rows = torch.cat([mean, self._first_spreads(mean)], -1), self.problem.rows
         gradient = replayed(self.gradient, PLAIN_STEPS)
-        with pyro.validation_enabled(False):
+        # The caller's own Pyro handlers must not see, or change, these sites.
+        with pyro.validation_enabled(False), poutine.block():
             return train(start, gradient, self.objective, self.network, rows, options, schedule)
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import torch
 
 from ppl_compare.methods.training.backend import TORCH, tensor
+from ppl_compare.methods.training.randomness import draw
 from ppl_compare.model.network import HALF_LOG_2PI, Network
 
 
@@ -92,7 +93,8 @@ def row_log_likelihoods(
 ) -> torch.Tensor:
     """(replica, row), from the moments of f."""
     if network.categorical:
-        return network.log_likelihood(TORCH, _draw(centre, variance).mT, y, None)
+        f = network.to_outputs(TORCH, _draw(centre, variance).mT)
+        return network.log_likelihood(TORCH, f, y, None)
     sd = (tensor(network.fixed_noise) if noise is None else noise)[..., None]
     squares = (y.T - centre).square() + variance
     return torch.addcmul(-HALF_LOG_2PI - sd.log(), squares, -0.5 / sd.square()).sum(-2)
@@ -100,4 +102,4 @@ def row_log_likelihoods(
 
 def _draw(centre: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:
     # The floor keeps the root's gradient finite where a row's inputs are all zero.
-    return torch.addcmul(centre, (variance + 1e-20).sqrt(), torch.randn(centre.shape[1:]))
+    return torch.addcmul(centre, (variance + 1e-20).sqrt(), draw(torch.randn, centre.shape[1:]))

@@ -17,10 +17,12 @@ from ppl_compare import progress
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.training.backend import array, seeded, torch_device, without_subnormals
+from ppl_compare.methods.training.backend import array, torch_device, without_subnormals
+from ppl_compare.methods.training.randomness import draw, seeded
 from ppl_compare.model.network import Network
 
 FIRST_CYCLE = 400
+MOST_RESTARTS, MOST_VALUES = 1_000, 10**9  # the second is draws × parameters
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
 MOMENTUM, MEMORY = 0.9, 0.99  # Adam's β₁ and β₂
 FREE_PRODUCTS = 100_000  # rows × parameters that cost less than the overhead of a step
@@ -44,8 +46,9 @@ class TrainingOptions:
             device=str(device),
             batch_size=min(batch, problem.rows),
             max_steps=require_count("max_steps", self.max_steps),
-            restarts=require_count("restarts", self.restarts),
-            draws=require_count("draws", self.draws, 0) or problem.network.affordable_draws,
+            restarts=require_count("restarts", self.restarts, most=MOST_RESTARTS),
+            draws=require_count("draws", self.draws, 0, MOST_VALUES // problem.network.size)
+            or problem.network.affordable_draws,
         )
 
 
@@ -190,5 +193,5 @@ def _batches(rows: int, size: int) -> Iterator[torch.Tensor]:
         yield from (
             [everything]
             if size >= rows
-            else torch.randperm(rows).tensor_split(math.ceil(rows / size))
+            else draw(torch.randperm, rows).tensor_split(math.ceil(rows / size))
         )

@@ -7,10 +7,11 @@ random numbers, so a fit is the same to the last bit with it or without.
 import itertools
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from ppl_compare.methods.training.backend import seeded
+from ppl_compare.methods.training.randomness import Sampler, draw, drawing_from, seeded
 
 Gradient = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -45,22 +46,31 @@ def recorded(gradient: Gradient, values: torch.Tensor, batch: torch.Tensor) -> G
 def _record(gradient: Gradient, *example: torch.Tensor) -> Gradient:
     from torch.fx.experimental.proxy_tensor import make_fx  # takes seconds to load
 
+    # The random numbers are arguments of the record, which can hold no generator.
+    requests: list[tuple[Sampler, Any]] = []
+
+    def noting(sampler: Sampler, size: Any) -> torch.Tensor:
+        requests.append((sampler, size))
+        return sampler(size, generator=torch.Generator(example[0].device))
+
+    def given(values: torch.Tensor, batch: torch.Tensor, *numbers: torch.Tensor) -> torch.Tensor:
+        queue = iter(numbers)
+        with drawing_from(lambda sampler, size: next(queue)):
+            return gradient(values, batch)
+
+    with drawing_from(noting):
+        gradient(*example)
+    example += tuple(itertools.starmap(draw, requests))
     # Only make_fx can see through autograd, and only TorchScript replays without Python.
     module = make_fx(
-        lambda values, batch: gradient(values, batch),
+        given,
         _error_on_data_dependent_ops=False,  # Pyro reads the loss, to warn of a NaN
     )(*example)
-    # TorchScript would skip a draw that nothing reads, and so shift all the later ones.
-    *nodes, output = module.graph.nodes
-    random = torch.Tag.nondeterministic_seeded
-    draws = [node for node in nodes if random in getattr(node.target, "tags", ())]
-    output.args = ((*output.args, *draws),)
-    module.recompile()
     script = torch.jit.trace(module, example, check_trace=False)
 
     def replay(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         # Fused operations would round differently.
         with torch.jit.optimized_execution(False), torch.inference_mode():
-            return script.forward(values, batch)[0]
+            return script.forward(values, batch, *itertools.starmap(draw, requests))
 
     return replay

@@ -15,9 +15,8 @@ import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.backend import TORCH, array, tensor
-from ppl_compare.methods.training.dropout_stack import PLAIN_STEPS, Candidate, DropoutStack, Masks
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack, Masks
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
-from ppl_compare.methods.training.replay import replayed
 from ppl_compare.seeds import stratified_uniform
 
 # Ranking the candidates takes less precision than the fit that is judged.
@@ -54,7 +53,7 @@ class Search:
         """The best finalist, the last score of every candidate, and how the training went."""
         trained = train(
             self.stack.start(),
-            replayed(lambda values, batch: self.stack.gradient(values, batch), PLAIN_STEPS),
+            lambda values, batch: self.stack.gradient(values, batch),
             lambda values: self.stack.objective(values),
             self.problem.network,
             self.rows.shape[1],

@@ -1,8 +1,9 @@
 """The axes of a grid, checked and named before anything is fitted."""
 
 import itertools
+import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
@@ -20,6 +21,8 @@ from ppl_compare.runs.cache import digest
 from ppl_compare.runs.comparison import check_option_tables, method_labels
 
 Item = TypeVar("Item", Dataset, Model)
+MOST_CELLS = 100_000
+MOST_SPLITS = 10_000  # each is drawn after all those before it
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,20 @@ def models(given: Any) -> dict[str, Model]:
 def numbers(given: Any, what: str) -> list[int]:
     """A count n stands for 0 to n − 1."""
     if isinstance(given, Integral | str) or not isinstance(given, Iterable):
-        return list(range(require_count(f"The number of {what}", given)))
-    values = [require_count(f"Each of the {what}", value, 0) for value in given]
+        return list(range(require_count(f"The number of {what}", given, most=MOST_CELLS)))
+    most = MOST_SPLITS - 1 if what == "splits" else None
+    listed = itertools.islice(given, MOST_CELLS + 1)
+    values = [require_count(f"Each of the {what}", value, 0, most) for value in listed]
     if not values:
         raise InputError(f"The list of {what} is empty; give at least one.")
     return list(dict.fromkeys(values))
+
+
+def require_few_cells(*axes: Sized) -> None:
+    if (cells := math.prod(map(len, axes))) > MOST_CELLS:
+        raise InputError(
+            f"The grid has {cells:,} cells, above the limit of {MOST_CELLS:,}; divide it."
+        )
 
 
 def variants(

@@ -12,7 +12,7 @@ from ppl_compare.data.dataset import Dataset, published_split
 from ppl_compare.errors import InputError
 from ppl_compare.evidence.judge import Judge
 from ppl_compare.methods import REFERENCE, REGISTERED
-from ppl_compare.methods.outside import Outside
+from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.runs.cache import Cache
@@ -29,7 +29,7 @@ FIGURES = (
     "total_variation", "seconds",
 )  # fmt: skip
 
-_one_at_a_time = threading.Lock()  # Pyro's handlers and torch's seed belong to the whole process
+_one_at_a_time = threading.Lock()  # the warning filters belong to the whole process
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Cell:
     tolerance: float
     fits: Path
     reference: str | None = None  # the key of the stored fit to judge against
-    outside: Outside | None = None  # a registered method, which a worker has not heard of
+    registered: RegisteredMethod | None = None  # which a worker has not heard of
 
 
 def run_cell(cell: Cell) -> Row:
@@ -67,8 +67,8 @@ def failure(error: BaseException) -> Row:
 
 
 def _fit_and_judge(cell: Cell) -> Row:
-    if cell.outside:
-        REGISTERED[cell.method] = cell.outside
+    if cell.registered:
+        REGISTERED[cell.method] = cell.registered
     train, test = published_split(cell.data, cell.split)
     comparison = Comparison.prepare(
         cell.model,

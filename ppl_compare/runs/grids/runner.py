@@ -4,26 +4,33 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ppl_compare import progress as bars
-from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.data.problem import reading_of
+from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.evidence.verdict import TOLERANCE
 from ppl_compare.methods import REFERENCE, REGISTERED
+from ppl_compare.methods.registered import RegisteredMethod
+from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import cores
 from ppl_compare.runs.cache import digest
 from ppl_compare.runs.comparison import DEFAULT_METHODS
 from ppl_compare.runs.grids import axes
 from ppl_compare.runs.grids.cell import EXTENT, LABELS, Cell, Row
-from ppl_compare.runs.grids.store import Store
+from ppl_compare.runs.grids.store import Store, table_of
 from ppl_compare.runs.grids.workers import Cluster, Processes
-from ppl_compare.version import __version__
+from ppl_compare.runs.interrupts import interrupts_deferred
+
+JUDGING = "0.1.0"  # the release that last changed every row's figures; it is in each row's key
+RESCORED = {"gp": 2}  # by method, the first format whose rows are right
 
 
+@default_errstate
 def grid(
     data: Any,
     *,
@@ -60,16 +67,19 @@ def grid(
     store = Store(Path(folder).absolute())
     budget = require_positive("budget", budget, " of seconds")
     named_data, named_models = axes.datasets(data), axes.models(models)
-    variants = axes.variants(methods, options or {}, budget, device)
+    with bars.shown(progress):
+        variants = axes.variants(methods, options or {}, budget, device)
+    split_numbers, seed_numbers = axes.numbers(splits, "splits"), axes.numbers(seeds, "seeds")
+    axes.require_few_cells(named_data, split_numbers, named_models, variants, seed_numbers)
     on_cpu = all(variant.options["device"] == "cpu" for variant in variants.values())
     count = require_count("workers", workers if workers is not None else cores() if on_cpu else 1)
     jobs = list(
         _jobs(
             named_data,
-            axes.numbers(splits, "splits"),
+            split_numbers,
             named_models,
             variants,
-            axes.numbers(seeds, "seeds"),
+            seed_numbers,
             require_positive("tolerance", tolerance),
             store.fits,
         )
@@ -77,14 +87,22 @@ def grid(
     for variant in variants.values():
         axes.check_options(variant, named_data, named_models, runs_here=scheduler is None)
     store.open()
-    rows = {index: row for index, job in enumerate(jobs) if (row := store.read(job.key))}
+    stored = (store.read(job.key, RESCORED.get(job.cell.method, 1)) for job in jobs)
+    rows = {index: row for index, row in enumerate(stored) if row}
     with bars.shown(progress):
         bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {folder}.")
         if _unfinished(jobs, rows):
             pool = Processes(count) if scheduler is None else Cluster(scheduler, store.folder)
             with closing(pool):
                 _work(jobs, rows, pool, store)
-    return store.write_table(_labelled(jobs, rows))
+    with interrupts_deferred():
+        table = table_of(_labelled(jobs, rows))
+        if not store.write_table(table):
+            notify(
+                f"{store.table} is open in another program, and is out of date; close it and run "
+                "the same grid again, which fits nothing."
+            )
+    return table
 
 
 @dataclass(frozen=True)
@@ -108,27 +126,32 @@ def _jobs(
         name: digest(data.x, data.y, data.features, data.targets, data.categorical, *_more(data))
         for name, data in datasets.items()
     }
-    reference = asdict(variants[REFERENCE]) if REFERENCE in variants else None
+    reference = vars(variants[REFERENCE]) if REFERENCE in variants else None
     groups = itertools.product(datasets, splits, models, seeds)
     for group, (name, split, model, seed) in enumerate(groups):
-        shared = (__version__, contents[name], split, models[model].to_dict(), seed, tolerance)
+        shared = (JUDGING, contents[name], split, models[model].to_dict(), seed, tolerance)
         for label, variant in variants.items():
             judged = reference is not None and label != REFERENCE
             yield _Job(
                 dict(zip(LABELS, (name, split, model, label, seed), strict=True)),
                 Cell(
                     datasets[name], split, models[model], variant.method, variant.options, seed,
-                    tolerance, fits, outside=REGISTERED.get(variant.method),
+                    tolerance, fits, registered=_pinned(variant),
                 ),
-                digest(*shared, asdict(variant), reference if judged else None),
+                digest(*shared, vars(variant), reference if judged else None),
                 group * len(variants) + list(variants).index(REFERENCE) if judged else None,
             )  # fmt: skip
+
+
+def _pinned(variant: axes.Variant) -> RegisteredMethod | None:
+    registered = REGISTERED.get(variant.method)
+    return registered and replace(registered, pinned_revision=variant.revision)
 
 
 def _more(data: Any) -> list[Any]:
     """What else decides a fit, for data that have any of it."""
     extras = [data.schema.levels, data.image, data.from_table]
-    return extras * any(extras)
+    return extras * any(extras) + ([reading] if (reading := reading_of(data.schema)) else [])
 
 
 def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:
@@ -165,12 +188,13 @@ def _work(jobs: list[_Job], rows: dict[int, Row], pool: Processes | Cluster, sto
             following = [i for i in judged_by[index] if not _stands(rows.get(i), row)]
             todo = (todo - {index, *judged_by[index]}) | set(following)
             ready.extendleft(reversed(following))
-            if "error" in row:
-                where = ", ".join(f"{name} {value}" for name, value in job.labels.items())
-                bars.notice(f"Failed ({where}): {row['error']}")
-            elif job.after is None or "error" not in rows[job.after]:
-                store.write(job.key, row)
-            store.write_table(_labelled(jobs, rows))
+            with interrupts_deferred():
+                if "error" in row:
+                    where = ", ".join(f"{name} {value}" for name, value in job.labels.items())
+                    bars.notice(f"Failed ({where}): {row['error']}")
+                elif job.after is None or "error" not in rows[job.after]:
+                    store.write(job.key, row)
+                store.write_table(table_of(_labelled(jobs, rows)))
 
 
 def _labelled(jobs: list[_Job], rows: Mapping[int, Row]) -> list[Row]:

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from ppl_compare.errors import InputError
-from ppl_compare.runs.cache import configure_jax
+from ppl_compare.methods import user_code
+from ppl_compare.runs.compilation import configure_jax
 from ppl_compare.runs.files import write_bytes
 from ppl_compare.runs.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
 from ppl_compare.version import __version__
@@ -84,6 +85,11 @@ def _start_worker(parent: int) -> None:
         threading.Thread(target=leave_with_the_parent, daemon=True).start()
 
 
+def _run_packed(content: bytes) -> Row:
+    with user_code.unpacked(content) as cell:
+        return run_cell(cell)
+
+
 class Cluster:
     """Dask gives a dead worker's cell to another, which goes on from the shared folder."""
 
@@ -92,7 +98,7 @@ class Cluster:
             import distributed
         except ImportError:
             raise InputError(
-                'A scheduler needs Dask; install it with pip install "ppl-compare[cluster]".'
+                'A scheduler needs Dask; install it with pip install "distributed>=2025.1".'
             ) from None
         self.dask, self.busy = distributed, dict[Any, int]()
         try:
@@ -114,8 +120,9 @@ class Cluster:
         return len(self.busy) <= self._workers()
 
     def submit(self, ticket: int, cell: Cell) -> None:
-        # In a closure, or Dask would take the dataclass apart and rebuild it.
-        future = self.client.submit(lambda: run_cell(cell), key=f"cell-{uuid.uuid4().hex}")
+        # A worker may be unable to import the user's modules, or hold older ones.
+        content = user_code.packed(cell, [cell.registered, cell.options])
+        future = self.client.submit(_run_packed, content, key=f"cell-{uuid.uuid4().hex}")
         self.busy[future] = ticket
 
     def finished(self) -> tuple[int, Row]:

@@ -1,22 +1,14 @@
-"""Methods of inference from outside the package: a function from the log joint to its draws."""
+"""The log joint density that a registered method is given."""
 
-import hashlib
-import inspect
-import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.network import HALF_LOG_2PI, NOISE
-from ppl_compare.posterior.posterior import Posterior, Record
 
 
 class Joint:
@@ -62,73 +54,6 @@ class Joint:
         if tuple(getattr(z, "shape", ()))[-1:] != (self.size,):
             raise InputError(f"z must be an array whose last axis has {self.size} entries.")
         return _namespace(z)
-
-
-@dataclass(frozen=True)
-class Options:
-    values: Mapping[str, Any]
-
-    def checked(self, problem: Problem) -> Self:
-        return self
-
-
-@dataclass(frozen=True)
-class Outside:
-    name: str
-    function: Callable[..., Any]
-    stated_revision: int = 1
-
-    @property
-    def parameters(self) -> dict[str, inspect.Parameter]:
-        """Those after the joint and the seed."""
-        return dict(list(inspect.signature(self.function).parameters.items())[2:])
-
-    @property
-    def takes_any_option(self) -> bool:
-        return any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
-
-    @property
-    def revision(self) -> str:
-        """With a hash of the function's source, so that an edit is not answered by a stored fit."""
-        source = b""
-        with suppress(OSError, TypeError):
-            source = inspect.getsource(self.function).encode()
-            source += Path(inspect.getfile(self.function)).read_bytes()
-        return f"{self.stated_revision} {hashlib.sha256(source).hexdigest()}"
-
-    def options(self, **given: Any) -> Options:
-        values = {
-            name: value
-            for name, value in given.items()
-            if name != "device" or name in self.parameters
-        }
-        try:
-            inspect.signature(self.function).bind(None, 0, **values)
-        except TypeError as error:
-            raise InputError(
-                f"{self.name} cannot be called as fit(joint, seed, **options): {error}; mend it."
-            ) from None
-        return Options(values)
-
-    def fit(self, problem: Problem, seed: int, options: Options) -> Posterior:
-        began, joint = time.monotonic(), Joint(problem)
-        z = as_array(self.function(joint, seed, **options.values), f"The draws of {self.name}")
-        if z.ndim not in (2, 3) or z.shape[-1] != joint.size or not z.size:
-            raise InputError(
-                f"{self.name} returned the shape {z.shape}; return (draws, {joint.size}) or "
-                f"(chains, draws, {joint.size})."
-            )
-        with np.errstate(all="ignore"):
-            draws = joint.weights(z.astype(float).reshape(-1, *z.shape[-2:]))
-        if not all(np.isfinite(values).all() for values in draws.values()):
-            raise InputError(f"{self.name} returned values that are not finite; it has diverged.")
-        settings = {
-            name: value if isinstance(value, bool | int | float | str) else repr(value)[:80]
-            for name, value in options.values.items()
-        }
-        status, seconds = "A registered method, taken as converged.", time.monotonic() - began
-        record = Record(self.name, seed, True, status, settings, None, seconds)
-        return Posterior(problem.network, problem.encoding, draws, record)
 
 
 def _rows_at(xp: Namespace, values: np.ndarray, positions: Any) -> Array:

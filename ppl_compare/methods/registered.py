@@ -1,0 +1,146 @@
+"""Methods of inference from outside the package: a function from the log joint to its draws."""
+
+import inspect
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ppl_compare.data.probes import make_probes
+from ppl_compare.data.problem import Problem
+from ppl_compare.data.tables.table import as_array
+from ppl_compare.errors import InputError
+from ppl_compare.methods import user_code
+from ppl_compare.methods.joint import Joint
+from ppl_compare.model.network import NOISE
+from ppl_compare.posterior.certificate import mixing_fault
+from ppl_compare.posterior.monitor import latent
+from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.seeds import derive
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """What a registered method returns in place of bare draws, to say how its fit went.
+
+    Args:
+        z: the draws, (draw, size) or (chain, draw, size).
+        converged: if false, the verdict is inconclusive. Chains are diagnosed either way.
+        status: a sentence for the report, such as why the fit stopped.
+    """
+
+    z: Any
+    _: KW_ONLY
+    converged: bool = True
+    status: str = ""
+
+
+@dataclass(frozen=True)
+class Options:
+    values: Mapping[str, Any]
+
+    def checked(self, problem: Problem) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class RegisteredMethod:
+    name: str
+    function: Callable[..., Any]
+    stated_revision: int = 1
+    pinned_revision: int | str | None = None  # for a worker, which may lack the function's files
+
+    @property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """Those after the joint and the seed."""
+        return dict(list(inspect.signature(self.function).parameters.items())[2:])
+
+    @property
+    def takes_any_option(self) -> bool:
+        return any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+
+    @property
+    def revision(self) -> int | str:
+        """With a hash of the function, so that an edit is not answered by a stored fit."""
+        return (
+            self.pinned_revision or f"{self.stated_revision} {user_code.fingerprint(self.function)}"
+        )
+
+    def options(self, **given: Any) -> Options:
+        values = {
+            name: value
+            for name, value in given.items()
+            if name != "device" or name in self.parameters
+        }
+        try:
+            inspect.signature(self.function).bind(None, 0, **values)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called as fit(joint, seed, **options): {error}; mend it."
+            ) from None
+        return Options(values)
+
+    def fit(self, problem: Problem, seed: int, options: Options) -> Posterior:
+        began, joint = time.monotonic(), Joint(problem)
+        with _isolated(derive(seed, "registered")):
+            found = self.function(joint, seed, **options.values)
+        seconds, found = (
+            time.monotonic() - began,
+            found if isinstance(found, Draws) else Draws(found),
+        )
+        z = as_array(found.z, f"The draws of {self.name}")
+        if z.ndim not in (2, 3) or z.shape[-1] != joint.size or not z.size:
+            raise InputError(
+                f"{self.name} returned the shape {z.shape}; return (draws, {joint.size}) or "
+                f"(chains, draws, {joint.size})."
+            )
+        with np.errstate(all="ignore"):
+            draws = joint.weights(z.astype(float).reshape(-1, *z.shape[-2:]))
+        if not all(np.isfinite(values).all() for values in draws.values()):
+            raise InputError(f"{self.name} returned values that are not finite; it has diverged.")
+        settings = {
+            name: value if isinstance(value, bool | int | float | str) else repr(value)[:80]
+            for name, value in options.values.items()
+        }
+        converged = bool(found.converged)
+        status = str(found.status) or (
+            "A registered method." if converged else "It reports that it has not converged."
+        )
+        record = Record(self.name, seed, converged, status, settings, None, seconds)
+        posterior = Posterior(problem.network, problem.encoding, draws, record)
+        if z.ndim == 3 and (fault := _fault_of_chains(posterior, problem)):
+            record = replace(record, converged=False, status=f"{status} {fault}")
+        return replace(posterior, record=record)
+
+
+def _fault_of_chains(posterior: Posterior, problem: Problem) -> str | None:
+    probes = make_probes(problem.encoding, problem.data.x, None, posterior.record.seed)
+    f = latent(problem.network, posterior.at(np.concatenate(list(probes.values()))))
+    if f.shape[1] > 1 and not np.ptp(f, axis=1).any():
+        return "Its chains never moved."
+    noise = posterior.draws.get(NOISE)
+    return mixing_fault(f, "f") or (None if noise is None else mixing_fault(noise, "the noise"))
+
+
+@contextmanager
+def _isolated(seed: int) -> Iterator[None]:
+    """The function may well use the global generators: seed them, and restore them afterwards."""
+    with ExitStack() as scope:
+        scope.callback(random.setstate, random.getstate())
+        scope.callback(np.random.set_state, np.random.get_state(legacy=False))  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            from ppl_compare.methods.training.backend import without_autocast
+
+            scope.enter_context(torch.random.fork_rng(devices=[]))
+            scope.enter_context(without_autocast())
+            scope.enter_context(torch.inference_mode(False))
+            scope.enter_context(torch.enable_grad())
+            torch.default_generator.manual_seed(seed)
+        yield

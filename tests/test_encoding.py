@@ -54,12 +54,19 @@ def test_probe_points_keep_categories_valid():
     assert np.isfinite(probes["beyond"]).all()
 
 
-def test_an_array_of_numbered_categories_is_doubted():
+def test_an_array_holds_labels_or_positions_and_is_refused_if_either():
     grades = pd.DataFrame({"grade": pd.Categorical([1, 2, 3] * 4)})
-    posterior = pc.fit(pc.Model([]), pc.Dataset(grades, [10.0, 20, 30] * 4), "gp")
-    np.testing.assert_allclose(posterior.predict(grades[:3])["mean"], [10, 20, 30], atol=0.1)
-    with pytest.warns(UserWarning, match="read as positions"):
-        posterior.predict([1, 2, 3])
+    posterior = pc.fit(pc.Model([]), data := pc.Dataset(grades, [10.0, 20, 30] * 4), "gp")
+    for x in (grades[:3], data.x[:3], [1, 2, 3]):
+        np.testing.assert_allclose(posterior.predict(x)["mean"], [10, 20, 30], atol=0.1)
+    with pytest.raises(pc.InputError, match="labels of 'grade' or their positions"):
+        posterior.predict([1, 2])
+
+
+def test_a_position_that_no_label_has_is_refused():
+    posterior = pc.fit(pc.Model([]), pc.load_data(mixed(), "y"), "gp")
+    with pytest.raises(pc.InputError, match="labels of 'site' or their positions"):
+        posterior.predict([[0.5, 3, 19_800]])
 
 
 def test_too_many_categories_are_refused():

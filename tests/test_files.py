@@ -6,6 +6,7 @@ import datetime as dt
 import io
 import json
 import os
+import re
 import threading
 import unicodedata
 
@@ -105,6 +106,7 @@ SPELLINGS = {
     "month names": FRAME.to_csv(index=False, date_format="%d %b %Y"),
     "xlsx": saved("to_excel", index=False),
     "xlsx, away from the corner": saved("to_excel", index=False, startrow=3, startcol=2),
+    "a time zone": FRAME.to_csv(index=False, date_format="%Y-%m-%d 02:00 UTC+2"),
     "Parquet": saved("to_parquet"),
 }
 
@@ -197,10 +199,10 @@ def test_a_header_of_numbers_is_not_silently_data(load):
         (b"x,y\n1,2\n-inf,3\n", "infinite value in column 'x', line 3"),
         (b"x,y\n1,2\n1e999,3\n", "infinite value"),
         ("x,y\n" + "".join(f"{i} mm,{i}\n" for i in range(20)), "'0 mm' in column 'x', line 2"),
-        (b"x,y\n10,2\n12%,3\n", "Only some numbers"),
+        (b"x,y\n10,2\n12%,3\n", "'10' in column 'x', line 2 is not in %"),
         (b"land,2019,2020\na,1,2\nb,3,1\nc,2,2\n", "Line 1 may be a header"),
         (b"x,y\n1,2\n3,2\n", "a constant value"),
-        (b"x,y\n1,a\n3,A\n", "a single class"),
+        (b"x,y\n1,a\n3,a\n", "a single class"),
         (b"x,y\n1,NA\n3,\n", "No row has a value of y"),
         (b"x;y\n1,5;2\n2.5;3\n", "written in different ways"),
         (b"x,y\n13/01/2024,2\n01/13/2024,3\n", "written in different ways"),
@@ -250,7 +252,7 @@ def test_the_task_is_inferred_and_can_be_overridden(values, task, categorical, l
 
 def test_a_stated_category_keeps_its_spellings(load):
     content = "gene,zip,y\n" + "AA,10,1.5\nAa,20,2\naa,10,3\nNA,30,4\n" * 2
-    assert load(content).schema.levels == (("AA",), ())
+    assert load(content).schema.levels == (("AA", "Aa", "aa"), ())
     levels = load(content, category=["gene", "zip"]).schema.levels
     assert levels == (("AA", "Aa", "aa", "NA"), ("10", "20", "30"))
 
@@ -362,12 +364,15 @@ def test_any_table_comes_back_or_asks(
         table = files.read_table(path, Reading.of(**options))
         return [table.column(name, "category" if name == "b" else None) for name in "abcd"]
 
-    try:
-        a, b, c, d = read(category="b")
-    except pc.InputError as error:
-        if "--decimal" not in str(error):
-            raise
-        a, b, c, d = read(category="b", decimal=decimal)
+    options = {"category": "b"}
+    for _ in range(3):
+        try:
+            a, b, c, d = read(**options)
+        except pc.InputError as error:
+            asked = re.search("--(decimal|encoding)", str(error))
+            if not asked or (asked[1] == "encoding" and encoding != "cp1252"):
+                raise
+            options[asked[1]] = decimal if asked[1] == "decimal" else encoding
     np.testing.assert_array_equal([a.values, d.values], frame[["a", "d"]].T)
     assert [b.levels[int(i)] for i in b.values] == [" ".join(word.split()) for word in frame["b"]]
     assert c.values.tolist() == [(day - dt.date(1970, 1, 1)).days for day in frame["c"]]

@@ -27,6 +27,9 @@ Task = Annotated[
     str | None, Option(metavar="regression|classification", help="Overrides the guess.")
 ]
 
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1251 or shift_jis.")
+]
 Separator = Annotated[
     str | None, Option(metavar="C", help="Between a file's values: a character, tab or whitespace.")
 ]
@@ -40,6 +43,10 @@ Missing = Annotated[
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out; may repeat.")]
 Category = Annotated[
     list[str] | None, Option(metavar="COL", help="Read a column as categories; may repeat.")
+]
+Number = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="Keep a column's numbers as they are, -999 too; may repeat."),
 ]
 
 

@@ -37,7 +37,7 @@ def load_data(
     """A named data set, such as "concrete"; or a file or data frame, and the columns to predict.
 
     `task` is "regression" or "classification". The reading options are those of docs/files.md:
-    separator, decimal, header_row, dates, sheet, missing, ignore and category.
+    encoding, separator, decimal, header_row, dates, sheet, missing, ignore, category and number.
     """
     options, targets = Reading.of(**reading), () if target is None else names(target)
     if isinstance(name_or_path, pd.DataFrame):

@@ -2,45 +2,88 @@
 
 import copy
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.schema import Schema
-from ppl_compare.data.tables.table import Table, as_array
+from ppl_compare.data.identifiers import identifiers
+from ppl_compare.data.schema import LABELLED, Schema
+from ppl_compare.data.sentinels import refuse_sentinels
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.data.tables.table import Column, Table, as_array
 from ppl_compare.errors import InputError, require_fraction, unknown
 from ppl_compare.seeds import generator
 
 MAX_CODES = 10  # whole numbers with more values than this are not taken for class labels
 TASKS = ("regression", "classification")
+PANDAS = pd.DataFrame | pd.Series
 
 
 class Dataset:
     """Inputs `x` (rows, features) and targets `y` (rows,) or (rows, outputs).
 
-    Both may be arrays or pandas objects. Inputs may be categories, dates or missing; or images,
-    (rows, channels, height, width). Text, boolean and categorical targets are classes. Numbers are
-    regressed on, unless they count up from 0 or 1 in an integer array with at most 10 values.
-    `task`, "regression" or "classification", overrides that guess, as a model's likelihood does.
+    Both may be arrays or pandas objects. Inputs may be categories, dates, times or missing; or
+    images, (rows, channels, height, width). Text, boolean and categorical targets are classes, and
+    so are two whole numbers, and integers that count up from 0 or 1 to at most 10 values. Other
+    numbers are regressed on. `task`, "regression" or "classification", overrides that guess, as a
+    model's likelihood does. The reading options are those of `load_data`, such as `missing=-999`.
     """
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
+    identifiers: tuple[str, ...] = ()  # features that name their rows, which no fit uses
 
-    def __init__(self, x: Any, y: Any, *, name: str = "data", task: str | None = None) -> None:
+    def __init__(
+        self, x: Any, y: Any, *, name: str = "data", task: str | None = None, **reading: Any
+    ) -> None:
         if task not in (None, *TASKS):
             raise unknown("task", task, TASKS)
-        if not isinstance(x, Table | pd.DataFrame | pd.Series | pd.Categorical):
+        if not isinstance(x, LABELLED):
             x = as_array(x, "The inputs")
-        self.name, self.task = name, task
-        self.schema, self.x = Schema.infer(Table.of(x))
-        self.image: Any = (1, *x.shape[1:])[-3:] if getattr(x, "ndim", 0) > 2 else None
-        self.y, self.targets, self.categorical = _read_target(y, task)
-        if len(self.x) != len(self.y):
+        inputs, outputs = Table.of(x), _target_table(y)
+        if len(inputs) != len(outputs):
             raise InputError(
-                f"There are {len(self.x)} rows of inputs but {len(self.y)} of targets; "
+                f"There are {len(inputs)} rows of inputs but {len(outputs)} of targets; "
                 "give one target for each row."
             )
+        if isinstance(x, PANDAS) and isinstance(y, PANDAS):
+            _require_same_order(x.index, y.index)
+        if reading:
+            inputs, outputs = _with_options(inputs, outputs, Reading.of(**reading))
+        if isinstance(x, PANDAS):
+            # They stay, as labels: in a few test rows, a category can look like an identifier.
+            self.identifiers = tuple(identifiers(inputs))
+        self.name, self.task, self.targets = name, task, outputs.names
+        self.image: Any = (1, *x.shape[1:])[-3:] if getattr(x, "ndim", 0) > 2 else None
+        schema, self.x = Schema.infer(inputs, self.identifiers)
+        columns = _target_columns(outputs, task, from_file=isinstance(y, Table))
+        self.y, self.categorical = _target_values(outputs, columns, task)
+        self.schema = schema.noting(outputs, columns)
+        for index, feature in enumerate(self.features):
+            if not self.image and feature not in self.schema.numbers:
+                refuse_sentinels(inputs, feature, Column(schema.kind(index), self.x[:, index]))
+        for target, column in columns.items():
+            if not self.categorical and target not in self.schema.numbers:
+                refuse_sentinels(outputs, target, column)
+
+    @classmethod
+    def of_checked(
+        cls,
+        x: np.ndarray,
+        y: np.ndarray,
+        *,
+        schema: Schema,
+        targets: tuple[str, ...],
+        task: str,
+        name: str,
+        image: Any = None,
+    ) -> "Dataset":
+        """From the `x` and `y` of rows that were read before, such as stored ones, as they are."""
+        data = cls.__new__(cls)
+        data.x, data.y, data.schema, data.targets, data.image = x, y, schema, targets, image
+        data.name, data.task, data.categorical = name, task, task == "classification"
+        return data
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -50,10 +93,6 @@ class Dataset:
     def inputs(self) -> pd.DataFrame:
         """`x` with its names, labels and dates. In `x` itself those are positions and days."""
         return self.schema.frame(self.x)
-
-    def read(self, table: Table) -> pd.DataFrame:
-        """These same inputs from another table."""
-        return self.schema.typed(table)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -126,36 +165,96 @@ def are_codes(values: np.ndarray) -> bool:
     return bool(counts_up and 2 <= len(levels) <= MAX_CODES and len(values) >= 2 * len(levels))
 
 
-def _read_target(y: Any, task: str | None) -> tuple[np.ndarray, tuple[str, ...], bool]:
+def are_two_classes(values: np.ndarray) -> bool:
+    """Such as 0.0 and 1.0, which BCEWithLogitsLoss needs, or -1 and 1."""
+    return bool(len(values) >= 4 and len(np.unique(values)) == 2 and (values % 1 == 0).all())
+
+
+def _require_same_order(x: pd.Index, y: pd.Index) -> None:
+    """Rows are paired by position, which is refused where the indexes would pair them otherwise."""
+    if x.equals(y) or x.nlevels != y.nlevels:
+        return
+    shared, back = x.isin(y), y.isin(x)
+    shifted = any(  # as a series is, to predict its later values
+        (lag := int(known.argmax())) and a[lag:].equals(b[:-lag])
+        for a, b, known in ((x, y, shared), (y, x, back))
+    )
+    reset = any(index.equals(pd.RangeIndex(len(x))) for index in (x, y))
+    if not shared.any() or shifted or (reset and not (shared.all() and back.all())):
+        return
+    raise InputError(
+        "The indexes of the inputs and the targets hold the same labels in different orders or "
+        "places; give y.loc[x.index] to pair the rows by label, or y.to_numpy() by position."
+    )
+
+
+def _target_table(y: Any) -> Table:
     if getattr(y, "ndim", 0) > 2:
         raise InputError(
             f"The targets have shape {tuple(y.shape)}; give (rows,) or (rows, outputs)."
         )
     table = Table.of(y, "The targets")
-    if not (table.named or table.facts):
-        outputs = len(table.names)
-        table = Table(
-            table.cells.set_axis(
-                [f"y{i}" for i in range(outputs)] if outputs > 1 else ["y"], axis=1
+    if table.named or table.facts:
+        return table
+    names = [f"y{i}" for i in range(len(table.names))] if len(table.names) > 1 else ["y"]
+    return replace(table, cells=table.cells.set_axis(names, axis=1))
+
+
+def _with_options(inputs: Table, outputs: Table, reading: Reading) -> tuple[Table, Table]:
+    inputs, outputs = replace(inputs, reading=reading), replace(outputs, reading=reading)
+    for name in (*reading.category, *reading.number):
+        if outputs.find(name) is None:
+            inputs.require(name)
+    if ignored := {*map(inputs.require, reading.ignore)}:
+        if not (names := [name for name in inputs.names if name not in ignored]):
+            raise InputError("Every input is ignored; keep one.")
+        inputs = inputs.take(names=names)
+    return inputs, outputs
+
+
+def _target_columns(table: Table, task: str | None, from_file: bool) -> dict[str, Column]:
+    numeric, columns = task == "regression" or len(table.names) > 1, {}
+    for name in table.names:
+        if (kind := table.kind(name)) == "date":
+            raise InputError(f"The target {name!r} holds dates; give it as a number of days.")
+        if numeric:
+            kind = "time" if kind == "time" else "number"
+        elif not from_file and _is_text_of_labels(table, name):
+            kind = "category"
+        columns[name] = table.column(name, kind)
+        if len(missing := np.flatnonzero(np.isnan(columns[name].values))):
+            raise InputError(
+                f"The target is missing in {table.place(name, missing[0])}; mend or drop that row."
             )
-        )
-    names, numeric = table.names, task == "regression" or len(table.names) > 1
-    columns = [table.column(name, "number" if numeric else None) for name in names]
-    values, (kind, _, levels) = np.column_stack([column.values for column in columns]), columns[0]
-    if len(missing := np.argwhere(np.isnan(values))):
-        row, index = missing[0]
-        raise InputError(
-            f"The target is missing in {table.place(names[index], row)}; mend or remove that row."
-        )
-    if kind == "date":
-        raise InputError(f"The target {names[0]!r} holds dates; give it as a number of days.")
-    cells = table.cells.iloc[:, 0]
+    return columns
+
+
+def _is_text_of_labels(table: Table, name: str) -> bool:
+    """Text in an array always is. A series may come from a file, with its numbers still text."""
+    if name in map(table.find, table.reading.number):
+        return False
+    if pd.api.types.infer_dtype(cells := table.cells[name]) != "string":
+        return False
+    if table.array:
+        return True
+    few = cells.nunique() <= min(MAX_CODES, len(cells) / 2)
+    digits = few and cells.str.fullmatch(r"-?[0-9]+").fillna(False).all()
+    return bool(digits and not are_codes(cells.astype(float).to_numpy()))
+
+
+def _target_values(
+    table: Table, columns: dict[str, Column], task: str | None
+) -> tuple[np.ndarray, bool]:
+    """The matrix `y`, and whether it holds classes."""
+    values = np.column_stack([column.values for column in columns.values()])
+    first, cells = columns[table.names[0]], table.cells.iloc[:, 0]
     if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "biuf":
-        return np.asarray(cells)[:, None], names, True
-    if kind != "number":
-        labels = np.array(levels)[values.astype(int)] if levels else values.astype(bool)
-        return labels, names, True
-    if task:
-        return values, names, task == "classification"
-    integers = cells.infer_objects().dtype.kind not in "fm"
-    return values, names, len(names) == 1 and integers and are_codes(values)
+        return np.asarray(cells)[:, None], True
+    if first.levels:
+        return np.array(first.levels)[values.astype(int)], True
+    if first.kind == "flag":
+        return values.astype(bool), True
+    if task or len(columns) > 1 or first.kind == "time":
+        return values, task == "classification"
+    integers = cells.infer_objects().dtype.kind != "f"
+    return values, are_two_classes(values) or (integers and are_codes(values))

@@ -1,14 +1,17 @@
 """The map between the user's columns and units and what the network sees."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.schema import Schema
-from ppl_compare.data.tables.cells import folded
+from ppl_compare.data.identifiers import is_free_text
+from ppl_compare.data.precision import is_constant
+from ppl_compare.data.schema import Schema, Styles, positions
+from ppl_compare.data.sentinels import are_unusual
+from ppl_compare.data.tables.parsing import GUESSED
 from ppl_compare.errors import InputError, listed, notify
 from ppl_compare.model.convolution import Image
 
@@ -37,7 +40,10 @@ class Encoding:
     indicates: tuple[int, ...] = ()  # the level for which it is 1, or −1 if it is a number
     fill: tuple[float, ...] = ()  # in place of a missing value; the mean, if there are none
     image: Image | None = None
-    missing: tuple[str, ...] = ()  # as in `Schema`
+    missing: tuple[str, ...] = ()  # this and the rest are as in `Schema`
+    times: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    styles: Styles = ()
 
     @classmethod
     def learn(
@@ -57,16 +63,26 @@ class Encoding:
         used, indicates, fill, x_mean, x_sd = zip(*inputs, strict=True)
         if not standardize:
             x_mean, x_sd = (0.0,) * len(used), (1.0,) * len(used)
-        schema = data.schema.without_levels(set(range(len(data.features))) - set(used))
-        return cls(
+        schema = data.schema.of_use(set(used), data.targets)
+        encoding = cls(
             schema.features, schema.named, data.targets, classes, used, x_mean, x_sd,
             tuple(y_mean.tolist()), tuple(y_sd.tolist()), schema.levels, schema.dates, indicates,
-            fill, image, schema.missing,
+            fill, image, schema.missing, schema.times, schema.numbers, schema.styles,
         )  # fmt: skip
+        # A 999 in the long tail of the training rows is a number in new rows too.
+        tails = [
+            schema.features[index]
+            for index, usual in encoding._ranges().items()
+            if not image and schema.kind(index) == "number" and are_unusual(data.x[:, index], usual)
+        ]
+        return replace(encoding, numbers=tuple(dict.fromkeys((*schema.numbers, *tails))))
 
     @property
     def schema(self) -> Schema:
-        return Schema(self.features, self.named_features, self.levels, self.dates, self.missing)
+        return Schema(
+            self.features, self.named_features, self.levels, self.dates, self.missing, self.times,
+            self.numbers, self.styles,
+        )  # fmt: skip
 
     @property
     def used_features(self) -> list[str]:
@@ -79,23 +95,34 @@ class Encoding:
 
     def columns(self, x: Any) -> np.ndarray:
         """New inputs as a matrix in the training order, still in the user's units."""
-        seen: dict[int, set[int]] = {feature: set() for feature in self.used}
-        for feature, level in zip(self.used, self.indicates, strict=False):
-            seen[feature].add(level)
-        return self.schema.matrix(x, seen)
+        return self.schema.matrix(
+            x, self._seen(), None if self.image else self._ranges().__getitem__
+        )
 
     def align(self, data: Dataset) -> Dataset:
         """Other rows, such as test rows, with the training rows' columns and categories."""
         aligned = data.take(np.arange(len(data)))
-        if data.schema != self.schema:
-            aligned.x, aligned.schema = self.columns(data.inputs), self.schema
+        commas = {name for name, convention, _ in self.styles if convention == ","}
+        for name, convention, _ in data.schema.styles:
+            if convention == GUESSED and name in commas:
+                raise InputError(
+                    f"The column {name!r} had decimal commas in training, but the test rows were "
+                    "read with points; load them with decimal=',' or decimal='.'."
+                )
+        if self.schema not in (data.schema, data.schema.of_use(set(self.used), ())):
+            aligned.x, aligned.schema = self.schema.matrix(data.inputs, self._seen()), self.schema
         if len(data.targets) != len(self.targets):
             raise InputError(
                 f"The test rows have {len(data.targets)} targets but the training rows have "
                 f"{len(self.targets)}; give both the same columns."
             )
-        if set(data.targets) == set(self.targets):
-            aligned.y = data.y[:, [data.targets.index(name) for name in self.targets]]
+        # The label 1 has the name y1 among the labels 0, 1, …, and the name 1 among any others.
+        theirs, ours = (
+            [f"y{name}" if name.isdecimal() else name for name in each]
+            for each in (data.targets, self.targets)
+        )
+        if set(order := positions(ours, theirs)) == set(range(len(ours))):
+            aligned.y = data.y[:, np.array(order)]
         aligned.targets = self.targets
         self.encode_y(aligned.y)
         return aligned
@@ -125,10 +152,8 @@ class Encoding:
         return f * self.y_sd + self.y_mean
 
     def class_index(self, y: np.ndarray) -> np.ndarray:
-        lookup = {label: index for index, label in enumerate(self.classes or ())}
-        loose = {folded(label): index for label, index in lookup.items()}
         labels, back = np.unique(y[:, 0], return_inverse=True)
-        found = [lookup.get(label, loose.get(folded(label))) for label in labels.tolist()]
+        found = positions(labels.tolist(), self.classes or ())
         if None in found:
             raise InputError(
                 f"The class {labels.tolist()[found.index(None)]!r} is not among those of the "
@@ -136,10 +161,17 @@ class Encoding:
             )
         return np.array(found)[back]
 
+    def _seen(self) -> dict[int, set[int]]:
+        seen: dict[int, set[int]] = {feature: set() for feature in self.used}
+        for feature, level in zip(self.used, self.indicates, strict=False):
+            seen[feature].add(level)
+        return seen
 
-def is_free_text(distinct: int, present: int) -> bool:
-    """Whether labels are too seldom repeated to be categories."""
-    return distinct > present / 2 and (distinct > 12 or distinct == present >= 4)
+    def _ranges(self) -> dict[int, np.ndarray]:
+        """Roughly, of each feature's training values. Unstandardised, only a median is known."""
+        inputs = zip(self.used, self.fill or self.x_mean, self.x_mean, self.x_sd, strict=True)
+        reaches = {i: (fill, 3 * max(sd, abs(fill - mean))) for i, fill, mean, sd in inputs}
+        return {i: fill + reach * np.array([-1, 0, 1]) for i, (fill, reach) in reaches.items()}
 
 
 def _classes(data: Dataset) -> tuple[Label, ...]:
@@ -161,13 +193,9 @@ def _classes(data: Dataset) -> tuple[Label, ...]:
     return tuple(levels.tolist())
 
 
-def _is_constant(values: np.ndarray) -> np.ndarray:
-    low, high = values.min(axis=0), values.max(axis=0)
-    return high - low <= 1e-14 * np.maximum(np.abs(low), np.abs(high))
-
-
 def _varying_target(data: Dataset) -> np.ndarray:
-    if len(constant := np.flatnonzero(_is_constant(y := data.y.astype(float)))):
+    y = data.y.astype(float)
+    if len(constant := np.flatnonzero([*map(is_constant, y.T)])):
         raise InputError(
             f"The target {data.targets[constant[0]]!r} is constant over the {len(y)} training "
             "rows, so it cannot be standardised; choose another, or set standardize = false."
@@ -183,11 +211,15 @@ def _inputs(data: Dataset, skip_constant: bool) -> list[tuple[int, int, float, f
     for index, name in enumerate(data.features):
         column = np.ascontiguousarray(data.x[:, index])
         known = column[~np.isnan(column)]
-        if not len(known) or (skip_constant and _is_constant(known)):
+        # Two dates a minute apart differ by less than float32 can hold.
+        same = len(known) and (
+            np.ptp(known) == 0 if index in data.schema.dates else is_constant(known)
+        )
+        if not len(known) or (skip_constant and same):
             left_out["constant or empty"].append(name)
         elif data.schema.kind(index) == "category":
             levels, counts = np.unique(known.astype(int), return_counts=True)
-            if is_free_text(len(levels), len(known)):
+            if name in data.identifiers or is_free_text(len(levels), len(known)):
                 left_out["identifiers or free text"].append(name)
                 continue
             if len(levels) > MAX_LEVELS:
@@ -222,7 +254,9 @@ def _pixels(data: Dataset, image: Image) -> list[tuple[int, int, float, float, f
     if data.schema.levels or data.schema.dates or np.isnan(data.x).any():
         raise InputError("A convolution needs a number in every pixel; mend the inputs.")
     channels = data.x.reshape(len(data), image[0], -1).swapaxes(0, 1)
-    moments = [(float(each.mean()), float(each.std()) or 1.0) for each in channels]
+    moments = [
+        (float(each.mean()), 1.0 if is_constant(each) else float(each.std())) for each in channels
+    ]
     area = math.prod(image[1:])
     return [(i, -1, moments[i // area][0], *moments[i // area]) for i in range(math.prod(image))]
 

@@ -1,12 +1,14 @@
 """How a table is read, as plain values."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.identifiers import identifiers
 from ppl_compare.data.roles import dataset
 from ppl_compare.data.tables.cells import EPOCH
 from ppl_compare.data.tables.table import Table
@@ -18,6 +20,7 @@ def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str,
     ignored = {*map(table.require, table.reading.ignore)}
     found: dict[str, Any] = {"rows": len(table), "task": None, "target_mean": None, "targets": []}
     found["features"] = [name for name in table.names if name not in ignored]
+    useless = identifiers(table.take(names=found["features"])) if found["features"] else []
     if targets or not table.named:
         found |= _roles(dataset(table, targets, "data", task))
     roles = dict.fromkeys(found["features"], "input" if found["task"] else "")
@@ -26,7 +29,7 @@ def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str,
         {
             "name": name,
             "role": roles.get(name, "left out"),
-            **({} if name in ignored else _held(table, name)),
+            **({} if name in ignored else _held(table, name, name in useless)),
         }
         for name in table.names
     ]
@@ -47,14 +50,16 @@ def _roles(data: Dataset) -> dict[str, Any]:
     }
 
 
-def _held(table: Table, name: str) -> dict[str, Any]:
-    kind, values, levels = table.column(name)
+def _held(table: Table, name: str, identifies: bool) -> dict[str, Any]:
+    kind, values, levels, _ = table.column(name, "category" if identifies else None)
     known = values[~np.isnan(values)]
     shown = f"{len(levels):,}: {listed(levels, 4)}" if levels else "none"
     if len(known) and not levels:
-        ends = [known.min(), known.max()]
-        first = np.datetime64(EPOCH.date())
-        shown = " to ".join(
-            str(first + int(np.floor(n))) if kind == "date" else f"{n:.6g}" for n in ends
-        )
+        shown = " to ".join(_shown(kind, end) for end in (known.min(), known.max()))
     return {"kind": kind, "missing": len(values) - len(known), "values": shown}
+
+
+def _shown(kind: str, value: float) -> str:
+    if kind == "date":
+        return str(np.datetime64(EPOCH.date()) + int(np.floor(value)))
+    return str(timedelta(days=value)) if kind == "time" else f"{value:.6g}"

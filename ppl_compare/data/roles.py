@@ -1,46 +1,37 @@
 """From a table to a data set: which columns are targets, which are inputs, and which neither."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset, are_codes
-from ppl_compare.data.encoding import is_free_text
+from ppl_compare.data.dataset import Dataset, are_codes, are_two_classes
+from ppl_compare.data.identifiers import identifiers
+from ppl_compare.data.precision import is_constant
+from ppl_compare.data.schema import positions
+from ppl_compare.data.sentinels import refuse_sentinels
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed, notify
-
-IDENTIFIER = re.compile(
-    r"(?i:(.*[ _.-])?(id|idx|index|uuid|no\.?|nr\.?)|id[ _.-].*|row([ _]?(id|number))?|#"
-    r"|unnamed: \d+)|.*[a-z]I[dD]"
-)
 
 
 def dataset(
     table: Table, targets: Sequence[str], name: str, task: str | None, like: Dataset | None = None
 ) -> Dataset:
-    """With `like`, the inputs are that data set's, and are read as they were there."""
+    """With `like`, the columns are that data set's, and are read as they were there."""
     targets, stated = target_names(table, targets), task
     if like is not None:
-        task = "classification" if like.categorical else "regression"
+        return _test_rows(table, dict(zip(like.targets, targets, strict=True)), name, like)
     columns = [table.column(target) for target in targets]
-    known = ~np.isnan([column.values for column in columns]).any(axis=0)
-    if not known.any():
-        raise InputError(f"No row has a value of {listed(targets)}; choose another target.")
-    if not known.all():
-        notify(f"Left out for having no target: {(~known).sum():,} of {len(table):,} rows.")
-        table = table.take(known)
-    values = columns[0].values[known]
-    if like is None and any(np.ptp(column.values[known]) == 0 for column in columns):
+    known = np.asarray(~np.isnan([column.values for column in columns]).any(axis=0))
+    table, values = _with_targets(table, targets, known), columns[0].values[known]
+    if any(is_constant(column.values[known]) for column in columns):
         found = "a single class" if columns[0].kind == "category" else "a constant value"
         if len(table) < 2:
             raise InputError("One row is too few to fit; give more rows.")
         raise InputError(f"The target {listed(targets)} has {found} in every row; choose another.")
     # A spreadsheet cannot tell 1 from 1.0, so whole numbers count however they are written.
     if task is None and len(columns) == 1 and columns[0].kind == "number":
-        two = len(np.unique(values)) == 2 < len(values) / 2 and (values % 1 == 0).all()
-        task = "classification" if two or are_codes(values) else "regression"
-    inputs = table.take(names=input_names(table, targets)) if like is None else like.read(table)
+        task = "classification" if are_two_classes(values) or are_codes(values) else "regression"
+    inputs = table.take(names=input_names(table, targets))
     data = Dataset(inputs, table.take(names=targets), name=name, task=task)
     data.from_table, data.task = True, stated
     return data
@@ -58,10 +49,11 @@ def target_names(table: Table, given: Sequence[str]) -> list[str]:
 
 
 def input_names(table: Table, targets: Sequence[str]) -> list[str]:
-    stated = [*map(table.require, table.reading.category)]
+    for name in (*table.reading.category, *table.reading.number):
+        table.require(name)
     ignored = {*map(table.require, table.reading.ignore), *targets}
     names = [name for name in table.names if name not in ignored]
-    if useless := [name for name in names if name not in stated and _names_rows(table, name)]:
+    if useless := names and identifiers(table.take(names=names)):
         notify(f"Left out as identifiers or free text: {listed(useless)}.")
     if not (names := [name for name in names if name not in useless]):
         raise InputError("There is no column but the target to predict from; add an input.")
@@ -74,16 +66,44 @@ def _by_position(table: Table, name: str) -> str:
     return f"column{int(name)}" if counts else name
 
 
-def _names_rows(table: Table, name: str) -> bool:
-    """Numbers are identifiers only if their name says so: a time or a dose may count up too."""
-    if (kind := table.kind(name)) == "category":
-        codes, labels = table.labels(name)
-        present = np.array([not table.reading.marks_no_label(label) for label in labels])
-        return is_free_text(int(present.sum()), int(present[codes].sum()))
-    if kind != "number" or not IDENTIFIER.fullmatch(name):
-        return False
-    values = table.column(name).values
-    values = values[~np.isnan(values)]
-    if re.search(r"(?i)uuid|(?<![a-z])id(?![a-z])|(?-i:[a-z]I[dD]$)", name):
-        return bool((values % 1 == 0).all() and len(np.unique(values)) > 0.5 * len(values))
-    return bool((values % 1 == 0).all() and (np.diff(values) > 0).all())
+def _with_targets(table: Table, targets: Sequence[str], known: np.ndarray) -> Table:
+    if not known.any():
+        raise InputError(f"No row has a value of {listed(targets)}; choose another target.")
+    if known.all():
+        return table
+    notify(f"Left out for having no target: {(~known).sum():,} of {len(table):,} rows.")
+    return table.take(known)
+
+
+def _test_rows(table: Table, targets: dict[str, str], name: str, like: Dataset) -> Dataset:
+    """`targets` maps the names of the training rows' targets to those in the table."""
+    schema, names = like.schema, list(targets.values())
+    recalled = schema.recalled(table, targets)
+    if like.y.dtype.kind == "U":
+        y, known = _labels(recalled, names[0], np.unique(like.y).tolist())
+    else:
+        columns = []
+        for (target, own), trained in zip(targets.items(), like.y.T, strict=True):
+            columns.append(recalled.column(own, "time" if target in schema.times else "number"))
+            if not like.categorical and target not in schema.numbers:
+                refuse_sentinels(recalled, own, columns[-1], trained)
+        y = np.column_stack([column.values for column in columns])
+        known = ~np.isnan(y).any(axis=1)
+    levels = schema.levels or ((),) * len(like.features)
+    needed = {index: range(len(own)) for index, own in enumerate(levels)}
+    x = schema.matrix(_with_targets(table, names, known), needed, lambda index: like.x[:, index])
+    task = "classification" if like.categorical else "regression"
+    data = Dataset.of_checked(
+        x, y[known], schema=schema, targets=like.targets, task=task, name=name
+    )
+    data.from_table, data.task = True, None
+    return data
+
+
+def _labels(table: Table, name: str, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label, spelled as in the training rows; and whether it has one."""
+    codes, labels = table.labels(name)
+    found = list(zip(labels, positions(labels, classes), strict=True))
+    spelled = [label if at is None else classes[at] for label, at in found]
+    known = [at is not None or not table.reading.marks_no_label(label) for label, at in found]
+    return np.array(spelled)[codes, None], np.array(known)[codes]

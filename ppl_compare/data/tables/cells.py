@@ -6,7 +6,7 @@ import unicodedata
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import dateutil.parser
 import numpy as np
@@ -15,8 +15,15 @@ import pandas as pd
 SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
 MISSING = frozenset({"", "na", "n/a", "nan", "<na>", "null", "?", *SPREADSHEET_ERRORS})
 MISSING_AMONG_NUMBERS = MISSING | {"-", "--", "–", "none", "nat"}  # these may be labels elsewhere
+GENOTYPE = re.compile(r"(([a-z])/?\2 ?)+")  # folded; AA, Aa and aa differ only in case
 FLAGS = {"true": True, "false": False}
-EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+EPOCH, DAY = dt.datetime(1970, 1, 1, tzinfo=dt.UTC), dt.timedelta(days=1)
+DECIMALS, DATE_ORDERS = (".", ","), ("day-first", "month-first", "year-first")
+# Hours from UTC. CST, IST and BST each name several zones.
+ZONES = {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11}
+ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+
+Readings = dict[str, float]  # a cell's value under each convention that it fits
 
 
 def _number_pattern(point: str, thousands: str) -> re.Pattern:
@@ -26,26 +33,14 @@ def _number_pattern(point: str, thousands: str) -> re.Pattern:
 
 WITH_POINT, WITH_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
 CURRENCY = re.compile(r" ?[$€£¥₹] ?")
-WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D.*)")
 MARKS = str.maketrans("", "", " '’")
 YEAR_FIRST = re.compile(r"\d{4}(?:-\d\d|([./-])\d\d?\1\d\d?(?:[ T]\d.*)?)")
-YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(,? \d.*)?")
+ANY_ORDER = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(,? \d.*)?")
 MONTH_NAME = re.compile(r"(?i)(?=.*\b\d{4}\b).*\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)")
-SHORT_YEAR = re.compile(r"(\d\d?[ -][A-Za-z]{3}[ -])(\d\d)")
-
-
-class Readings(NamedTuple):
-    """A cell's value under each of two conventions; None where it has none."""
-
-    first: float | None
-    second: float | None
-
-    @property
-    def any(self) -> bool:
-        return self != NEITHER
-
-
-NEITHER = Readings(None, None)
+SHORT_YEAR = re.compile(r"(\d\d?)([ /-])([A-Za-z]{3})\2(\d\d)(,? \d.*)?")
+CLOCK = re.compile(r"(?i)(-?)(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?")
+DAYS = re.compile(r"(-?\d{1,6}) days?(?:,? \+?(\d.*))?")  # as Python and pandas write them
+ISO = re.compile(r"P(?=.*\d)(?:#W)?(?:#D)?(?:T(?:#H)?(?:#M)?(?:#S)?)?".replace("#", r"([\d.]+)"))
 
 
 def tidy(cell: Any) -> str:
@@ -66,49 +61,70 @@ def folded(cell: Any) -> str:
 
 
 def as_number(cell: Any) -> Readings:
-    """With a decimal point, and with a decimal comma."""
     if not isinstance(cell, str):
-        return Readings(*[float(cell)] * 2) if isinstance(cell, Real | Decimal) else NEITHER
+        return dict.fromkeys(DECIMALS, float(cell)) if isinstance(cell, Real | Decimal) else {}
     text = cell.strip()
     if not text.isascii() and any(mark.isdigit() and not mark.isdecimal() for mark in text):
-        return NEITHER  # 10² is not 102
+        return {}  # 10² is not 102
     if not text.isascii() or "$" in text:
         text = CURRENCY.sub("", unicodedata.normalize("NFKC", text).replace("−", "-"), count=1)
     if text.lstrip("+-").lower() in ("inf", "infinity", "∞"):
-        return Readings(*[-np.inf if text.startswith("-") else np.inf] * 2)
+        return dict.fromkeys(DECIMALS, -np.inf if text.startswith("-") else np.inf)
     unit = 100 if text.endswith("%") else 1
     text = text.removesuffix("%").rstrip()
     bare = text.translate(MARKS)
-    return Readings(
-        float(bare.replace(",", "")) / unit if WITH_POINT.fullmatch(text) else None,
-        float(bare.replace(".", "").replace(",", ".")) / unit
-        if WITH_COMMA.fullmatch(text)
-        else None,
-    )
+    found = {".": float(bare.replace(",", "")) / unit} if WITH_POINT.fullmatch(text) else {}
+    if WITH_COMMA.fullmatch(text):
+        found[","] = float(bare.replace(".", "").replace(",", ".")) / unit
+    return found
 
 
 def as_date(cell: Any) -> Readings:
-    """In days since 1970: with the day first, and with the month first."""
-    if isinstance(cell, dt.date):
-        return Readings(*[_days(cell.isoformat())] * 2)
+    """In days since 1970; infinite where the time zone is unknown."""
     text = cell.strip() if isinstance(cell, str) else ""
-    text = (
-        SHORT_YEAR.sub(lambda found: f"{found[1]}{_year(found[2])}", text)
-        if len(text) < 10
-        else text
-    )
-    if found := YEAR_LAST.fullmatch(text):
-        a, b, year, time = int(found[1]), int(found[3]), _year(found[4]), found[5] or ""
-        spellings = (f"{year}-{month:02}-{day:02}{time}" for day, month in ((a, b), (b, a)))
-        return Readings(*map(_days, spellings))
-    if len(text) < 50 and (YEAR_FIRST.fullmatch(text) or MONTH_NAME.match(text)):
-        return Readings(*[_days(text)] * 2)
-    return NEITHER
+    if isinstance(cell, dt.date):
+        spellings = [cell.isoformat()] * 3
+    elif found := ANY_ORDER.fullmatch(text) or SHORT_YEAR.fullmatch(text):
+        a, _, b, c, time = found.groups("")
+        orders = [(c, b, a), (c, a, b) if b.isdigit() else (c, b, a), (a, b, c)]
+        orders = orders[: 3 if len(a) == len(c) else 2]  # no year has one digit, and no day four
+        spellings = [f"{_year(year)}-{month:0>2}-{day:0>2}{time}" for year, month, day in orders]
+    elif len(text) < 70 and (YEAR_FIRST.fullmatch(text) or MONTH_NAME.match(text)):
+        spellings = [text] * 3
+    else:
+        return {}
+    days = {each: _days(each) for each in set(spellings)}
+    pairs = zip(DATE_ORDERS, map(days.get, spellings), strict=False)
+    return {order: value for order, value in pairs if value is not None}
+
+
+def as_time(cell: Any) -> Readings:
+    """A duration, or a time since midnight, in days."""
+    with suppress(ValueError, OverflowError):
+        return dict.fromkeys(DECIMALS, _duration(tidy(cell)) / DAY)
+    return {}
 
 
 def is_value(cell: Any) -> bool:
-    """Whether it is a number or a date, under any convention."""
-    return as_number(cell).any or as_date(cell).any
+    """Whether it is a number, a date or a time, under any convention."""
+    return bool(as_number(cell) or as_date(cell) or as_time(cell))
+
+
+def _duration(text: str) -> dt.timedelta:
+    """Not by pandas, which takes PT1.5H for five hours, P1M for a minute, and no 14:30."""
+    if found := DAYS.fullmatch(text):
+        return int(found[1]) * DAY + _duration(found[2] or "0:00")
+    if found := ISO.fullmatch(text):
+        units = ("weeks", "days", "hours", "minutes", "seconds")
+        return dt.timedelta(**dict(zip(units, map(float, found.groups("0")), strict=True)))
+    if not (found := CLOCK.fullmatch(text)):
+        raise ValueError(text)
+    sign, hours, minutes, seconds, fraction, half = found.groups("")
+    if fraction and not seconds:  # as a stopwatch shows it
+        hours, minutes, seconds = "0", hours, minutes
+    hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
+    second = float(f"0{seconds}{fraction}".replace(",", "."))
+    return dt.timedelta(hours=hour, minutes=int(minutes), seconds=second) * (-1 if sign else 1)
 
 
 def _year(digits: str) -> int:
@@ -117,13 +133,19 @@ def _year(digits: str) -> int:
 
 def _days(text: str) -> float | None:
     """A time with no zone is taken as it stands, wherever the program runs."""
-    with suppress(ValueError, OverflowError):
-        try:
-            moment = dt.datetime.fromisoformat(text)
-        except ValueError:
-            # The parser would take an impossible month for the day.
-            if (month := re.match(r"\d{4}\D(\d+)", text)) and int(month[1]) > 12:
-                return None
-            moment = dateutil.parser.parse(text, default=EPOCH, tzinfos=lambda _, shift: shift or 0)
-        return (moment.replace(tzinfo=moment.tzinfo or dt.UTC) - EPOCH) / dt.timedelta(days=1)
-    return None
+    with suppress(ValueError):
+        moment = dt.datetime.fromisoformat(text)
+        return (moment.replace(tzinfo=moment.tzinfo or dt.UTC) - EPOCH) / DAY
+    # dateutil would take an impossible month for the day, and UTC+2 for two hours behind.
+    if (month := re.match(r"\d{4}\D(\d+)", text)) and int(month[1]) > 12:
+        return None
+    text = re.sub(r"(UTC|GMT) ?(?=[+-]\d)", "", text.replace("−", "-"))
+    text = re.sub(r"\[?\b[A-Z][a-z]+/[A-Z]\S+$", " ZONE", text)  # such as Europe/Berlin
+    try:
+        return (dateutil.parser.parse(text, default=EPOCH, tzinfos=_offset) - EPOCH) / DAY
+    except (ValueError, OverflowError, KeyError) as error:
+        return np.inf if isinstance(error, KeyError) else None
+
+
+def _offset(zone: str | None, seconds: int | None) -> int:
+    return 3_600 * ZONES[zone] if zone and seconds is None else seconds or 0

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
+
+from ppl_compare.data.tables.cells import is_value
 from ppl_compare.data.tables.layout import Row, lay_out, require_few_columns
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Table
@@ -30,21 +33,16 @@ def naming(source: object) -> Iterator[None]:
 def read_table(path: Path, reading: Reading) -> Table:
     try:
         with path.open("rb") as opened, naming(path):
-            file: BinaryIO = (
-                opened if opened.seekable() else io.BytesIO(opened.read(MOST_BYTES + 1))
-            )
+            file = opened if opened.seekable() else io.BytesIO(opened.read(MOST_BYTES + 1))
             if (size := file.seek(0, io.SEEK_END)) > MOST_BYTES:
-                raise InputError(
-                    f"It is larger than {MOST_BYTES >> 30} GB; give a sample of its rows."
-                )
+                raise InputError(f"It is larger than {MOST_BYTES >> 30} GB; give fewer rows.")
             file.seek(0)
             reader = READERS.get(file.read(4))
             file.seek(0)
             return reader(file, reading) if reader else read_text(file, size, reading)
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.strerror or error}; check the path."
-        ) from error
+        cause = error.strerror or error
+        raise InputError(f"{path} cannot be read: {cause}; check the path.") from error
 
 
 def _zipped_workbook(file: BinaryIO, reading: Reading) -> Table:
@@ -57,25 +55,35 @@ def _zipped_workbook(file: BinaryIO, reading: Reading) -> Table:
 
 
 def _workbook(file: BinaryIO, reading: Reading) -> Table:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with _damage("spreadsheet"):
         book = CalamineWorkbook.from_filelike(file)
     if reading.sheet is not None and reading.sheet not in book.sheet_names:
         raise unknown("sheet", reading.sheet, book.sheet_names)
     with _damage("spreadsheet"):
-        names = [reading.sheet] if reading.sheet else book.sheet_names
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        names = [reading.sheet] if reading.sheet else shown
         filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
         filled.sort(key=lambda sheet: sheet.width < 2)  # a cover page is no table
-        rows = filled[0].to_python() if filled else []
+        rows = _unmerged(filled[0]) if filled else []
     if len(filled) > 1:
-        notify(
-            f"Read the first of the sheets {listed(sheet.name for sheet in filled)}; "
-            "--sheet chooses another."
-        )
-    top = filled[0].start[0] if filled and filled[0].start else 0
+        sheets = listed(sheet.name for sheet in filled)
+        notify(f"Read the first of the sheets {sheets}; --sheet chooses another.")
     facts = {"format": "spreadsheet", "sheet": filled[0].name if filled else None}
-    return lay_out([Row(line, row) for line, row in enumerate(rows, top + 1)], reading, facts)
+    return lay_out(rows, reading, facts)
+
+
+def _unmerged(sheet: Any) -> list[Row]:
+    """A merged value stands in each of its cells, but a title that spans columns stays one cell."""
+    rows, start = sheet.to_python(), sheet.start
+    for first, last in sheet.merged_cell_ranges or ():
+        (top, left), (bottom, right) = np.subtract([first, last], start)
+        block = rows[top : bottom + 1] if min(top, left) >= 0 and left < sheet.width else []
+        for row in block:
+            if left == right or any(map(is_value, row[:left] + row[right + 1 :])):
+                row[left : right + 1] = [block[0][left]] * len(row[left : right + 1])
+    return [Row(line, row) for line, row in enumerate(rows, start[0] + 1)]
 
 
 def _parquet(file: BinaryIO, reading: Reading) -> Table:

@@ -16,7 +16,7 @@ from ppl_compare.errors import InputError, listed, notify
 SAMPLE = 200  # rows, from which the layout is judged
 MOST_COLUMNS = 50_000
 SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum|mean|average|median|sd|std|stdev|min|max)(:| \(.*)?"
+    r"((grand |sub)?totals?|sum|mean|average|median|sd|std(ev)?|min|max)(:| \(.*)?"
 )
 ROW_NAMES = "(row names)"
 
@@ -65,9 +65,7 @@ def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
 
 def require_few_columns(count: int) -> None:
     if count > MOST_COLUMNS:
-        raise InputError(
-            f"It has {count:,} columns, above the limit of {MOST_COLUMNS:,}; keep fewer."
-        )
+        raise InputError(f"It has {count:,} columns, above the limit of {MOST_COLUMNS:,}.")
 
 
 class _Survey:
@@ -78,18 +76,13 @@ class _Survey:
         self.is_missing = reading.marks_no_number
         later = rows[len(rows) // 2 :]
         self.width = max(Counter(row.extent for row in later).items(), key=lambda p: p[::-1])[0]
-        self.valued = [
-            index
-            for index in range(min(self.width, SAMPLE))
-            if sum(self._sign(row, index) for row in later) > 0
-        ]
+        columns = range(min(self.width, SAMPLE))
+        self.valued = [index for index in columns if sum(self._sign(r, index) for r in later) > 0]
 
     def stated(self, line: int) -> tuple[Row, int]:
         """The header, and the position of the first row of data. Rows of units are passed over."""
         if line not in (lines := [row.line for row in self.rows]):
-            raise InputError(
-                f"Line {line} is empty or too far down; give the header's with --header-row."
-            )
+            raise InputError(f"Line {line} is empty or too far down; give another --header-row.")
         start = lines.index(line) + 1
         while start < len(self.rows) and self._is_words(self.rows[start]):
             start += 1
@@ -104,10 +97,8 @@ class _Survey:
         start = next((i for i, row in enumerate(rows) if self._is_data(row)), len(rows))
         above = [] if self.headless else self._candidates(rows[:start])
         if len(above) > 1:
-            raise InputError(
-                f"Any of lines {listed(row.line for row in above)} may be the header; name it with "
-                "--header-row."
-            )
+            lines = listed(row.line for row in above)
+            raise InputError(f"Any of lines {lines} may be the header; name it with --header-row.")
         if above:
             return self.stated(above[0].line)
         if not self.headless and start < len(rows):
@@ -116,10 +107,8 @@ class _Survey:
                 return first, start + 1  # as pandas writes an array
             stranger = len(rows) >= 20 and False in self._recurring(start, few_labels=True)
             if stranger or self._counts_columns(start):
-                raise InputError(
-                    f"Line {first.line} may be a header or data; say which with --header-row "
-                    f"{first.line} or --header-row 0."
-                )
+                options = f"--header-row {first.line} or --header-row 0"
+                raise InputError(f"Line {first.line} may be a header or data; give {options}.")
         return None, start
 
     def is_footnote(self, row: Row, before: Row) -> bool:
@@ -131,7 +120,7 @@ class _Survey:
 
     def _candidates(self, rows: list[Row]) -> list[Row]:
         """Of several full rows, a title stands apart, and names of groups repeat or leave gaps."""
-        full = [row for row in rows if self._is_full(row)]
+        full = [*{tuple(row.cells): row for row in rows if self._is_full(row)}.values()]
         likelier = (
             self._is_words,
             lambda row: len({*map(tidy, row.cells)} - {""}) >= self.width - (self.width > 2),
@@ -146,9 +135,8 @@ class _Survey:
 
     def _is_data(self, row: Row) -> bool:
         signs = {self._sign(row, index) for index in self.valued}
-        return (
-            -1 not in signs and (1 in signs or self._is_full(row)) and len(row.cells) >= self.width
-        )
+        filled = 1 in signs or self._is_full(row)
+        return filled and -1 not in signs and len(row.cells) >= self.width
 
     def _is_words(self, row: Row) -> bool:
         signs = {self._sign(row, index) for index in self.valued}
@@ -186,7 +174,7 @@ def _is_empty(cell: Any) -> bool:
 
 def _numbers(row: Row, width: int) -> list[float]:
     readings = (as_number(row.cells[i] if i < len(row.cells) else "") for i in range(width))
-    return [next((n for n in each if n is not None), np.nan) for each in readings]
+    return [next(iter(each.values()), np.nan) for each in readings]
 
 
 def _is_summary(body: list[Row], reading: Reading) -> bool:
@@ -200,10 +188,8 @@ def _is_summary(body: list[Row], reading: Reading) -> bool:
     if not filled.any() or len(last.filled) > np.isfinite(sums).sum() or not 5 < len(body) < 10_000:
         return False
     others = np.array([_numbers(row, len(sums)) for row in body[:-1]])[:, filled]
-    return bool(
-        np.allclose(np.nansum(others, axis=0), sums[filled])
-        and (np.nansum(others != 0, axis=0) > 4).all()
-    )
+    several = (np.nansum(others != 0, axis=0) > 4).all()
+    return bool(several and np.allclose(np.nansum(others, axis=0), sums[filled]))
 
 
 def _is_interruption(row: Row, header: Row | None) -> bool:

@@ -1,125 +1,182 @@
-"""A column of cells as numbers or dates, under the one convention that it is written in."""
+"""A column of cells as numbers, dates or times, under the one convention that it is written in."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ppl_compare.data.tables import cells
-from ppl_compare.data.tables.cells import Readings, folded, tidy
-from ppl_compare.data.tables.reading import DATE_ORDERS, Reading
-from ppl_compare.errors import InputError, notify
+from ppl_compare.data.tables.cells import DATE_ORDERS, DECIMALS, Readings, folded, tidy
+from ppl_compare.data.tables.reading import Reading
+from ppl_compare.errors import InputError
 
-FEW_VALUES = 10  # with more distinct numbers than this, a word among them is a mistake
-ABSENT = Readings(np.nan, np.nan)
+Kind = Literal["number", "date", "time", "category", "flag"]
+
+GUESSED = "?"  # the convention where 1.234 is a decimal only because nothing says otherwise
+CENSORED = re.compile(r"(?i)[<>≤≥]=? ?(-?[\d.,]+.{0,6}|l?lo[dq])|n\.?d\.?|b[dq]l|blq|lo[dq]")
+MONEY = "USD|EUR|GBP|JPY|CHF"
+# Labels among numbers: 3+, 1-5, 1:80, 12A, 2nd, PC 17599.
+CODE = re.compile(rf"\d+(\+|[-:]\d+|[A-JN-Za-f]|st|nd|rd|th|more)?|(?!{MONEY})[A-Z][\w ./-]*\d\w*")
+QUANTITY = re.compile(rf"({MONEY})? ?[+-]?\d[\d.,]* ?(\D{{0,4}}|[a-z /]+[23]?)")
+SHORT = re.compile(r"\d\d?[ ./-]\w+[ ./-]\d\d\b")  # a date with a year of two digits
+UNIT = re.compile(r"[$€£¥₹%]")
 
 
-@dataclass(frozen=True)
-class Notation:
-    """Numbers or dates, with the option that names each of their two conventions."""
+class Style(NamedTuple):
+    """How a column is written. Empty for plain numbers and ISO dates."""
 
-    kind: str
+    convention: str = ""
+    unit: str = ""
+
+
+class Notation(NamedTuple):
+    """Numbers, dates or times, with the option that names their conventions."""
+
+    kind: Kind
     parse: Callable[[Any], Readings]
     option: str
-    conventions: tuple[str, str]
+    conventions: tuple[str, ...]
 
-    def prevails(self, present: Sequence[Any]) -> bool:
-        count = sum(self.parse(cell).any for cell in present)
-        return count == len(present) or count > max(FEW_VALUES, len(present) / 2)
+    def evidence(self, column: Sequence[str]) -> set[str]:
+        """The conventions that some cell of it can only be read by."""
+        found = [*filter(None, map(self.parse, column))]
+        return {min(each) for each in found if len(each) == 1 and len(found) > len(column) / 2}
 
-    def evidence(self, columns: Iterable[Sequence[str]]) -> set[int]:
-        """The conventions that some cell of these columns can only be read by."""
-        found: set[int] = set()
-        for column in columns:
-            pairs = [pair for cell in column if (pair := self.parse(cell)).any]
-            if len(pairs) > len(column) / 2:
-                found |= {1 - pair.index(None) for pair in pairs if None in pair}
-        return found
+    def without(self, values: np.ndarray, marks: Sequence[str]) -> np.ndarray:
+        """Marks of a missing value are matched by value, however they are spelled or rounded."""
+        found = [self.parse(mark.replace(",", ".")).get(self.conventions[0]) for mark in marks]
+        codes = np.array(found, dtype=float)
+        rounded = codes[(codes % 1 > 0) | (abs(codes) > 1e19)].clip(-3e38, 3e38).astype(np.float32)
+        return np.where(np.isin(values, [*codes, *rounded]), np.nan, values)
 
 
-NUMBERS = Notation("number", cells.as_number, "decimal", (".", ","))
-DATES = Notation("date", cells.as_date, "dates", DATE_ORDERS)
+NOTATIONS: dict[Kind, Notation] = {
+    "number": Notation("number", cells.as_number, "decimal", DECIMALS),
+    "date": Notation("date", cells.as_date, "dates", DATE_ORDERS),
+    "time": Notation("time", cells.as_time, "decimal", DECIMALS),
+}
+
+
+def kind_of(present: Sequence[Any]) -> Kind:
+    """From a column's distinct cells. A stray word, a bound or a unit is refused when parsed."""
+    texts = [*map(tidy, present)]
+    if present and all(folded(text) in cells.FLAGS for text in texts):
+        return "flag"
+    binned = any(re.fullmatch(r"\d+ ?[-–] ?\d+", text) for text in texts)  # 0, 1-5, >5
+    for kind, notation in NOTATIONS.items():
+        words = [tidy(cell) for cell in present if not notation.parse(cell)]
+        censored = not binned and any(map(CENSORED.fullmatch, words))
+        if not words or (censored and len(words) < len(texts)):
+            return kind
+        if len(words) < len(texts) / 2:
+            coded = _are_codes(words) and _are_codes(texts) and len(words) >= len(texts) / 11
+            return "category" if coded else kind
+    units = {found and found.groups() for found in map(QUANTITY.fullmatch, texts)}
+    measured = all(units) and len(units) <= (1 if _are_codes(texts) else 5)
+    return "number" if measured and len(texts) > 10 else "category"
+
+
+def _are_codes(texts: Sequence[str]) -> bool:
+    return sum(bool(CODE.fullmatch(text)) for text in texts) > 0.7 * len(texts)
 
 
 @dataclass(frozen=True)
 class Parser:
-    """For the distinct cells of one column."""
+    """For one column."""
 
     notation: Notation
+    codes: np.ndarray  # for each row, a position in `distinct`
     distinct: Sequence[Any]
-    place: Callable[[int], str]  # of one of them, in words
+    place: Callable[[Any], str]  # of a row, in words
     reading: Reading
-    elsewhere: Callable[[], set[int]]  # the evidence of the whole table
-    semicolons: bool  # the separator that decimal commas come with
+    trained: Style | None  # how the column was written for the fit, if these rows are new to one
+    elsewhere: set[str]  # the conventions that the whole table shows
+    separator: str | None
 
-    def values(self) -> np.ndarray:
-        pairs = [self._readings(index) for index in range(len(self.distinct))]
-        shares = ["%" in str(cell) for cell in self.distinct]
-        plain = (i for i, pair in enumerate(pairs) if not shares[i] and abs(pair.first or 0) > 1)
-        if any(shares) and (index := next(plain, None)) is not None:
-            raise InputError(
-                f"Only some numbers have a %, and not {self._cell(index)}; write them alike."
-            )
-        side = self._convention(pairs)
-        return np.array([pair[side] for pair in pairs], dtype=float)
+    def parse(self) -> tuple[np.ndarray, Style]:
+        readings = [self._readings(index) for index in range(len(self.distinct))]
+        used, kept = self._convention(readings)
+        values = np.array([each[used] for each in readings])
+        texts = [cell.strip() if isinstance(cell, str) else "" for cell in self.distinct]
+        if self.notation.kind == "date":
+            self._refuse(np.isinf(values), "has an unclear time zone; write it as +05:30, say")
+            ages = np.where([bool(SHORT.match(text)) for text in texts], values, np.nan)
+            late = ages > np.fmin.reduce(ages) + 80 * 365
+            self._refuse(late, "may be of either century; write its year in full")
+        elif self.notation.kind == "time" and any(text.count(":") == 2 for text in texts):
+            long = (values >= 1) & [text.count(":") == 1 for text in texts]
+            self._refuse(long, "may be hours or minutes; write it as h:mm:ss, like the others")
+        return values[self.codes], Style(kept, self._unit(texts, values))
 
     def _readings(self, index: int) -> Readings:
-        pair = self.notation.parse(cell := self.distinct[index])
-        if pair.any and not self.reading.missing:
-            return pair
+        found = self.notation.parse(cell := self.distinct[index])
+        if found and not self.reading.missing:
+            return found
         if self.reading.marks_no_number(cell):
-            return ABSENT
-        if self.notation is NUMBERS and folded(cell) in cells.FLAGS:
+            return dict.fromkeys(self.notation.conventions, np.nan)
+        if self.notation.kind == "number" and folded(cell) in cells.FLAGS:
             return cells.as_number(cells.FLAGS[folded(cell)])
-        if not pair.any:
+        if not found:
             raise InputError(
                 f"{self._cell(index)} is no {self.notation.kind}; mend it, mark it with --missing, "
                 "or use --category or --ignore on the column."
             )
-        return pair
+        return found
 
-    def _convention(self, pairs: Sequence[Readings]) -> int:
-        """By the option, or by this column's own cells, or else by the other columns."""
-        option, choices = self.notation.option, self.notation.conventions
-        against = [next((i for i, p in enumerate(pairs) if p[s] is None), None) for s in (0, 1)]
+    def _unit(self, texts: Sequence[str], values: np.ndarray) -> str:
+        units = np.array([found[0] if (found := UNIT.search(text)) else "" for text in texts])
+        trained = self.trained.unit if self.trained else ""
+        if unit := trained or str(next(filter(None, units), "")):
+            other = (units != unit) & ((units != "") | ((unit == "%") & (np.abs(values) > 1)))
+            where = "the training rows" if trained else "other cells"
+            self._refuse(other, f"is not in {unit}, as {where} are; write them in one unit")
+        return unit
+
+    def _convention(self, readings: Sequence[Readings]) -> tuple[str, str]:
+        """The one to read by and the one to remember: stated, or trained, or shown by the table."""
+        option, conventions = self.notation.option, self.notation.conventions
         if stated := getattr(self.reading, option):
-            if (index := against[side := choices.index(stated)]) is not None:
-                raise InputError(
-                    f"{self._cell(index)} does not fit --{option} {stated}; mend one of them."
-                )
-            return side
-        if against[0] is not None and against[1] is not None:
-            raise InputError(
-                f"{self._cell(against[0])} and {self._cell(against[1])} are written in different "
-                "ways; write them alike."
-            )
-        doubt = next((i for i, (a, b) in enumerate(pairs) if a != b and a == a), None)
-        if doubt is None or against != [None, None]:
-            return int(against[0] is not None)
-        return self._by_the_others(doubt, pairs[doubt])
+            unfit = [stated not in each for each in readings]
+            self._refuse(unfit, f"does not fit --{option} {stated}; mend one of them")
+            return stated, stated
+        fits = [each for each in conventions if all(each in found for found in readings)]
+        if not fits:
+            first = int(np.argmin([*map(len, readings)]))
+            unfit = [min(readings[first]) not in each for each in readings]
+            self._refuse(unfit, f"and {self._cell(first)} are written in different ways; mend one")
+        trained = self.trained.convention if self.trained else ""
+        if "year-first" in fits[1:] and trained != "year-first" and self._ends_in_years(readings):
+            fits.remove("year-first")
+        rivals = {*fits, trained}
+        doubts = [len({each[c] for c in rivals & each.keys()}) > 1 for each in readings]
+        shown = {*self.elsewhere, trained} - {""} if len(fits) > 1 or any(doubts) else {*fits}
+        settled = min(shown) if len(shown) == 1 and shown <= {*fits} else ""
+        commas = any("," in str(cell) for cell in self.distinct)
+        if any(doubts) and option == "decimal" and not (commas or trained):
+            if not shown and self.separator != ";":
+                return ".", GUESSED
+            if settled == "," and (self.trained or self.separator in (",", None)):
+                settled = ""  # such columns need not have been written by one program
+        if not settled:
+            choices = " or ".join(f"--{option} '{each}'" for each in conventions if each in rivals)
+            self._refuse(doubts, f"can be read in more than one way; settle it with {choices}")
+        plain = settled == "." and not commas and "," not in self.elsewhere
+        return settled or fits[0], "" if plain else settled
 
-    def _by_the_others(self, doubt: int, pair: Readings) -> int:
-        option, choices, sides = self.notation.option, self.notation.conventions, self.elsewhere()
-        lone_point = self.notation is NUMBERS and "," not in self.distinct[doubt]
-        if len(sides) == 1:
-            if lone_point and sides == {1}:
-                notify(
-                    f"Read {self._cell(doubt)} as {pair.second:g}, as the other columns suggest."
-                )
-            return min(sides)
-        if lone_point and not sides and not self.semicolons:
-            return 0
-        raise InputError(
-            f"{self._cell(doubt)} can be read in two ways; settle it with "
-            f"--{option} '{choices[0]}' or --{option} '{choices[1]}'."
-        )
+    def _ends_in_years(self, readings: Sequence[Readings]) -> bool:
+        """As 05-Jan-24 does; or a column whose first numbers run through the days of a month."""
+        if not (short := [cell for cell in map(tidy, self.distinct) if SHORT.match(cell)]):
+            return False
+        days = pd.DataFrame(readings).replace(np.inf, np.nan)
+        first = (spans := days.max() - days.min()).pop("year-first")
+        return any(map(cells.SHORT_YEAR.match, short)) or first > max(27 * 365, 3 * spans.min())
+
+    def _refuse(self, faulty: Any, fault: str) -> None:
+        if np.any(faulty):
+            raise InputError(f"{self._cell(int(np.argmax(faulty)))} {fault}.")
 
     def _cell(self, index: int) -> str:
-        return f"{tidy(self.distinct[index])!r} in {self.place(index)}"
-
-
-def share_a_unit(present: Sequence[Any]) -> bool:
-    """Such as "39.2 mm". As categories, these would be left out or misread."""
-    units = {found and found[1] for found in map(cells.WITH_UNIT.fullmatch, map(tidy, present))}
-    return len(present) > FEW_VALUES and len(units) == 1 and all(units)
+        return f"{tidy(self.distinct[index])!r} in {self.place(np.argmax(self.codes == index))}"

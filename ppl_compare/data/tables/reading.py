@@ -5,17 +5,18 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from ppl_compare.data.tables.cells import MISSING, MISSING_AMONG_NUMBERS, folded
+from ppl_compare.data.tables import cells
+from ppl_compare.data.tables.cells import DATE_ORDERS, DECIMALS, folded
 from ppl_compare.errors import InputError, require_count, unknown
 
 WHITESPACE = "whitespace"
-DATE_ORDERS = ("day-first", "month-first")
 
 
 @dataclass(frozen=True)
 class Reading:
     """Each is worked out from the file unless it is given. docs/files.md describes them."""
 
+    encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None  # counted from 1; 0 for none
@@ -24,6 +25,7 @@ class Reading:
     missing: Sequence[str] = ()
     ignore: Sequence[str] = ()
     category: Sequence[str] = ()
+    number: Sequence[str] = ()
     every_row: bool = field(default=False, repr=False)  # for predictions; no option of the user's
 
     @cached_property
@@ -32,10 +34,10 @@ class Reading:
         return set(map(folded, self.missing))
 
     def marks_no_label(self, cell: Any) -> bool:
-        return (key := folded(cell)) in MISSING or key in self.marks
+        return (key := folded(cell)) in cells.MISSING or key in self.marks
 
     def marks_no_number(self, cell: Any) -> bool:
-        return (key := folded(cell)) in MISSING_AMONG_NUMBERS or key in self.marks
+        return (key := folded(cell)) in cells.MISSING_AMONG_NUMBERS or key in self.marks
 
     @classmethod
     def of(cls, **options: Any) -> "Reading":
@@ -43,14 +45,14 @@ class Reading:
         for name in options.keys() - valid:
             raise unknown("reading option", name, valid)
         options = {name: value for name, value in options.items() if value is not None}
-        for name, choices in (("decimal", (".", ",")), ("dates", DATE_ORDERS)):
+        for name, choices in (("decimal", DECIMALS), ("dates", DATE_ORDERS)):
             if name in options and options[name] not in choices:
                 raise unknown(f"value of {name}", options[name], map(repr, choices))
         if "header_row" in options:
             require_count("The header row", options["header_row"], 0)
         if "separator" in options:
             options["separator"] = _separator(options["separator"])
-        for name in options.keys() & {"missing", "ignore", "category"}:
+        for name in options.keys() & {"missing", "ignore", "category", "number"}:
             options[name] = names(options[name])
         return cls(**options)
 

@@ -1,23 +1,23 @@
-"""Named columns of cells, and what each column holds: numbers, dates or categories."""
+"""Named columns of cells, and what each column holds: numbers, dates, times or categories."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppl_compare.data.tables import cells
 from ppl_compare.data.tables.cells import folded, tidy
-from ppl_compare.data.tables.parsing import DATES, NUMBERS, Notation, Parser, share_a_unit
+from ppl_compare.data.tables.parsing import NOTATIONS, Kind, Parser, Style, kind_of
 from ppl_compare.data.tables.reading import Reading
-from ppl_compare.errors import InputError, listed, notify, unknown
+from ppl_compare.errors import InputError, notify, unknown
 
-Kind = Literal["number", "date", "category", "flag"]
-
-KINDS: dict[str, Kind] = {"b": "flag", "M": "date", **dict.fromkeys("iufm", "number")}  # by dtype
+KINDS: dict[str, Kind] = {"b": "flag", "M": "date", "m": "time", **dict.fromkeys("iuf", "number")}
+SHORT_CODE = re.compile(r"(?!(no|ok|[yntfm])$)\w\w?")  # but no common answer
 SAMPLED = 2_000  # distinct cells of a column, from which its kind is judged
 
 
@@ -25,6 +25,7 @@ class Column(NamedTuple):
     kind: Kind
     values: np.ndarray  # days since 1970 for dates, positions in `levels` for categories; or NaN
     levels: tuple[str, ...] = ()
+    style: Style = Style()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Table:
     reading: Reading = field(default_factory=Reading)
     lines: np.ndarray | None = None  # of each row, in its file
     facts: dict[str, Any] = field(default_factory=dict)  # how the file was read
+    array: bool = False  # if so its labels are exact, and its columns have none
+    styles: Mapping[str, Style] = field(default_factory=dict)  # of the columns that a fit knows
 
     @classmethod
     def of(cls, values: Any, what: str = "The inputs") -> "Table":
@@ -42,17 +45,15 @@ class Table:
             return values
         if isinstance(values, pd.Series | pd.Categorical):
             values = pd.Series(values).to_frame()
-        if not isinstance(values, pd.DataFrame):
+        if array := not isinstance(values, pd.DataFrame):
             values = pd.DataFrame(as_rows(values, what), copy=False)
         if 0 in values.shape:
-            raise InputError(
-                f"{what} have shape {values.shape}; give at least one row and one column."
-            )
+            raise InputError(f"{what} have shape {values.shape}; give at least one row and column.")
         named = list(values.columns) != list(range(values.shape[1]))
         names = [tidy(name) if named else f"x{name}" for name in values.columns]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{what} have two columns named {repeated[0]!r}; rename one.")
-        return cls(values.set_axis(names, axis=1), named)
+        return cls(values.set_axis(names, axis=1), named, array=array)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -66,10 +67,8 @@ class Table:
         if name in self.cells.columns:
             return name
         if len(found := self._by_fold.get(folded(name), [])) > 1:
-            raise InputError(
-                f"{name!r} may be any of the columns {listed(found)}; spell it exactly."
-            )
-        return found[0] if found else None
+            raise InputError(f"{name!r} may be the column {' or '.join(found)}; spell it exactly.")
+        return next(iter(found), None)
 
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
@@ -82,7 +81,7 @@ class Table:
         """Some rows and columns. They keep the conventions of the whole."""
         lines = (np.arange(len(self)) + 1 if self.lines is None else self.lines)[rows]
         part = replace(self, cells=self.cells.iloc[rows][list(names or self.names)], lines=lines)
-        vars(part).update(_whole=self._whole, _exact=self._exact)
+        vars(part).update(_evidence=self._evidence, _exact=self._exact)
         return part
 
     def place(self, name: str, row: int) -> str:
@@ -96,38 +95,36 @@ class Table:
             raise InputError(f"The column {name!r} is complex; give real numbers.")
         if (kind := kind or self.kind(name)) == "category":
             return self._categories(name)
-        if series.dtype.kind in "biuf" and kind != "date":
+        notation, held = NOTATIONS.get(kind, NOTATIONS["number"]), KINDS.get(series.dtype.kind)
+        style = Style(getattr(self.reading, notation.option) or "")
+        if held in ("number", "flag") and notation.kind == "number":
             values = series.to_numpy(dtype=float, na_value=np.nan)
-        elif series.dtype.kind == ("M" if kind == "date" else "m"):
+        elif held == kind or (held, kind) == ("time", "number"):
             since = pd.to_datetime(series, utc=True) - cells.EPOCH if kind == "date" else series
             values = (since / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         else:
-            values = self._parsed(name, DATES if kind == "date" else NUMBERS)
-        if kind != "date" and self.reading.missing:  # by value, however it is spelled
-            codes = [cells.as_number(text.replace(",", ".")).first for text in self.reading.missing]
-            values = np.where(np.isin(values, np.array(codes, dtype=float)), np.nan, values)
-        if len(bad := np.flatnonzero(np.isinf(values))):
-            raise InputError(
-                f"There is an infinite value in {self.place(name, bad[0])}; mend it, or leave the "
-                "cell empty."
+            shown, separator = self._evidence[notation.option], self.facts.get("separator")
+            (codes, distinct), place = self._distinct(name), partial(self.place, name)
+            trained = self.styles.get(name)
+            parser = Parser(
+                notation, codes, distinct, place, self.reading, trained, shown, separator
             )
-        return Column(kind, values)
+            values, style = parser.parse()
+        if self.reading.missing:
+            values = notation.without(values, self.reading.missing)
+        if len(bad := np.flatnonzero(np.isinf(values))):
+            raise InputError(f"There is an infinite value in {self.place(name, bad[0])}; mend it.")
+        return Column(kind, values, (), style)
 
     def kind(self, name: str) -> Kind:
-        series = self.cells[name]
-        if name in self._exact or isinstance(series.dtype, pd.CategoricalDtype):
+        dtype, stated = self.cells[name].dtype, name in map(self.find, self.reading.number)
+        if name in self._exact or (isinstance(dtype, pd.CategoricalDtype) and not stated):
             return "category"
-        if series.dtype.kind in KINDS:
-            return KINDS[series.dtype.kind]
+        if dtype.kind in KINDS:
+            return KINDS[dtype.kind]
         distinct = self._distinct(name)[1][:SAMPLED]
-        present = [cell for cell in distinct if not self.reading.marks_no_number(cell)]
-        if present and all(folded(cell) in cells.FLAGS for cell in present):
-            return "flag"
-        if NUMBERS.prevails(present):
-            return "number"
-        if DATES.prevails(present):
-            return "date"
-        return "number" if share_a_unit(present) else "category"
+        kind = kind_of([cell for cell in distinct if not self.reading.marks_no_number(cell)])
+        return "number" if stated and kind == "category" else kind
 
     def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
         """For each row, a position in the list of the column's distinct cells, tidied."""
@@ -136,66 +133,48 @@ class Table:
 
     def _categories(self, name: str) -> Column:
         codes, labels = self.labels(name)
-        exact = name in self._exact or isinstance(self.cells[name].dtype, pd.CategoricalDtype)
+        exact = self.array or name in self._exact or self.cells[name].dtype == "category"
         spellings: dict[str, Counter] = {}
         for label, count in zip(labels, np.bincount(codes), strict=True):
             absent = not label or folded(label) in self.reading.marks
             if not (absent if exact else self.reading.marks_no_label(label)):
-                spellings.setdefault(label if exact else folded(label), Counter())[label] += count
-        keys = sorted(spellings, key=lambda key: (folded(key), key))
-        position = {label: index for index, key in enumerate(keys) for label in spellings[key]}
-        levels = tuple(spellings[key].most_common(1)[0][0] for key in keys)
-        if not exact and len(levels) <= SAMPLED:
-            _notice_doubts(name, [list(each) for each in spellings.values()])
+                spellings.setdefault(folded(label), Counter())[label] += count
+        groups = [[label for label, _ in spellings[key].most_common()] for key in sorted(spellings)]
+        if exact or _case_matters(spellings):
+            groups = [[label] for group in groups for label in sorted(group)]
+        if merged := next((group for group in groups if len(group) > 1), None):
+            notify(
+                f"In the column {name!r}, {merged[0]!r} and {merged[1]!r} are taken as one label; "
+                "--category keeps such spellings apart."
+            )
+        position = {label: index for index, group in enumerate(groups) for label in group}
         values = np.array([position.get(label, np.nan) for label in labels], dtype=float)
-        return Column("category", values[codes], levels)
-
-    def _parsed(self, name: str, notation: Notation) -> np.ndarray:
-        codes, distinct = self._distinct(name)
-        parser = Parser(
-            notation,
-            distinct,
-            lambda index: self.place(name, int((codes == index).argmax())),
-            self.reading,
-            lambda: self._whole._evidence[notation],
-            semicolons=self.facts.get("separator") == ";",
-        )
-        return parser.values()[codes]
+        return Column("category", values[codes], tuple(group[0] for group in groups))
 
     def _distinct(self, name: str) -> tuple[np.ndarray, list[Any]]:
-        series = self.cells[name].astype(object)
         try:
-            codes, distinct = pd.factorize(series, use_na_sentinel=False)
+            codes, distinct = pd.factorize(self.cells[name].astype(object), use_na_sentinel=False)
         except TypeError:
-            raise InputError(
-                f"The column {name!r} holds lists or the like; give one value a cell, or leave it "
-                "out with --ignore."
-            ) from None
+            raise InputError(f"The column {name!r} holds lists or the like; --ignore it.") from None
         return codes, distinct.tolist()
 
     @cached_property
-    def _whole(self) -> "Table":
-        return self
-
-    @cached_property
-    def _evidence(self) -> dict[Notation, set[int]]:
-        columns = [
-            list(dict.fromkeys(c for c in column if isinstance(c, str)))[:SAMPLED]
-            for name, column in self.cells.select_dtypes(["object", "string"]).items()
-            if name not in self._exact
-        ]
-        return {notation: notation.evidence(columns) for notation in (NUMBERS, DATES)}
+    def _evidence(self) -> dict[str, set[str]]:
+        """For each option, the conventions that some column shows, unless it did in training."""
+        found: dict[str, set[str]] = {"decimal": set(), "dates": set()}
+        for name in set(self.cells.select_dtypes(["object", "string"])) - self._exact:
+            text = [*dict.fromkeys(c for c in self.cells[name] if isinstance(c, str))][:SAMPLED]
+            for notation in (NOTATIONS["number"], NOTATIONS["date"]):
+                found[notation.option] |= notation.evidence(text) - {*self.styles.get(name, ())}
+        return found
 
     @cached_property
     def _exact(self) -> set[str | None]:
         return set(map(self.find, self.reading.category))
 
     @cached_property
-    def _by_fold(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.names:
-            found.setdefault(folded(name), []).append(name)
-        return found
+    def _by_fold(self) -> Mapping[str, Sequence[str]]:
+        return pd.Index(self.names).groupby(pd.Index(map(folded, self.names)))
 
 
 def as_rows(values: Any, what: str) -> np.ndarray:
@@ -204,10 +183,8 @@ def as_rows(values: Any, what: str) -> np.ndarray:
     if array.ndim in (3, 4) and min(array.shape[-2:]) > 1:
         return array.reshape(len(array), np.prod(array.shape[1:]))
     if array.ndim not in (1, 2):
-        raise InputError(
-            f"{what} have shape {array.shape}; give (rows,), (rows, columns), or images as "
-            "(rows, channels, height, width)."
-        )
+        shapes = "(rows,), (rows, columns), or images as (rows, channels, height, width)"
+        raise InputError(f"{what} have shape {array.shape}; give {shapes}.")
     return array[:, None] if array.ndim == 1 else array
 
 
@@ -215,20 +192,18 @@ def as_array(values: Any, what: str) -> np.ndarray:
     try:
         if np.ma.is_masked(values):
             return values.astype(float).filled(np.nan)
-        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        # Among text in a list, NumPy would turn a NaN into the label "nan".
+        return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{what} do not form an array of rows: {error}") from error
 
 
-def _notice_doubts(name: str, spellings: list[list[str]]) -> None:
-    if merged := [each for each in spellings if len(each) > 1]:
-        notify(
-            f"In the column {name!r}, {' and '.join(map(repr, merged[0][:2]))} are taken as one "
-            "label; --category keeps such spellings apart."
-        )
-    words = [each[0] for each in spellings if not cells.is_value(each[0])]
-    if 0 < len(words) < len(spellings) / 2:
-        notify(
-            f"The column {name!r} is read as categories, since it has {words[0]!r} among its "
-            "numbers; if that marks a missing value, say so with --missing."
-        )
+def _case_matters(spellings: dict[str, Counter]) -> bool:
+    """In genotypes, in short codes that recur in both cases, and where nothing else varies."""
+    return len(spellings) == 1 or any(
+        cells.GENOTYPE.fullmatch(key)
+        or (SHORT_CODE.fullmatch(key) and sorted(counts.values())[-2] > max(1, counts.total() / 10))
+        for key, counts in spellings.items()
+        if len(counts) > 1
+    )

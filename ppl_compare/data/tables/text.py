@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import islice, pairwise
 from typing import BinaryIO
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from ppl_compare.data.tables.cells import is_value
 from ppl_compare.data.tables.layout import SAMPLE, Row, lay_out
@@ -19,13 +19,10 @@ from ppl_compare.data.tables.reading import WHITESPACE, Reading
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError
 
-ENCODINGS = [
-    "utf_8",
-    "utf_16",
-    "cp1252",
-]  # the first that decodes it; a guess by likelihood errs on few letters
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # a free guess garbles short tables
 SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)  # of equally good ones, the first is taken
 WORD = re.compile(r'"([^"]*)"|(\S+)')
+BINARY = re.compile("[\1-\10]|(\0[^\0]){4}")  # or UTF-16 with no byte-order mark
 LARGE, MOST_MIXED = 16 * 2**20, 256 * 2**20  # bytes
 SURVEYED = 2**20
 
@@ -34,30 +31,24 @@ def read_text(file: BinaryIO, size: int, reading: Reading) -> Table:
     if size > LARGE and (table := _plain_numbers(file, reading)) is not None:
         return table
     if size > MOST_MIXED:
-        raise InputError(
-            f"It holds more than plain numbers, and such text is read up to {MOST_MIXED >> 20} MB; "
-            "save it as Parquet."
-        )
+        raise InputError(f"It is over {MOST_MIXED >> 20} MB of mixed text; save it as Parquet.")
     file.seek(0)
     return _table(file.read(), reading)
 
 
 def _table(content: bytes, reading: Reading) -> Table:
-    tried = (
-        charset_normalizer.from_bytes(content, cp_isolation=[name], threshold=99)
-        for name in ENCODINGS
-    )
-    match = next(filter(None, (each.best() for each in tried)), None)
-    text = "\0" * 9 if match is None else str(match).removeprefix("\ufeff")
-    if text[:SURVEYED].count("\0") > 0.2 * len(text[:SURVEYED]) or re.search(
-        "[\1-\10]", text[:999]
-    ):
+    encoding, text = reading.encoding, None
+    if not encoding and (match := from_bytes(content, cp_isolation=ENCODINGS).best()):
+        encoding = match.encoding
+    with suppress(UnicodeError, LookupError):
+        text = content.decode(encoding).removeprefix("\ufeff") if encoding else None
+    if text is None or BINARY.search(text, 0, 999):
         raise InputError(
-            "It is no text in UTF-8, UTF-16 or Windows-1252, nor a spreadsheet or Parquet; "
-            "unpack it, or save it as UTF-8 CSV."
+            f"It is no text in {reading.encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a "
+            "spreadsheet or Parquet; name its encoding, as in --encoding cp1251, or unpack it."
         )
     separator = reading.separator or max(SEPARATORS, key=lambda each: _fit(text[:SURVEYED], each))
-    facts = {"format": "text", "encoding": match and match.encoding, "separator": separator}
+    facts = {"format": "text", "encoding": encoding, "separator": separator}
     return lay_out(list(_rows(text, separator)), reading, facts)
 
 
@@ -73,9 +64,8 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
             yield Row(number, cells)
             number = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"Line {number} has a stray or unclosed quotation mark ({error}); mend it."
-        ) from None
+        fault = f"a stray or unclosed quotation mark ({error})"
+        raise InputError(f"Line {number} has {fault}; mend it.") from None
 
 
 def _fit(text: str, separator: str) -> float:
@@ -83,14 +73,13 @@ def _fit(text: str, separator: str) -> float:
     rows: list[Row] = []
     with suppress(InputError):
         rows.extend(islice((row for row in _rows(text, separator) if row.extent), SAMPLE))
-    lengths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
+    later = rows[len(rows) // 2 :]
+    lengths = Counter(len(row.cells) for row in later)
     if (width := max(lengths, key=lambda n: (lengths[n], n), default=1)) == 1:
         return 0.1 * (separator == ",")  # a single column, unless another separator does better
     fits = [row.extent <= width <= len(row.cells) for row in rows]
     even = np.mean([a and b for a, b in pairwise(fits)] or fits)  # a title may fit by chance
-    values = np.mean(
-        [is_value(cell) for row in rows[len(rows) // 2 :][:20] for cell in row.cells[:SAMPLE]]
-    )
+    values = np.mean([is_value(cell) for row in later[:20] for cell in row.cells[:SAMPLE]])
     # Words hold spaces more often than they hold any other separator.
     return float(even + 0.5 * values) - 0.2 * (separator == WHITESPACE)
 
@@ -101,7 +90,7 @@ def _plain_numbers(file: BinaryIO, reading: Reading) -> Table | None:
     with suppress(ValueError):
         sample = _table(head, reading)
         separator, lines = sample.facts["separator"], sample.lines
-        if sample.facts["encoding"] == "utf_16" or separator == ";" or reading.decimal == ",":
+        if b"\0" in head or separator == ";" or reading.decimal == ",":  # UTF-16 has zeros
             return None
         file.seek(0)
         frame = pd.read_csv(

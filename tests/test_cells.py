@@ -179,6 +179,7 @@ def test_any_order_of_dates_comes_back_or_asks(days, order, mark):
         (["2", "ND"] * 3, "'ND' in column 'x', line 3"),
         (["2", "<LOD"] * 3, "'<LOD' in column 'x', line 3"),
         (["1.5", "2.5", "lost"] * 3, "'lost' in column 'x', line 4"),
+        (["1.5", "(2.5)", "(3.0)"], "'(2.5)' in column 'x', line 3"),
         (["5", "6", "7 kg"] * 3, "'7 kg' in column 'x', line 4"),
         (["$100", "€100", "$5"], "'€100' in column 'x', line 3 is not in $"),
         (["100 €", "5", "100 £"], "'100 £' in column 'x', line 4 is not in €"),
@@ -274,6 +275,13 @@ def test_a_hidden_sheet_is_read_only_by_name(state, load):
     book.active = 1
     assert load(saved(book)).features == ("new",)
     assert load(saved(book), sheet="draft").features == ("old",)
+
+
+def test_utf_8_is_never_taken_for_windows_1252(load):
+    rows = [f"{i},north east,irrigated,−0.{i}5" for i in range(1, 4)]
+    rows += [f"{i},west,dry,{i}.5" for i in range(20)]
+    data = load("\n".join(["count,region,soil,y", *rows, "7,Île,dry,1"]).encode())
+    assert (data.y[0, 0], data.schema.levels[1][-1]) == (-0.15, "Île")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ Separator = Annotated[
 ]
 Decimal = Annotated[str | None, Option(metavar=".|,", help="A file's decimal mark.")]
 HeaderRow = Annotated[int | None, Option(metavar="N", help="The line of the header; 0 for none.")]
-Dates = Annotated[str | None, Option(metavar="day-first|month-first", help="For 01/02/2024.")]
+Dates = Annotated[
+    str | None, Option(metavar="ORDER", help="day-first, month-first or year-first, for 01/02/24.")
+]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 Missing = Annotated[
     list[str] | None, Option(metavar="TEXT", help="Another mark of a missing value; may repeat.")

@@ -53,7 +53,7 @@ class Dataset:
             inputs, outputs = _with_options(inputs, outputs, Reading.of(**reading))
         if isinstance(x, PANDAS):
             # They stay, as labels: in a few test rows, a category can look like an identifier.
-            self.identifiers = tuple(identifiers(inputs))
+            self.identifiers = tuple(identifiers(inputs, inputs.names))
         self.name, self.task, self.targets = name, task, outputs.names
         self.image: Any = (1, *x.shape[1:])[-3:] if getattr(x, "ndim", 0) > 2 else None
         schema, self.x = Schema.infer(inputs, self.identifiers)

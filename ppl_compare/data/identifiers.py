@@ -1,6 +1,7 @@
 """Columns that name their rows, and so say nothing about new ones."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,10 +21,10 @@ def is_free_text(distinct: int, present: int) -> bool:
     return distinct > present / 2 and (distinct > 12 or distinct == present >= 4)
 
 
-def identifiers(table: Table) -> list[str]:
-    """And free text; but no column whose kind the user has stated."""
+def identifiers(table: Table, names: Iterable[str]) -> list[str]:
+    """Those of the columns that are identifiers or free text, unless the user gave their kind."""
     stated = {*map(table.find, (*table.reading.category, *table.reading.number))}
-    return [name for name in table.names if name not in stated and _names_rows(table, name)]
+    return [name for name in names if name not in stated and _names_rows(table, name)]
 
 
 def _names_rows(table: Table, name: str) -> bool:

@@ -20,7 +20,7 @@ def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str,
     ignored = {*map(table.require, table.reading.ignore)}
     found: dict[str, Any] = {"rows": len(table), "task": None, "target_mean": None, "targets": []}
     found["features"] = [name for name in table.names if name not in ignored]
-    useless = identifiers(table.take(names=found["features"])) if found["features"] else []
+    useless = identifiers(table, found["features"])
     if targets or not table.named:
         found |= _roles(dataset(table, targets, "data", task))
     roles = dict.fromkeys(found["features"], "input" if found["task"] else "")

@@ -53,7 +53,7 @@ def input_names(table: Table, targets: Sequence[str]) -> list[str]:
         table.require(name)
     ignored = {*map(table.require, table.reading.ignore), *targets}
     names = [name for name in table.names if name not in ignored]
-    if useless := names and identifiers(table.take(names=names)):
+    if useless := identifiers(table, names):
         notify(f"Left out as identifiers or free text: {listed(useless)}.")
     if not (names := [name for name in names if name not in useless]):
         raise InputError("There is no column but the target to predict from; add an input.")

@@ -235,10 +235,11 @@ def positions(labels: Iterable[Any], levels: Sequence[Any]) -> list[int | None]:
     """Where each label is among the levels. Another spelling counts, unless spelling matters."""
     exact = {level: index for index, level in enumerate(levels)}
     loose = {folded(level): index for level, index in exact.items()}
-    if len(loose) < len(exact) or all(map(GENOTYPE.fullmatch, loose)):
-        loose = {str(level): index for level, index in exact.items()}
-        return [exact.get(label, loose.get(tidy(label))) for label in labels]
-    return [exact.get(label, loose.get(folded(label))) for label in labels]
+    if len(loose) < len(exact):
+        loose = {}
+    loose = {key: index for key, index in loose.items() if not GENOTYPE.fullmatch(key)}
+    written = {tidy(level): index for level, index in exact.items()}  # 1 for "1", and the reverse
+    return [exact.get(each, written.get(tidy(each), loose.get(folded(each)))) for each in labels]
 
 
 def _positions(

@@ -16,7 +16,7 @@ _INEXACT = [
     *(10**digits - less for digits in range(2, 6) for less in (0.1, 0.01)),  # 99.9, 999.99
     *(999.25, 1e20, 1e30, 1e32, 1e35, 1e36, 9.969209968386869e36, 1e37, 1e38, 3.4028235e38),
 ]
-_SIZES = np.concatenate([_WHOLE, _INEXACT, np.float32(_INEXACT), [1e99, 1e308]])
+_SIZES = np.concatenate([_WHOLE, _INEXACT, np.array(_INEXACT, np.float32), [1e99, 1e308]])
 NUMBERS = frozenset([*_SIZES.tolist(), *(-_SIZES).tolist(), *SMALL])
 _DAYS = ("0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "9999-01-01", "9999-12-31")
 DATES = {as_date(text)["year-first"]: text for text in _DAYS}

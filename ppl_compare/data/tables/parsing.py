@@ -18,6 +18,7 @@ Kind = Literal["number", "date", "time", "category", "flag"]
 GUESSED = "?"  # the convention where 1.234 is a decimal only because nothing says otherwise
 CENSORED = re.compile(r"(?i)[<>≤≥]=? ?(-?[\d.,]+.{0,6}|l?lo[dq])|n\.?d\.?|b[dq]l|blq|lo[dq]")
 MONEY = "USD|EUR|GBP|JPY|CHF"
+NEGATIVE = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")  # as accountants write it
 # Labels among numbers: 3+, 1-5, 1:80, 12A, 2nd, PC 17599.
 CODE = re.compile(rf"\d+(\+|[-:]\d+|[A-JN-Za-f]|st|nd|rd|th|more)?|(?!{MONEY})[A-Z][\w ./-]*\d\w*")
 QUANTITY = re.compile(rf"({MONEY})? ?[+-]?\d[\d.,]* ?(\D{{0,4}}|[a-z /]+[23]?)")
@@ -68,8 +69,8 @@ def kind_of(present: Sequence[Any]) -> Kind:
     binned = any(re.fullmatch(r"\d+ ?[-–] ?\d+", text) for text in texts)  # 0, 1-5, >5
     for kind, notation in NOTATIONS.items():
         words = [tidy(cell) for cell in present if not notation.parse(cell)]
-        censored = not binned and any(map(CENSORED.fullmatch, words))
-        if not words or (censored and len(words) < len(texts)):
+        numeric = any(CENSORED.fullmatch(word) or NEGATIVE.fullmatch(word) for word in words)
+        if not words or (numeric and not binned and len(words) < len(texts)):
             return kind
         if len(words) < len(texts) / 2:
             coded = _are_codes(words) and _are_codes(texts) and len(words) >= len(texts) / 11

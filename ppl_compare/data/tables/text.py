@@ -38,8 +38,9 @@ def read_text(file: BinaryIO, size: int, reading: Reading) -> Table:
 
 def _table(content: bytes, reading: Reading) -> Table:
     encoding, text = reading.encoding, None
-    if not encoding and (match := from_bytes(content, cp_isolation=ENCODINGS).best()):
-        encoding = match.encoding
+    if not encoding:  # not `best()`, which takes some UTF-8 for Windows-1252
+        matches = [match.encoding for match in from_bytes(content, cp_isolation=ENCODINGS)]
+        encoding = next((name for name in ENCODINGS if name in matches), None)
     with suppress(UnicodeError, LookupError):
         text = content.decode(encoding).removeprefix("\ufeff") if encoding else None
     if text is None or BINARY.search(text, 0, 999):

@@ -237,6 +237,16 @@ def test_stray_spellings_are_one_label(cells, levels, from_csv):
     assert from_csv(cells).schema.levels[0] == levels
 
 
+@pytest.mark.parametrize("code", ["PC {}", "A/5. {}", "ab-{}", "{}X7"])
+def test_codes_of_which_most_are_digits_are_identifiers(code, from_csv):
+    tickets = [code.format(i) if i % 4 == 0 else str(17_000 + i) for i in range(100)]
+    assert from_csv(tickets).features == ("z",)
+
+
+def test_a_period_is_its_first_day():
+    assert read(pd.period_range("1970-01", periods=3, freq="M")).x[:, 0].tolist() == [0, 31, 59]
+
+
 def test_labels_in_arrays_are_exact():
     labels = ["NA", "None", "west", "WEST", "?"] * 3
     data = pc.Dataset(np.array(labels), np.array(labels))

@@ -82,8 +82,8 @@ def as_number(cell: Any) -> Readings:
 def as_date(cell: Any) -> Readings:
     """In days since 1970; infinite where the time zone is unknown."""
     text = cell.strip() if isinstance(cell, str) else ""
-    if isinstance(cell, dt.date):
-        spellings = [cell.isoformat()] * 3
+    if isinstance(cell, dt.date | pd.Period):
+        spellings = [getattr(cell, "start_time", cell).isoformat()] * 3
     elif found := ANY_ORDER.fullmatch(text) or SHORT_YEAR.fullmatch(text):
         a, _, b, c, time = found.groups("")
         orders = [(c, b, a), (c, a, b) if b.isdigit() else (c, b, a), (a, b, c)]

@@ -19,8 +19,8 @@ GUESSED = "?"  # the convention where 1.234 is a decimal only because nothing sa
 CENSORED = re.compile(r"(?i)[<>≤≥]=? ?(-?[\d.,]+.{0,6}|l?lo[dq])|n\.?d\.?|b[dq]l|blq|lo[dq]")
 MONEY = "USD|EUR|GBP|JPY|CHF"
 NEGATIVE = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")  # as accountants write it
-# Labels among numbers: 3+, 1-5, 1:80, 12A, 2nd, PC 17599.
-CODE = re.compile(rf"\d+(\+|[-:]\d+|[A-JN-Za-f]|st|nd|rd|th|more)?|(?!{MONEY})[A-Z][\w ./-]*\d\w*")
+RANK = r"\d+(\+|[-:]\d+|[A-JN-Za-f]|st|nd|rd|th|more)?"  # 3, 3+, 1-5, 1:80, 12A, 2nd
+CODE = re.compile(rf"{RANK}|(?!{MONEY})(\d*[A-Z][\w ./-]*|[a-z][\w/-]*)\d\w*")  # PC 17599, ab-7
 QUANTITY = re.compile(rf"({MONEY})? ?[+-]?\d[\d.,]* ?(\D{{0,4}}|[a-z /]+[23]?)")
 SHORT = re.compile(r"\d\d?[ ./-]\w+[ ./-]\d\d\b")  # a date with a year of two digits
 UNIT = re.compile(r"[$€£¥₹%]")

@@ -1,6 +1,6 @@
 """The Bayesian network as a scikit-learn regressor and classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -28,11 +28,13 @@ class _Estimator(BaseEstimator):
         *,
         options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
+        number: Sequence[str] = (),
     ) -> None:
         self.model = model
         self.method = method
         self.options = options
         self.random_state = random_state
+        self.number = number
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -74,7 +76,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
         x, y = self._validated(X, y, multi_output=True, y_numeric=True)
         self.target_shape_ = y.shape[1:]
-        return self._fit(Dataset(x, y, task="regression"))
+        return self._fit(Dataset(x, y, task="regression", number=self.number))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean; with `return_std`, also the sd of a new observation."""
@@ -96,7 +98,7 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         x, y = self._validated(X, y)
         check_classification_targets(y)
         self.classes_, positions = np.unique(y, return_inverse=True)
-        return self._fit(Dataset(x, positions, task="classification"))
+        return self._fit(Dataset(x, positions, task="classification", number=self.number))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._table(X).filter(regex="^p_").to_numpy(copy=True)

@@ -16,12 +16,12 @@ from pyro import poutine
 import ppl_compare as pc
 from ppl_compare import methods
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.training import elbo
+from ppl_compare.methods.training import elbo, loop, tuning
 
 MODEL = pc.Model([16, 16])
 TRAINED = ["dropout", "meanfield", "mixture"]
 OPTIONS = {
-    **{name: {"max_steps": 30, "draws": 20, "batch_size": 16} for name in TRAINED},
+    **{name: {"max_steps": 12, "draws": 20, "batch_size": 16} for name in TRAINED},
     "gp": {"draws": 20},
     "hmc": {"draws": 10, "chains": 2},
     "mine": {},
@@ -37,7 +37,9 @@ def mine(joint, seed):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(elbo, "PLAIN_STEPS", 10)
+    monkeypatch.setattr(loop, "PRECISE_ROWS", 1)
+    for name in ("HALVING_DRAWS", "FINAL_DRAWS"):
+        monkeypatch.setattr(tuning, name, 5)
     pc.register_method("mine", mine)
     yield
     methods.REGISTERED.clear()
@@ -144,7 +146,8 @@ def test_three_threads_give_the_serial_answer(method, line):
 
 
 @pytest.mark.parametrize("method", TRAINED)
-def test_another_thread_may_use_torchs_generator_meanwhile(method, line):
+def test_another_thread_may_use_torchs_generator_meanwhile(method, line, monkeypatch):
+    monkeypatch.setattr(elbo, "PLAIN_STEPS", 5)
     expected, done = draws(line, method), threading.Event()
 
     def meddle():

@@ -160,7 +160,7 @@ def test_any_fit_and_its_rows_survive_the_store(tmp_path_factory, pair):
     pd.testing.assert_frame_equal(stored.predict(frame), posterior.predict(frame))
     files.write_rows(path, "run", posterior.encoding, data, None, {})
     rows = files.read_rows(path, "run", posterior.encoding)[0]
-    np.testing.assert_array_equal(rows.x, data.x)
+    np.testing.assert_array_equal(rows.x, posterior.encoding.blanked(data.x))
     assert (rows.y.tolist(), rows.categorical) == (data.y.tolist(), data.categorical)
 
 

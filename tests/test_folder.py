@@ -125,3 +125,25 @@ def test_a_half_written_compilation_is_removed(tmp_path):
         (tmp_path / f"{name}-cache").write_bytes(content)
         compilation.remove_damaged(tmp_path)
     assert [path.name for path in tmp_path.glob("*-cache")] == ["a-cache"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nothing_of_a_left_out_column_is_stored(line, tmp_path):
+    people = {"email": [f"p{i}@example.org" for i in range(40)], "patient_id": range(7_000, 7_040)}
+    data = pc.Dataset(line.inputs.assign(**people, clinic="Harley Street"), line.y)
+    result = pc.compare(MODEL, data, methods=["hmc"], options={"hmc": {"draws": 20}})
+    result.judge(result.posteriors["hmc"].functions(result.points).to_numpy()).save(tmp_path)
+    for content in contents(tmp_path).values():
+        assert b"example.org" not in content
+        assert b"Harley" not in content
+    for name in ("data.nc", "yours.nc"):
+        with xr.open_datatree(tmp_path / name, engine="h5netcdf") as tree:
+            rows = [group["x"][:, 2:] for group in tree.children.values() if "x" in group]
+            assert rows
+            assert all(each.isnull().all() for each in rows)
+    loaded = pc.load(tmp_path)
+    assert len(loaded.posteriors["yours"].predict(result.test.inputs)) == 4
+    assert (
+        loaded.judge(lambda table: table[["dose"]].T, "again").summary["methods"]["again"]["rmse"]
+        > 0
+    )

@@ -47,4 +47,7 @@ def test_imports_run_downwards():
 
 def test_only_methods_import_a_back_end():
     back_ends = {"torch", "pyro", "jax", "numpyro", "llvmlite"}
-    assert {source[0] for source, target in imports() if target[0] in back_ends} == {"methods"}
+    assert {source[0] for source, target in imports() if target[0] in back_ends} == {
+        "methods",
+        "runs",  # which checks the cache of compilations
+    }

@@ -153,6 +153,7 @@ def predict(
     level: Annotated[
         float, Option(metavar="P", help="The probability between lower and upper.")
     ] = 0.95,
+    number: o.Number = None,
     encoding: o.Encoding = None,
     separator: o.Separator = None,
     decimal: o.Decimal = None,

@@ -127,6 +127,11 @@ class Encoding:
         self.encode_y(aligned.y)
         return aligned
 
+    def blanked(self, x: np.ndarray) -> np.ndarray:
+        """Without the labels' positions in columns that are left out, which could name a row."""
+        left_out = [i for i, levels in enumerate(self.levels) if levels and i not in self.used]
+        return np.where(np.isin(np.arange(x.shape[1]), left_out), np.nan, x) if left_out else x
+
     def encode_x(self, x: np.ndarray) -> np.ndarray:
         encoded = x[:, self.used].astype(float, copy=False)
         levels, features = np.array(self.indicates), np.array(self.used)

@@ -88,7 +88,7 @@ def is_classification(model: Model, data: Dataset) -> bool:
             f"The task is {data.task}, but the model's likelihood is {stated}; change one."
         )
     numbers = not (stated or data.task or data.categorical)
-    if numbers and len(data.targets) > 1 and np.isin(data.y, (0, 1)).all():
+    if numbers and len(data.targets) > 1 and np.array_equal(np.unique(data.y), (0, 1)):
         raise InputError(
             f"The {len(data.targets)} targets hold only 0 and 1. For classes, give one column of "
             'labels; to regress on them, say so with --task regression, or task="regression".'

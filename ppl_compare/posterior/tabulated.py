@@ -28,11 +28,13 @@ class TabulatedPosterior(Posterior):
         if f.ndim == 4 and (fault := mixing_fault(latent(like.network, f), "f")):
             record = replace(record, converged=False, status=f"{record.status} {fault}")
         draws = {"f": f.reshape(-1, *f.shape[-3:])}
-        groups = {"points": xr.Dataset({"x": (("point", "feature"), points)})}
+        groups = {
+            "points": xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})
+        }
         return cls(like.network, like.encoding, draws, record, groups)
 
     def knows(self, x: np.ndarray) -> bool:
-        return all(key in self._positions for key in row_keys(x))
+        return all(key in self._positions for key in self._keys(x))
 
     def _f(self, x: np.ndarray) -> np.ndarray:
         if not self.knows(x):
@@ -40,15 +42,18 @@ class TabulatedPosterior(Posterior):
                 f"{self.method} is known only at the points where its draws were given; "
                 "predict elsewhere with its own library."
             )
-        f = self.draws["f"][:, :, [self._positions[key] for key in row_keys(x)]]
+        f = self.draws["f"][:, :, [self._positions[key] for key in self._keys(x)]]
         return f.reshape(-1, *f.shape[2:]).astype(float)
 
     def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
         return self._f
 
+    def _keys(self, x: np.ndarray) -> list[bytes]:
+        return row_keys(self.encoding.blanked(x))
+
     @cached_property
     def _positions(self) -> dict[bytes, int]:
-        return {key: i for i, key in enumerate(row_keys(self.groups["points"]["x"].to_numpy()))}
+        return {key: i for i, key in enumerate(self._keys(self.groups["points"]["x"].to_numpy()))}
 
 
 def row_keys(x: np.ndarray) -> list[bytes]:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ppl_compare.data.dataset import Dataset
@@ -141,14 +140,14 @@ def write_rows(
     path: Path, run: str, encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
 ) -> None:
     groups = {
-        f"probes{i}": xr.Dataset({"x": (("row", "feature"), x)})
+        f"probes{i}": xr.Dataset({"x": (("row", "feature"), encoding.blanked(x))})
         for i, x in enumerate(probes.values())
     }
     for name, part in (("train", train), ("test", test)):
         if part is not None:
             y = encoding.class_index(part.y)[:, None] if encoding.classes else part.y.astype(float)
             groups[name] = xr.Dataset(
-                {"x": (("row", "feature"), part.x), "y": (("row", "target"), y)}
+                {"x": (("row", "feature"), encoding.blanked(part.x)), "y": (("row", "target"), y)}
             )
     _write(path, {"run": run, "name": train.name, "regions": list(probes)}, groups)
 
@@ -156,18 +155,15 @@ def write_rows(
 def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
     def dataset(group: xr.Dataset) -> Dataset:
         x, y = group["x"].to_numpy(), group["y"].to_numpy()
-        targets = pd.DataFrame(
-            np.array(encoding.classes)[y] if encoding.classes else y, columns=encoding.targets
-        )
-        task = "classification" if encoding.classes else "regression"
-        data = Dataset(
+        return Dataset.of_checked(
             x,
-            targets.astype("category") if encoding.classes else targets,
+            np.array(encoding.classes)[y] if encoding.classes else y,
+            schema=encoding.schema,
+            targets=encoding.targets,
+            task="classification" if encoding.classes else "regression",
             name=description["name"],
-            task=task,
+            image=encoding.image,
         )
-        data.schema, data.image = encoding.schema, encoding.image
-        return data
 
     with reading(path):
         description, groups = _read(path)

@@ -67,7 +67,7 @@ def admit(
         posterior = posterior_of(guest, reference, train, record)
     else:
         x = points()
-        f = guest(reference.encoding.schema.frame(x)) if callable(guest) else guest
+        f = guest(train.schema.frame(x)) if callable(guest) else guest
         posterior = TabulatedPosterior.of(f, x, reference, record)
     if noise_sd is not None or not (isinstance(guest, Posterior) or reference.network.categorical):
         posterior = _with_noise(posterior, reference, noise_sd)

@@ -52,7 +52,7 @@ class Result:
     @default_errstate
     def points(self) -> pd.DataFrame:
         """The inputs at which `judge` needs draws: probe points, test rows and plotted lines."""
-        return self._reference.encoding.schema.frame(self._points())
+        return self.train.schema.frame(self._points())
 
     @default_errstate
     def judge(

@@ -151,7 +151,8 @@ def _pinned(variant: axes.Variant) -> RegisteredMethod | None:
 def _more(data: Any) -> list[Any]:
     """What else decides a fit, for data that have any of it."""
     extras = [data.schema.levels, data.image, data.from_table]
-    return extras * any(extras) + ([reading] if (reading := reading_of(data.schema)) else [])
+    reading = reading_of(data.schema.of_use(range(len(data.features)), data.targets))
+    return extras * any(extras) + [reading] * bool(reading)
 
 
 def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:

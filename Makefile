@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint figures install check-package check-lowest clean
+.PHONY: demo test test-quick lint figures install check-package check-lowest clean
 
 demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
@@ -11,10 +11,16 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
+# The model, the readers, the store, the distances, and each method against its closed forms.
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadfile tests/data tests/model tests/posterior tests/store \
+		tests/checks/test_fidelity.py tests/methods/test_closed_forms.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 figures: $(INSTALLED)
 	$(BIN)/python paper_figures/redraw.py

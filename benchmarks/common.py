@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,17 @@ import numpy as np
 import pandas as pd
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
 from ppl_compare.data.problem import Problem
 
 RESULTS = Path(__file__).parent / "results"
 SEEDS = (0, 1, 2)
+SPAN, REPEATS = 0.3, 3  # the least seconds of a timing, and how many the median is taken of
 
 
 def posed(name: str, model: str = "mlp-50") -> tuple[Problem, np.ndarray]:
     """Split 0 of a named set, and its test inputs in the user's units."""
     if name != "two-clusters":
-        train, test = published_split(pc.load_data(name), 0)
+        train, test = pc.published_split(pc.load_data(name), 0)
         return Problem.pose(pc.Model.load(model), train), test.x
     folder = Path(os.environ["PPL_COMPARE_DATA"], "hmc-reference")
     rows, line = (pd.read_csv(folder / f"two_clusters_{part}.csv") for part in ("train", "hmc"))
@@ -51,3 +52,18 @@ def record(name: str, rows: list[dict[str, Any]], by: str) -> pd.DataFrame:
     RESULTS.mkdir(exist_ok=True)
     table.to_csv(path, index=False, float_format="%.5g")
     return table
+
+
+def milliseconds(run: Callable[[int], object]) -> float:
+    """For one step, where `run(count)` takes so many and waits for them."""
+
+    def seconds(count: int) -> float:
+        began = time.perf_counter()
+        run(count)
+        return time.perf_counter() - began
+
+    run(1)
+    count, overhead = 1, min(seconds(1), seconds(1))
+    while seconds(1 + count) < overhead + SPAN:
+        count *= 2
+    return 1e3 * (float(np.median([seconds(1 + count) for _ in range(REPEATS)])) - overhead) / count

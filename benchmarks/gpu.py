@@ -7,29 +7,27 @@ It needs CUDA builds of torch and JAX. Run nothing else meanwhile.
 
 import json
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyro
 import torch
-from common import in_a_new_process, record
+from common import in_a_new_process, milliseconds, record
 from scale import generated
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.devices import Device
+from ppl_compare.methods.kernels.replay import replayed
 from ppl_compare.methods.meanfield import GuideStack
 from ppl_compare.methods.sampling.chains import Chains
 from ppl_compare.methods.sampling.model import jax_device
-from ppl_compare.methods.training.backend import isolated
+from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import TrainingOptions
-from ppl_compare.methods.training.replay import replayed
 from ppl_compare.parallel import cores, thread_map
 
 DEVICES, CHAINS = ("cpu", "gpu"), 4
-SPAN, REPEATS = 0.3, 3  # the least seconds of a timing, and how many the median is taken of
 REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 300
 
 
@@ -40,21 +38,6 @@ def problems() -> Iterator[tuple[str, Problem]]:
     rng = np.random.default_rng(0)
     pictures = pc.Dataset(rng.random((256, 1, 28, 28)), rng.integers(10, size=256).astype(str))
     yield "lenet", Problem.pose(pc.Model.load("lenet"), pictures)
-
-
-def milliseconds(run: Callable[[int], object]) -> float:
-    """For one step, where `run(count)` takes so many and waits for them."""
-
-    def seconds(count: int) -> float:
-        began = time.perf_counter()
-        run(count)
-        return time.perf_counter() - began
-
-    run(1)
-    count, overhead = 1, min(seconds(1), seconds(1))
-    while seconds(1 + count) < overhead + SPAN:
-        count *= 2
-    return 1e3 * (float(np.median([seconds(1 + count) for _ in range(REPEATS)])) - overhead) / count
 
 
 def hmc_step(problem: Problem, device: str) -> float:
@@ -70,7 +53,7 @@ def training_step(method: str, problem: Problem, device: str) -> float:
     with isolated(network, 0, device), pyro.validation_enabled(False):
         stack: DropoutStack | GuideStack
         if method == "dropout":
-            choices = [Candidate((0.0, *[0.1] * (network.layers - 1)))] * options.restarts
+            choices = [Candidate((0.0, *[0.1] * (len(network.sites) - 1)))] * options.restarts
             stack = DropoutStack(problem, choices, torch.arange(problem.rows)[None])
             values = stack.start()
         else:

@@ -20,7 +20,7 @@ def measure(data: str, model: str, seed: str = "0", budget: str = "1200") -> dic
     problem, test = posed(data, model)
     probes = make_probes(problem.encoding, problem.data.x, test, int(seed))
     posterior = pc.fit(
-        problem.network.model,
+        problem.bound.spec,
         problem.data,
         "hmc",
         seed=int(seed),

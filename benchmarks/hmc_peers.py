@@ -48,7 +48,7 @@ def by_numpyro(problem: Problem, test: np.ndarray, seed: int) -> Any:
 
     counts = {"num_warmup": WARM_UP, "num_samples": DRAWS, "num_chains": CHAINS}
     mcmc = MCMC(NUTS(user_model), **counts, progress_bar=False)
-    mcmc.run(jax.random.key(seed), problem.x, problem.y, problem.network.fixed_noise)
+    mcmc.run(jax.random.key(seed), problem.x, problem.y, problem.likelihood.fixed.get("noise_sd"))
     return jax.device_get(mcmc.get_samples(group_by_chain=True))
 
 
@@ -59,7 +59,7 @@ def by_blackjax(problem: Problem, test: np.ndarray, seed: int) -> Any:
     from numpyro.infer.util import initialize_model
 
     start_key, run_key = jax.random.split(jax.random.key(seed))
-    arguments = (problem.x, problem.y, problem.network.fixed_noise)
+    arguments = (problem.x, problem.y, problem.likelihood.fixed.get("noise_sd"))
     starts, energy, *_ = initialize_model(
         jax.random.split(start_key, CHAINS), user_model, model_args=arguments
     )
@@ -86,7 +86,7 @@ def by_blackjax(problem: Problem, test: np.ndarray, seed: int) -> Any:
 
 def by_product(problem: Problem, test: np.ndarray, seed: int) -> Any:
     """Its time includes its own diagnosis of the test predictions."""
-    model = problem.network.model
+    model = problem.bound.spec
     return pc.fit(model, problem.data, "hmc", seed=seed, draws=DRAWS, probes=test).draws
 
 
@@ -104,7 +104,7 @@ def measure(sampler: str, data: str, seed: int) -> dict[str, float]:
     began = time.perf_counter()
     draws = SAMPLERS[sampler](problem, test, seed)
     seconds = time.perf_counter() - began
-    f = Evaluator(problem.network, draws)(problem.encoding.encode_x(test))
+    f = Evaluator.of(problem.bound, draws)(problem.encoding.encode_x(test))
     f = f.reshape(CHAINS, DRAWS, -1)
     ess = arviz_api.bulk_ess(f)
     return {

@@ -24,7 +24,7 @@ from scipy.stats import gmean
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout
-from ppl_compare.methods.training.backend import isolated
+from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.tuning import SCHEDULE
 from ppl_compare.model.namespace import NUMPY
@@ -132,16 +132,18 @@ def elbo(problem: Problem, moments: Callable[[str], Sequence[Any]]) -> float:
         if row := network.parameters.get(name):
             total -= (0.5 * (mean**2 + sd**2) / row.sd**2 - np.log(sd / row.sd) - 0.5).sum()
     log_noise = draws["noise_sd"]
-    total += network.log_noise_prior(NUMPY, log_noise).mean() + np.log(sd * 4.13273).sum()  # √(2πe)
-    f = network.forward(NUMPY, draws, problem.x)
-    return total + network.log_likelihood(NUMPY, f, problem.y, np.exp(log_noise)).sum(-1).mean()
+    total += (
+        problem.likelihood.log_prior(NUMPY, log_noise).mean() + np.log(sd * 4.13273).sum()
+    )  # √(2πe)
+    draws["noise_sd"] = np.exp(log_noise)
+    return total + problem.bound.log_likelihood(NUMPY, draws, problem.x, problem.y).sum(-1).mean()
 
 
 def meanfield(problem: Problem, seed: int) -> Iterator[dict]:
     """Each side runs whole schedules of several lengths, and only the shortest to arrive counts."""
 
     def ours(steps: int) -> tuple[float, float]:
-        fit = partial(pc.fit, problem.network.model, problem.data, "meanfield", seed=seed)
+        fit = partial(pc.fit, problem.bound.spec, problem.data, "meanfield", seed=seed)
         seconds, posterior = timed(partial(fit, max_steps=steps))
         draws = {**posterior.draws, "noise_sd": np.log(posterior.draws["noise_sd"])}
         return seconds, elbo(problem, lambda name: (draws[name][0].mean(0), draws[name][0].std(0)))
@@ -176,21 +178,22 @@ def prediction(problem: Problem, seed: int) -> Iterator[dict]:
     x, raw = torch.tensor(inputs).float(), inputs * problem.encoding.x_sd + problem.encoding.x_mean
     fit = partial(
         pc.fit,
-        problem.network.model,
+        problem.bound.spec,
         problem.data,
         seed=seed,
         max_steps=400,
         draws=PREDICTION_DRAWS,
     )
     fits = {"dropout": fit("dropout", drop_rate=0.05), "meanfield": fit("meanfield")}
+    tensors = {
+        method: [torch.tensor(each.weights()[name].data[0]) for name in ("w0", "b0", "w1", "b1")]
+        for method, each in fits.items()
+    }
     guide = auto_normal(problem, seed, 100, 0.01)
     sampler = Predictive(user_model, guide=guide, num_samples=PREDICTION_DRAWS, return_sites=["f"])
 
     def loop(posterior: pc.Posterior) -> torch.Tensor:
-        draws = [
-            torch.tensor(posterior.draws[name][0]).float() for name in ("w0", "b0", "w1", "b1")
-        ]
-        each = zip(*draws, strict=True)
+        each = zip(*tensors[posterior.method], strict=True)
         return torch.stack([torch.addmm(b, x, w).relu_() @ v + c for w, b, v, c in each])
 
     for peer, method, theirs in (

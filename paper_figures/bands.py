@@ -6,9 +6,10 @@ from typing import Any
 import look
 import pandas as pd
 from curves import Series
+from internals import INK, grid
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
+from ppl_compare import plotting
 
 BANDS = """Lines are means of f, and bands two of its sds, without the noise, for seed 0. Dark
 dots are training rows and pale ones test rows."""
@@ -29,9 +30,7 @@ def figure_of(curves: pd.DataFrame, labels: Sequence[str]) -> Figure:
     """A column for each series, and a row for each value of `label`."""
     names = curves["dataset"].unique()
     height = 0.7 + 0.95 * len(labels)
-    figure, axes = style.grid(
-        len(labels), len(names), height, look.PAGE, sharex="col", sharey="col"
-    )
+    figure, axes = grid(len(labels), len(names), height, look.PAGE, sharex="col", sharey="col")
     for column, name in zip(axes.T, names, strict=True):
         series = Series.named(name)
         for ax, label in zip(column, labels, strict=True):
@@ -44,10 +43,10 @@ def figure_of(curves: pd.DataFrame, labels: Sequence[str]) -> Figure:
 
 def band(ax: Any, curve: pd.DataFrame, series: Series) -> None:
     x, mean, sd = curve["x"], curve["mean"], curve["sd"]
-    colour = style.colour(curve["method"].iloc[0])
+    colour = plotting.colour(curve["method"].iloc[0])
     ax.fill_between(x, mean - 2 * sd, mean + 2 * sd, color=colour, alpha=0.3, lw=0)
     ax.plot(x, mean, color=colour, lw=0.9, zorder=3)
-    for rows, ink in ((series.train, style.INK), (series.test, "#999999")):
+    for rows, ink in ((series.train, INK), (series.test, "#999999")):
         ax.scatter(rows.x, rows.y, 1.5, ink, lw=0, zorder=2)
 
 

@@ -6,22 +6,24 @@ import look
 import numpy as np
 import pandas as pd
 from images import rotated, squares
+from internals import INK
 from matplotlib.figure import Figure
 from scipy.special import softmax
 
 import ppl_compare as pc
-from ppl_compare.report import style
+from ppl_compare import plotting
 
-CAPTION = f"""Above: the first 1 among the test images at twelve rotations, with 100 dropout draws
-of the softmax's inputs and outputs for the four likeliest classes; the predicted class stands over
-each rotation. Below: 2,000 test digits at each rotation; and the errors left among all 10,000
-upright ones when the most uncertain are handed to a person. Plain entropy is that of the averaged
-weights. {look.SEEDS}"""
-CLASS_COLOURS = ("#0072B2", "#D55E00", "#009E73", style.INK)
+CAPTION = f"""Above: the first test image of the digit 1, at twelve rotations. The marks are 100
+dropout draws of the softmax's inputs and outputs for the four most probable classes, and the
+predicted class is printed above each rotation. Below, left and middle: the error rate and mean
+uncertainty on 2,000 test digits at each rotation. Below, right: the error rate on what remains of
+all 10,000 upright test digits after the most uncertain are referred to a person. Plain entropy is
+the entropy of the softmax output under weight averaging. {look.SEEDS}"""
+CLASS_COLOURS = ("#0072B2", "#D55E00", "#009E73", INK)
 MEASURES = {
-    "entropy": {"color": style.colour("dropout"), "marker": "s"},
+    "entropy": {"color": plotting.colour("dropout"), "marker": "s"},
     "mutual information": {"color": "#CC79A7", "marker": "D"},
-    "plain entropy": {"color": style.INK, "marker": "x"},
+    "plain entropy": {"color": INK, "marker": "x"},
 }
 
 
@@ -43,7 +45,7 @@ def draw(referral: pd.DataFrame, one: pd.DataFrame, rotation: pd.DataFrame) -> F
             look.over_seeds(doubt, rotation, "angle", column, label=name, **marks)
     for ax, title in ((errors, "errors, %"), (doubt, "mean uncertainty, nats")):
         ax.set(xlabel="rotation, degrees", ylabel=title, xticks=range(0, 181, 45), ylim=(0, None))
-    kept.set(xlabel="cases handed on, %", ylabel="errors among the rest, %")
+    kept.set(xlabel="cases referred, %", ylabel="errors among the rest, %")
     doubt.set_ylim(0, 1.45 * doubt.get_ylim()[1])
     doubt.legend(loc="upper left")
     kept.legend()
@@ -87,11 +89,12 @@ def tables(referral: pd.DataFrame, _: pd.DataFrame, rotation: pd.DataFrame) -> d
     }
     by_angle = rotation.groupby("angle")[[*columns]].agg(lambda values: look.spread(values, 3))
     return {
-        """Accuracy, in %, on the upright test digits that are left when a share is handed on. Means
-        over three seeds, with standard errors.""": accuracy.reset_index(),
-        """The first 2,000 test digits, by rotation in degrees. Uncertainties are in nats. Sure
-        errors are the share of errors with a softmax above 0.9. AUROC is for telling errors from
-        right answers; plain is by the entropy of the averaged weights.""": (
-            by_angle.rename(columns=columns).reset_index()
+        """Accuracy, in %, on the upright test digits that remain after each percentage of them is
+        referred to a person. Means over three seeds, with standard errors.""": (
+            accuracy.reset_index()
         ),
+        """The first 2,000 test digits, by rotation in degrees. Uncertainties are in nats. Sure
+        errors are the fraction of errors whose softmax output is above 0.9. AUROC measures how well
+        an uncertainty separates errors from correct answers; plain is the entropy under weight
+        averaging.""": (by_angle.rename(columns=columns).reset_index()),
     }

@@ -2,18 +2,17 @@
 
 import look
 import pandas as pd
+from internals import grid, log_axis
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
-
-CAPTION = f"""The distance in the worst region, on the data with a gap, varying one factor of a
-network of 50 ReLUs. Except in the first panel, dropout's rate is tuned on validation rows. HMC's
-own line is the floor. {look.SEEDS} {look.HOLLOW}"""
+CAPTION = f"""The distance from HMC in the worst region, on the gap data. Each panel varies one
+factor of a network of 50 ReLUs. Except in the first panel, the drop rate is tuned on validation
+rows. The line for HMC shows the floor: {look.FLOOR}. {look.SEEDS} {look.HOLLOW}"""
 FACTORS = ("drop rate", "width", "depth", "activation")
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    figure, (axes,) = style.grid(1, len(FACTORS), 2.7, look.PAGE, sharey=True)
+    figure, (axes,) = grid(1, len(FACTORS), 2.7, look.PAGE, sharey=True)
     for ax, factor in zip(axes, FACTORS, strict=True):
         cells = table[table["factor"] == factor]
         if factor == "activation":
@@ -27,9 +26,9 @@ def draw(table: pd.DataFrame) -> Figure:
         look.tolerance(ax.axhline)
         ax.set_xlabel(factor)
     for ax in axes[:2]:
-        style.log_axis(ax, "x")
+        log_axis(ax, "x")
     axes[2].set_xticks([1, 2, 3])
     axes[0].set_ylabel(look.DISTANCE)
-    style.log_axis(axes[0], "y")
+    log_axis(axes[0], "y")
     look.legend(figure, 4)
     return figure

@@ -1,17 +1,18 @@
-"""Whose fault the distance is."""
+"""Where dropout's error comes from."""
 
 from collections.abc import Iterator
 
 import look
 import pandas as pd
+from internals import grid, log_axis
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
+from ppl_compare import plotting
 
-CAPTION = f"""The distance in the worst region for 50 ReLUs, with a mark for each of three seeds.
-The best case has M and the rates fitted straight to the functions of half of HMC's chains, and is
-judged by the other half; it is the best of four restarts, and the worst of them
-shows the optimiser's share. {look.HOLLOW}"""
+CAPTION = f"""The distance from HMC in the worst region, for a network of 50 ReLUs, with a mark for
+each of three seeds. In the best case, M and the drop rates are fitted directly to the draws of f
+from half of HMC's chains, and judged against the other half. It is the best of four restarts; the
+worst restart shows how much is due to optimisation. The floor is {look.FLOOR}. {look.HOLLOW}"""
 
 
 def steps(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -33,17 +34,17 @@ def steps(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 def draw(table: pd.DataFrame) -> Figure:
     groups = list(table.groupby("dataset", sort=False))
-    figure, (axes,) = style.grid(1, len(groups), 2.5, look.PAGE, sharex=True, sharey=True)
+    figure, (axes,) = grid(1, len(groups), 2.5, look.PAGE, sharex=True, sharey=True)
     for ax, (name, cells) in zip(axes, groups, strict=True):
         rows = list(steps(cells))
         for row, (_, method, found) in enumerate(rows):
-            marks = {"color": style.colour(method), "marker": style.marker(method)}
+            marks = {"color": plotting.colour(method), "marker": plotting.marker(method)}
             if len(found):
                 look.each_seed(ax, found["distance"], row, look.doubtful(found), **marks)
         look.tolerance(ax.axvline)
         ax.set_yticks(range(len(rows)), [label for label, *_ in rows])
         ax.set(title=name, ylim=(len(rows) - 0.5, -0.5))
     for ax in axes:
-        style.log_axis(ax, "x")
+        log_axis(ax, "x")
     figure.supxlabel(f"{look.DISTANCE} (dashed: the tolerance)", size=8)
     return figure

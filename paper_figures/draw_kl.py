@@ -3,9 +3,8 @@
 import look
 import pandas as pd
 import seaborn as sns
+from internals import grid, log_axis
 from matplotlib.figure import Figure
-
-from ppl_compare.report import style
 
 CAPTION = """One unit with K outgoing weights, each of one prior sd, kept with probability 0.9; σ is
 in prior sds. Left: the true KL by quadrature, with Monte Carlo estimates as marks, whose errors are
@@ -20,7 +19,7 @@ PANELS = {
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    figure, (axes,) = style.grid(1, len(PANELS), 2.2, look.PAGE, sharex=True)
+    figure, (axes,) = grid(1, len(PANELS), 2.2, look.PAGE, sharex=True)
     groups = table.query("keep == 0.9 and size == 1").groupby("k")
     for (k, rows), colour in zip(groups, sns.color_palette("flare", len(groups)), strict=True):
         label = f"K = {k:,}" + ", a last layer" * (k == 1)
@@ -29,8 +28,8 @@ def draw(table: pd.DataFrame) -> Figure:
         axes[0].plot(rows["sigma"][::3], rows["sampled"][::3], "o", color=colour, ms=2.5)
     for ax, label in zip(axes, PANELS.values(), strict=True):
         ax.set(xlabel="σ", ylabel=label)
-        style.log_axis(ax, "x")
+        log_axis(ax, "x")
         ax.set_xticks([0.001, 0.1, 10])
-    style.log_axis(axes[0], "y")
+    log_axis(axes[0], "y")
     look.legend(figure, 4)
     return figure

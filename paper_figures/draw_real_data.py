@@ -2,14 +2,15 @@
 
 import look
 import pandas as pd
+from internals import MEASURES, grid, log_axis
 from matplotlib.figure import Figure
 
-from ppl_compare.evidence.mixture.measures import MEASURES
-from ppl_compare.report import style
+from ppl_compare import plotting
 
-CAPTION = f"""One measure for each part of the test, on HMC's draws of the weights that leave the
-50 hidden units. The family needs every value inside the shaded margin. There is a mark for each of
-three seeds, with its interval. {look.HOLLOW}"""
+CAPTION = f"""One measure from each part of the mixture test, applied to HMC's draws of the outgoing
+weights of the 50 hidden units. For the posterior to be a Bernoulli mixture, every value must lie
+inside the shaded margin. There is a mark for each of three seeds, with its confidence interval.
+{look.HOLLOW}"""
 PANELS = {
     "valley": ("Spike", "valley between\nsilent and on"),
     "spread": ("Rigid slab", "spread of units\nover their size"),
@@ -21,7 +22,7 @@ MODELS = {"mlp-50": ("ReLU", "o", "#0072B2"), "mlp-50-tanh": ("tanh", "s", "#56B
 
 def draw(table: pd.DataFrame) -> Figure:
     names = list(table["dataset"].unique())
-    figure, (axes,) = style.grid(1, len(PANELS), 1.3 + 0.25 * len(names), look.PAGE, sharey=True)
+    figure, (axes,) = grid(1, len(PANELS), 1.3 + 0.25 * len(names), look.PAGE, sharey=True)
     for ax, (measure, (title, label)) in zip(axes, PANELS.items(), strict=True):
         found = table[(table["measure"] == measure) & (table["layer"] != 0)]
         for (name, model), cells in found.groupby(["dataset", "model"]):
@@ -33,11 +34,11 @@ def draw(table: pd.DataFrame) -> Figure:
         margin = MEASURES[measure]
         least = max(margin.least, 0.5 if measure == "two-sample" else 0)
         ax.axvspan(
-            least, margin.most, color=style.colour("mixture"), alpha=0.25, lw=0, label="margin"
+            least, margin.most, color=plotting.colour("mixture"), alpha=0.25, lw=0, label="margin"
         )
         ax.set(title=title, xlabel=label)
         if measure == "shuffled":
-            style.log_axis(ax, "x")
+            log_axis(ax, "x")
     axes[0].set_yticks(range(len(names)), names)
     axes[0].set_ylim(len(names) - 0.5, -0.5)
     look.legend(figure, 3)

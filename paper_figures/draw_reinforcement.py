@@ -7,9 +7,10 @@ import pandas as pd
 from claims import margin_of
 from foraging.learners import RANDOM_UNTIL
 from foraging.world import Foraging
+from internals import GREY, INK, grid
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
+from ppl_compare import plotting
 
 CAPTION = """Left: the world, with good items (discs), bad ones (triangles), and the agent with its
 nine eyes. Right: the reward, averaged over 1,000 steps at first and over 5,000 from step 40,000.
@@ -17,17 +18,17 @@ Lines are means over eight seeds, and bands their 95% intervals. All policies ac
 first 5,000 steps (grey). "Dropout, averaged" trains with dropout and acts on its averaged weights.
 The paper's ε falls over 200,000 steps, and the fast one over 5,000."""
 LOOKS = {
-    "Thompson sampling": (style.colour("dropout"), "-"),
+    "Thompson sampling": (plotting.colour("dropout"), "-"),
     "dropout, averaged": ("#E69F00", "--"),
     "ε-greedy, the paper's": ("#0072B2", "-"),
     "ε-greedy, fast": ("#56B4E9", "--"),
-    "greedy": (style.INK, ":"),
+    "greedy": (INK, ":"),
 }
 SMOOTHER_FROM, LONG_WINDOW = 40_000, 5_000
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    figure, ((picture, ax),) = style.grid(1, 2, 2.6, look.PAGE, width_ratios=(2, 3))
+    figure, ((picture, ax),) = grid(1, 2, 2.6, look.PAGE, width_ratios=(2, 3))
     _world(picture)
     ends = -(-table["step"] // LONG_WINDOW) * LONG_WINDOW
     table = table.assign(end=ends.where(table["step"] > SMOOTHER_FROM, table["step"]))
@@ -37,8 +38,8 @@ def draw(table: pd.DataFrame) -> Figure:
         margin = rewards.apply(margin_of, axis=1)
         ax.fill_between(mean.index, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
         ax.plot(mean, color=colour, ls=line, lw=1.1, label=policy)
-    ax.axvspan(table["step"].min(), RANDOM_UNTIL, color=style.GREY, alpha=0.12, lw=0)
-    ax.axhline(1, color=style.GREY, lw=0.6, zorder=0)
+    ax.axvspan(table["step"].min(), RANDOM_UNTIL, color=GREY, alpha=0.12, lw=0)
+    ax.axhline(1, color=GREY, lw=0.6, zorder=0)
     ax.set(xlabel="steps", ylabel="reward a step", xscale="log")
     ax.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")
     look.legend(figure, 5)

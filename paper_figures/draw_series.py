@@ -27,6 +27,6 @@ def draw(_: pd.DataFrame, curves: pd.DataFrame) -> Figure:
 
 
 def tables(table: pd.DataFrame, _: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    note = """A network predicts with the noise of its training residuals, and the GP as one
-    Gaussian."""
+    note = """A network predicts with the noise of its training residuals. The GP's log-likelihood
+    is computed in closed form."""
     return {f"{bands.SCORES} {note}": bands.score_rows(labelled(table))}

@@ -2,14 +2,15 @@
 
 import look
 import pandas as pd
+from internals import grid
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
-
-REDUCTION = "MNIST reduced to 1,000 training images of 7 × 7 and 50 ReLUs, on 500 test images."
-CAPTION = f"""{REDUCTION} Agreement is with HMC's class, and total variation is from its
-probabilities. For those, HMC's own line sets two of its chains against the other two. Dropout's
-rate is tuned, unless it is given. {look.SEEDS} {look.HOLLOW}"""
+REDUCTION = """MNIST reduced to 1,000 training images of 7 × 7 pixels, fitted by a network of 50
+ReLUs and evaluated on 500 test images."""
+CAPTION = f"""{REDUCTION} Agreement is the fraction of images for which a method predicts the same
+class as HMC. Total variation is the distance between its class probabilities and HMC's. In those
+two panels, the line for HMC compares two of its chains with the other two. The drop rate is tuned,
+unless the legend states it. {look.SEEDS} {look.HOLLOW}"""
 PANELS = {
     "agreement": "agreement",
     "total_variation": "total variation",
@@ -19,7 +20,7 @@ COLUMNS = {"accuracy": "accuracy", "log_likelihood": "log-lik.", **PANELS, "dist
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    figure, (axes,) = style.grid(1, 3, 2.2, look.PAGE, sharex=True)
+    figure, (axes,) = grid(1, 3, 2.2, look.PAGE, sharex=True)
     for ax, (column, title) in zip(axes, PANELS.items(), strict=True):
         for method, rows in table.groupby("method", sort=False):
             line = "--" if " at " in method else "-"
@@ -36,6 +37,7 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         | {title: look.spread(own[column], 3) for column, title in COLUMNS.items()}
         for (angle, method), own in table.groupby(["angle", "method"], sort=False)
     ]
-    note = """Means over three seeds, with standard errors. Distance is from HMC's logits, in its
-    sds. HMC's agreement, variation and distance are between halves of its chains."""
+    note = """Means over three seeds, with standard errors. The distance is between a method's
+    logits and HMC's, in units of HMC's sd. For HMC itself, the agreement, total variation and
+    distance are between halves of its chains."""
     return {f"{REDUCTION.replace('×', 'by')} {note}": pd.DataFrame(rows)}

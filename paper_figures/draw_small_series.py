@@ -4,7 +4,7 @@ import bands
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ppl_compare.report.tables import title
+from ppl_compare import plotting
 
 CAPTION = f"""The three methods on one layer of 50 units, with the default prior and a learned
 noise. Dropout's rate is tuned. {bands.BANDS}"""
@@ -12,7 +12,7 @@ noise. Dropout's rate is tuned. {bands.BANDS}"""
 
 def labelled(table: pd.DataFrame) -> pd.DataFrame:
     activation = table["activation"].replace("relu", "ReLU")
-    return table.assign(label=table["method"].map(title) + ", " + activation)
+    return table.assign(label=table["method"].map(plotting.title) + ", " + activation)
 
 
 def draw(_: pd.DataFrame, curves: pd.DataFrame) -> Figure:

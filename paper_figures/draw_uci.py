@@ -3,24 +3,26 @@
 import look
 import pandas as pd
 import uci_tables
+from internals import INK, grid
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, StrMethodFormatter
 
-from ppl_compare.report import style
+from ppl_compare import plotting
 
 LINEAR_UP_TO = 2  # nats; beyond it, one split would flatten all the others
-CAPTION = f"""Each approximation's test log-likelihood, less HMC's on the same split, against its
-distance from HMC at the test rows. There is a mark for each split that has HMC, and the floor is
-the median over them. ρ is the rank correlation among the methods of a split, averaged over splits;
-it is negative where the nearer method scores better. In brackets it leaves out weight averaging,
-which has no uncertainty about the function. Beyond {LINEAR_UP_TO} nats the axis is logarithmic.
+CAPTION = f"""Each approximation's test log-likelihood minus HMC's on the same split, against its
+distance from HMC at the test rows. There is a mark for each split that has an HMC fit. The floor is
+{look.FLOOR}, shown as its median over those splits. ρ is the rank correlation between distance and
+log-likelihood among the methods of a split, averaged over splits; it is negative where methods
+closer to HMC score better. The value in brackets leaves out weight averaging, which has no
+uncertainty about the function. Beyond {LINEAR_UP_TO} nats the vertical axis is logarithmic.
 {look.HOLLOW}"""
 MARKS = {
-    "meanfield": (style.colour("meanfield"), "^"),
-    "dropout": (style.colour("dropout"), "s"),
+    "meanfield": (plotting.colour("meanfield"), "^"),
+    "dropout": (plotting.colour("dropout"), "s"),
     "dropout-tuned": ("#E69F00", "D"),
-    "weight-averaging": (style.INK, "X"),
+    "weight-averaging": (INK, "X"),
 }
 tables = uci_tables.tables
 
@@ -33,7 +35,7 @@ def draw(table: pd.DataFrame) -> Figure:
     cells["gain"] = cells["log_likelihood"] - cells["log_likelihood_hmc"]
     groups = list(cells.groupby("dataset"))
     rows = -(-len(groups) // 3)
-    figure, axes = style.grid(rows, 3, 0.7 + 1.7 * rows, look.PAGE)
+    figure, axes = grid(rows, 3, 0.7 + 1.7 * rows, look.PAGE)
     for ax, (name, own) in zip(axes.flat, groups, strict=False):
         if own["gain"].abs().max() > LINEAR_UP_TO:
             _compress_the_ends(ax)
@@ -46,7 +48,7 @@ def draw(table: pd.DataFrame) -> Figure:
         sampled = own[own["method"] != "weight-averaging"]
         title = f"{name}, ρ = {_correlation(own):.2f} ({_correlation(sampled):.2f})"
         ax.set_title(title.replace("-", "−"))
-        ax.axhline(0, color=style.colour("hmc"), lw=0.8)
+        ax.axhline(0, color=plotting.colour("hmc"), lw=0.8)
         ax.axvspan(0, own["floor_test"].median(), color="0.88", lw=0, zorder=0, label="floor")
         look.tolerance(ax.axvline)
         ax.set_xlim(left=0)

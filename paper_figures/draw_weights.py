@@ -6,26 +6,27 @@ import look
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from internals import INK, grid
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
-
-CAPTION = f"""Weights of tanh networks, in sds of the prior. First column: the outgoing weights of
-all units together, which needs no alignment. {look.SEEDS} The others, for the first seed, after
-every draw is aligned to the best mixture: the outgoing weight of its largest unit, alone, against
-that unit's strongest incoming weight, and against the next largest unit's. Dropout has two values
-for each weight, marked with their probabilities."""
+CAPTION = f"""Weights of tanh networks, in units of the prior's sd. The first column pools the
+outgoing weights of all units, so it needs no alignment. {look.SEEDS} The other columns show the
+first seed, after every draw is aligned to the best-fitting mixture. They show the outgoing weight
+of that mixture's largest unit: its marginal density (second column), and its joint distribution
+with the same unit's largest incoming weight (third) and with the outgoing weight of the next
+largest unit (fourth). Under dropout each weight takes two values, which are labelled with their
+probabilities."""
 LOOKS: dict[str, dict[str, Any]] = {
     "hmc": look.method_look("hmc"),
     "meanfield": look.method_look("meanfield"),
-    "best mixture": {"color": style.INK, "label": "the best mixture"},
+    "best mixture": {"color": INK, "label": "the best mixture"},
     "dropout": look.method_look("dropout"),
 }
 
 
 def draw(draws: pd.DataFrame, pooled: pd.DataFrame) -> Figure:
     names = draws["dataset"].unique()
-    figure, rows = style.grid(len(names), 4, 0.5 + 1.75 * len(names), look.PAGE)
+    figure, rows = grid(len(names), 4, 0.5 + 1.75 * len(names), look.PAGE)
     for axes, name in zip(rows, names, strict=True):
         own = draws[draws["dataset"] == name]
         _pooled(axes[0], pooled[pooled["dataset"] == name])

@@ -3,9 +3,10 @@
 import look
 import pandas as pd
 import published
+from internals import GREY, INK, grid
 from matplotlib.figure import Figure
 
-from ppl_compare.report import style
+from ppl_compare import plotting
 
 CAPTION = f"""HMC's test log-likelihood on each of wine's splits: at all test rows, at those that
 repeat a training row, and at the rest. A bar is the mean. The first model is the UCI benchmark's.
@@ -37,15 +38,15 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def draw(table: pd.DataFrame) -> Figure:
     groups = list(table.groupby("model", sort=False))
-    figure, (axes,) = style.grid(1, len(PANELS), 2.1, look.PAGE, sharex=True, sharey=True)
-    marks = {"color": style.colour("hmc"), "marker": "o"}
+    figure, (axes,) = grid(1, len(PANELS), 2.1, look.PAGE, sharex=True, sharey=True)
+    marks = {"color": plotting.colour("hmc"), "marker": "o"}
     for ax, (column, title) in zip(axes, PANELS.items(), strict=True):
         for row, (_, own) in enumerate(groups):
             look.each_seed(ax, own[column], row, look.doubtful(own), **marks)
-            ax.vlines(own[column].mean(), row - 0.3, row + 0.3, color=style.INK, zorder=4)
+            ax.vlines(own[column].mean(), row - 0.3, row + 0.3, color=INK, zorder=4)
         ax.set(title=title, xlabel="test log-likelihood, nats")
     _, cited, _ = published.UCI["wine"][-1]
-    axes[0].axvline(cited, color=style.GREY, ls="--", lw=0.8, label="published HMC")
+    axes[0].axvline(cited, color=GREY, ls="--", lw=0.8, label="published HMC")
     axes[0].set_yticks(range(len(groups)), [model for model, _ in groups])
     axes[0].set_ylim(len(groups) - 0.5, -0.5)
     look.legend(figure, 1)

@@ -8,14 +8,15 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from internals import INK, TOLERANCE
 from matplotlib.figure import Figure
 
-from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.report import style, tables
+from ppl_compare import plotting
 
 COLUMN, PAGE = 3.25, 6.75  # inches
 DISTANCE = "distance from HMC, in its sds"
 SEEDS = "Lines join the medians of three seeds, and bands span their range."
+FLOOR = "the distance between halves of HMC's chains"
 HOLLOW = "Hollow marks have an uncertified reference or an unconverged fit."
 
 
@@ -31,15 +32,15 @@ def styled() -> Iterator[None]:
         "pdf.fonttype": 42,
         "savefig.dpi": 200,
     }
-    with style.styled(), matplotlib.rc_context(settings):
+    with plotting.styled(), matplotlib.rc_context(settings):
         yield
 
 
 def method_look(label: str) -> dict[str, Any]:
     """A method's colour and marker, and its title with any variant's words."""
     method = label.split()[0].rstrip(",")
-    title = tables.title(method) + label.removeprefix(method)
-    return {"color": style.colour(method), "marker": style.marker(method), "label": title}
+    title = plotting.title(method) + label.removeprefix(method)
+    return {"color": plotting.colour(method), "marker": plotting.marker(method), "label": title}
 
 
 def doubtful(table: pd.DataFrame) -> pd.Series:
@@ -69,7 +70,7 @@ def each_seed(ax: Any, values: Sequence[float], row: float, doubt: Any, **look: 
 
 
 def tolerance(draw_line: Any) -> None:
-    draw_line(TOLERANCE, color=style.INK, lw=0.8, ls="--", label="tolerance")
+    draw_line(TOLERANCE, color=INK, lw=0.8, ls="--", label="tolerance")
 
 
 def legend(figure: Figure, columns: int) -> None:

@@ -9,6 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+# The figures draw with the studies' own code: their images, their series, their world.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "studies"))
+
 import look
 import pandas as pd
 import typeset
@@ -28,10 +31,6 @@ The paper's claims, each as a number over seeds: [Markdown](claims.md), [LaTeX](
 CLAIMS = """The claims of Gal and Ghahramani (2016) as numbers: the mean over seeds with its 95%
 interval, and the seeds for which each held. The paper read its claims from plots, so the bounds are
 ours, as are the controls."""
-
-
-# Some figures draw with a study's own code: its images, its series, its world.
-sys.path.append(str(RESULTS.parent))
 
 
 def names() -> list[str]:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
-
-from ppl_compare.report.latex import escaped
+from internals import escaped
 
 SYMBOLS = str.maketrans({"±": r"$\pm$", "−": "$-$", "ε": r"$\varepsilon$", "°": r"$^\circ$"})
 PAGE_ROWS = 45  # a longer table needs the package longtable

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import look
 import pandas as pd
 import published
-
-from ppl_compare.report.tables import number
+from internals import number
 
 TITLES = {
     "hmc": "HMC",

@@ -1,18 +1,20 @@
 """Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
 
+from ppl_compare.api.comparison import compare
+from ppl_compare.api.fit import fit
+from ppl_compare.api.grids.runner import grid
+from ppl_compare.api.judge import Judge
+from ppl_compare.api.result import Result, load, load_posterior
+from ppl_compare.checks.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset, published_split
 from ppl_compare.errors import InputError
-from ppl_compare.evidence.mixture.check import MixtureCheck, check_mixture
-from ppl_compare.methods import fit, register_method
 from ppl_compare.methods.joint import Joint
 from ppl_compare.methods.registered import Draws
+from ppl_compare.methods.registry import register_method
 from ppl_compare.model.recipe import Recipe
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.runs.comparison import compare
-from ppl_compare.runs.grids.runner import grid
-from ppl_compare.runs.result import Result, load, load_posterior
 from ppl_compare.version import __version__
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Draws",
     "InputError",
     "Joint",
+    "Judge",
     "MixtureCheck",
     "Model",
     "Posterior",

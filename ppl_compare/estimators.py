@@ -12,9 +12,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ppl_compare.api.fit import fit
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
-from ppl_compare.methods import fit
 from ppl_compare.model.spec import Model
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
@@ -30,6 +30,13 @@ class _Estimator(BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         number: Sequence[str] = (),
     ) -> None:
+        """
+        Args:
+            model: a `Model`, the name of one, or the path of its TOML file.
+            method, options: as for `ppl_compare.fit`.
+            random_state: the seed of the fit.
+            number: columns ("x0", "x1", ..., "y") in which a code such as -999 is a real number.
+        """
         self.model = model
         self.method = method
         self.options = options
@@ -63,10 +70,7 @@ class _Estimator(BaseEstimator):
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):
-    """`model` is a `Model`, a name or a path; `method` and `options` are as for `fit`.
-
-    After `fit`, `posterior_` holds the `Posterior`.
-    """
+    """Regression on numeric inputs. After `fit`, `posterior_` holds the `Posterior`."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,7 +93,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 
 
 class BayesianClassifier(ClassifierMixin, _Estimator):
-    """`model` is a `Model`, a name or a path; `method` and `options` are as for `fit`.
+    """Classification of numeric inputs.
 
     After `fit`, `posterior_` holds the `Posterior`, whose classes are positions in `classes_`.
     """

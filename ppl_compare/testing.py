@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from ppl_compare.api.comparison import Comparison
+from ppl_compare.api.external import as_posterior, distinct_rows, require_callable_on_a_table
+from ppl_compare.checks.fidelity.check import FidelityCheck, Judgement
+from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import cache_folder
 from ppl_compare.errors import InputError
-from ppl_compare.evidence.judge import Judge, Judgement
-from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.methods import REFERENCE
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
-from ppl_compare.runs.cache import Cache
-from ppl_compare.runs.comparison import Comparison
-from ppl_compare.runs.guests import admit, distinct_rows, require_callable_on_a_table
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.store.cache import Cache
 
 __all__ = ["assert_faithful"]
 
@@ -37,6 +37,7 @@ def assert_faithful(
     """Raise AssertionError unless the verdict on `method` is faithful.
 
     Args:
+        model, data, tolerance, probes, budget, seed: as for `compare`.
         method: a method's name, which is fitted with `options`; or something already fitted to all
             of `data`, as `Result.judge` takes it, with its `noise_sd`.
         predictive: judge the predictions at the test rows rather than the function.
@@ -69,25 +70,28 @@ def assert_faithful(
         options={method: options} if named else {},
     )
     store = Cache(Path(cache) if cache else cache_folder() / "references")
-    judge = comparison.judge(reference := store.fit(comparison.plans[REFERENCE]))
+    reference = store.fit(comparison.plans[REFERENCE])
+    check = FidelityCheck(comparison.setting(reference))
     if named:
         posterior = Cache().fit(comparison.plans[method])
     else:
-        parts = [*comparison.probes.values(), *([] if judge.test is None else [judge.test])]
-        posterior = admit(method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd)
-    found = judge.judge(posterior)
+        parts = [x for x in (*comparison.probes.values(), comparison.test_points) if x is not None]
+        posterior = as_posterior(
+            method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd
+        )
+    found = check.judge(posterior)
     verdict = found.predictive if predictive else found.function
     if verdict.word != "faithful":
         subject = method if named else "The method"
         doubts = [fit.record.status for fit in (reference, posterior) if not fit.converged]
-        lines = [f"{subject} is {verdict.word}. {verdict.reason}", *doubts, *_regions(found, judge)]
+        lines = [f"{subject} is {verdict.word}. {verdict.reason}", *doubts, *_regions(found, check)]
         raise AssertionError("\n".join(lines))
 
 
-def _regions(found: Judgement, judge: Judge) -> list[str]:
+def _regions(found: Judgement, check: FidelityCheck) -> list[str]:
     return [
         f"  {name}: distance {each.distance.value:.2f} ({each.distance.low:.2f} to "
-        f"{each.distance.high:.2f}), floor {judge.floor[name]:.2f}, {each.sd_ratio:.2f} times "
+        f"{each.distance.high:.2f}), floor {check.floor[name]:.2f}, {each.sd_ratio:.2f} times "
         f"HMC's sd, mean {each.mean_shift:.2f} sds off"
         for name, each in found.regions.items()
     ]

@@ -8,15 +8,14 @@ certified or not.
 import numpy as np
 import pandas as pd
 from harness import QUICK, Study, main
+from internals import NUMPY, layers_of
 from scipy.stats import chisquare
 
 import ppl_compare as pc
-from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.network import Network
 
 NOISE, ROWS, REPLICATES = 0.3, 20, 210
 MODEL = pc.Model([8], standardize=False, likelihood={"noise_sd": NOISE})
-NETWORK = Network(MODEL, inputs=1, outputs=1, categorical=False)
+NETWORK = layers_of(MODEL, inputs=1, outputs=1)
 METHODS = ("hmc", "dropout", "meanfield")
 POINTS = {"f at the data": 1.0, "f between": 0.0, "f beyond": 3.0}
 DRAWS, BINS, ALPHA = 49, 10, 0.01  # the level is shared among a method's quantities
@@ -26,14 +25,14 @@ def simulated(seed: int) -> tuple[dict, pc.Dataset]:
     rng = np.random.default_rng(seed)
     truth = NETWORK.weights(NUMPY, rng.normal(size=NETWORK.size))
     x = rng.uniform(0.5, 1.5, (ROWS, 1)) * rng.choice([-1, 1], (ROWS, 1))
-    y = NETWORK.forward(NUMPY, truth, x) + NOISE * rng.normal(size=(ROWS, 1))
+    y = NETWORK.apply(NUMPY, truth, x) + NOISE * rng.normal(size=(ROWS, 1))
     return truth, pc.Dataset(x, y)
 
 
 def quantities(weights: dict, data: pc.Dataset) -> np.ndarray:
     """f at the points, then the log-likelihood up to its constants."""
-    f = NETWORK.forward(NUMPY, weights, np.array([*POINTS.values()])[:, None])[..., 0]
-    squares = ((NETWORK.forward(NUMPY, weights, data.x) - data.y) ** 2).sum(axis=-2)
+    f = NETWORK.apply(NUMPY, weights, np.array([*POINTS.values()])[:, None])[..., 0]
+    squares = ((NETWORK.apply(NUMPY, weights, data.x) - data.y) ** 2).sum(axis=-2)
     return np.concatenate([f, -squares], axis=-1)
 
 
@@ -60,7 +59,7 @@ def replicate(seed: int, method: str, quick: bool) -> dict:
     truth, data = simulated(seed)
     options = QUICK["hmc" if method == "hmc" else "other"] if quick else {}
     fit = pc.fit(MODEL, data, method, seed=seed, **options)
-    found = ranks(dict(fit.draws), truth, data)
+    found = ranks({name: w.to_numpy() for name, w in fit.weights().items()}, truth, data)
     return {"method": method, "seed": seed, "converged": fit.converged, **found}
 
 

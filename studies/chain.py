@@ -4,21 +4,15 @@ The drop rate is the one that dropout tunes on validation rows, and every later 
 distances are in the sds of that width's HMC, averaged over each region and then over the regions.
 """
 
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from harness import QUICK, Study, budget, main
+from internals import by_quantity, sharing_the_machine, standardise, wasserstein
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.data.probes import make_probes
-from ppl_compare.evidence.bootstrap import by_quantity
-from ppl_compare.evidence.fidelity import standardise, wasserstein
-from ppl_compare.methods.dropout import weight_average
-from ppl_compare.parallel import sharing_the_machine
 
 WIDTHS = (5, 20, 50, 200, 1_000)
 ONE_START_FROM = 1_000  # units; four restarts of each mixture would take hours there
@@ -29,8 +23,8 @@ NOISE = 0.15  # the true one; left to learn it, the mixture calls all the data n
 def walk(reference: Path, tuned: Path, seconds: float, quick: bool) -> list[dict]:
     """`seconds` tells a reference from its continuation."""
     hmc, dropout = pc.load_posterior(reference), pc.load_posterior(tuned)
-    model, seed, rate = hmc.network.model, hmc.record.seed, dropout.record.settings["drop_rate"]
-    train, test = published_split(pc.load_data("gap"), 0)
+    model, seed, rate = hmc.model, hmc.record.seed, dropout.record.settings["drop_rate"]
+    train, test = pc.published_split(pc.load_data("gap"), 0)
     options = {"drop_rate": rate, **(QUICK["other"] if quick else {})}
     if model.hidden[0] >= ONE_START_FROM:
         options["restarts"] = 1
@@ -42,9 +36,9 @@ def walk(reference: Path, tuned: Path, seconds: float, quick: bool) -> list[dict
             "approximate KL": pc.fit(model, train, "mixture", seed=seed, kl="large-k", **options),
             "σ = 0": dropout,
             "few draws": few(dropout, np.random.default_rng(seed)),
-            "weight averaging": weight_average(dropout),
+            "weight averaging": dropout.weight_average(),
         }
-    regions = make_probes(hmc.encoding, train.x, test.x, seed).values()
+    regions = pc.Judge(hmc.with_rows(train), test).probes.values()
     values = {name: [fit.functions(x).to_numpy() for x in regions] for name, fit in steps.items()}
 
     def distance(first: str, second: str) -> float:
@@ -68,8 +62,7 @@ def walk(reference: Path, tuned: Path, seconds: float, quick: bool) -> list[dict
 
 def few(dropout: pc.Posterior, rng: np.random.Generator) -> pc.Posterior:
     """Independent masks, as a user's T forward passes have."""
-    picks = rng.integers(dropout.shape[1], size=FEW_DRAWS)
-    return replace(dropout, draws={name: v[:, picks] for name, v in dropout.draws.items()})
+    return dropout.take(draws=rng.integers(dropout.shape[1], size=FEW_DRAWS))
 
 
 def between(first: np.ndarray, second: np.ndarray, reference: np.ndarray) -> float:

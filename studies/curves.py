@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from internals import GaussianMixture
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.posterior.predictive import GaussianMixture
 
 SERIES = ("co2", "solar")
 FAR = (10.0, 100.0)  # inputs far beyond the training rows, which end at 1.73
@@ -25,7 +24,7 @@ class Series:
     def named(cls, name: str) -> Self:
         if name in SERIES:
             return cls(pc.load_data(name), pc.load_data(f"{name}-test"))
-        return cls(*published_split(pc.load_data(name), 0))
+        return cls(*pc.published_split(pc.load_data(name), 0))
 
     @property
     def regions(self) -> dict[str, np.ndarray]:
@@ -62,7 +61,8 @@ class Series:
         return pd.DataFrame({"x": x, "mean": values.mean(axis=0), "sd": values.std(axis=0)})
 
     def functions(self, fit: pc.Posterior) -> dict[str, np.ndarray]:
-        return {name: fit.at(x).reshape(-1, len(x), 1) for name, x in self.regions.items()}
+        regions = self.regions.items()
+        return {name: fit.functions(x).to_numpy().reshape(-1, len(x), 1) for name, x in regions}
 
 
 def yearly_cycle(monthly: np.ndarray) -> complex:

@@ -3,6 +3,7 @@
 The settings are the paper's, but for the optimiser, which is the package's Adam.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -12,13 +13,11 @@ import typer
 from claims import Claim, report
 from harness import Study, main
 from images import digit_sets, rotated
+from internals import sharing_the_machine
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import ppl_compare as pc
-from ppl_compare.methods.dropout import weight_average
-from ppl_compare.parallel import sharing_the_machine
-from ppl_compare.posterior.predictive import CategoricalMixture
 
 DRAWS = 100
 ANGLES = range(0, 181, 15)  # clockwise, for many digits
@@ -51,18 +50,21 @@ def trial(seed: int, steps: int, quick: bool) -> Tables:
 
 def cases(fit: pc.Posterior, x: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
     """For each image: whether it is read rightly, and the doubts. Plain is by averaged weights."""
-    logits, averaged = fit.at(x)[0], weight_average(fit).at(x)[0]
-    mixture, plain = CategoricalMixture(logits), CategoricalMixture(averaged)
-    answer = plain.probabilities.argmax(axis=1)
-    drawn = softmax(logits, axis=-1)[:, np.arange(len(x)), answer]
+    with warnings.catch_warnings():
+        # Training is cut short on purpose, and the table records that.
+        warnings.filterwarnings("ignore", "These predictions use an unconverged fit")
+        mixture, plain = fit.predict(x), fit.weight_average().predict(x)
+    probabilities = plain.filter(regex="^p_").to_numpy()
+    outputs = softmax(fit.functions(x).to_numpy()[0], axis=-1)
+    drawn = outputs[:, np.arange(len(x)), probabilities.argmax(axis=1)]
     return pd.DataFrame(
         {
-            "right": mixture.probabilities.argmax(axis=1) == labels,
-            "plain_right": answer == labels,
-            "entropy": mixture.entropy,
-            "mutual information": mixture.mutual_information,
-            "plain entropy": plain.entropy,
-            "sure": plain.probabilities.max(axis=1) > SURE,
+            "right": mixture["label"] == labels,
+            "plain_right": plain["label"] == labels,
+            "entropy": mixture["entropy"],
+            "mutual information": mixture["mutual_information"],
+            "plain entropy": plain["entropy"],
+            "sure": probabilities.max(axis=1) > SURE,
             "doubted": (drawn < 0.5).mean(axis=0) >= DOUBTING_DRAWS,
         }
     )

@@ -4,10 +4,9 @@ The base is 50 ReLUs on the data with a gap.
 """
 
 import pandas as pd
-from harness import BUDGET, NARROW_BUDGET, Study, at_rates, budget, main, verdict_columns
+from harness import BUDGET, NARROW_BUDGET, RATES, Study, at_rates, budget, main, verdict_columns
 
 import ppl_compare as pc
-from ppl_compare.methods.dropout import RATES
 
 METHODS: dict[str, dict] = {"hmc": {}, "dropout": {}, "meanfield": {}}
 FACTORS: dict[str, dict] = {

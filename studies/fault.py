@@ -1,26 +1,20 @@
-"""Whose fault is dropout's distance from HMC: its tuning, its objective, or its family?
+"""Where does dropout's distance from HMC come from: its tuning, its objective, or its family?
 
 Tuned dropout is set beside the best rate in hindsight, the whole family on its true ELBO, and the
 family's best case, which is fitted straight to the functions of half of HMC's chains and judged
 by the other half.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import Study, at_rates, labels, main, verdict_columns
+from best_case import best_cases
+from enumeration import every_mask
+from harness import RATES, Study, at_rates, labels, main, verdict_columns
+from internals import generator, halves
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.data.probes import make_probes
-from ppl_compare.evidence.judge import Judge
-from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.methods.best_case import best_cases
-from ppl_compare.methods.dropout import RATES
-from ppl_compare.methods.enumeration import every_mask
-from ppl_compare.seeds import generator
 
 DATA = ("gap", "diabetes", "boston")
 METHODS: dict[str, dict] = {
@@ -33,20 +27,18 @@ MOVED = 0.25  # sds of each input, to points that the best case was not fitted a
 
 def best_case(path: Path, row: dict, seconds: float, drop_inputs: bool, steps: int) -> list[dict]:
     """`seconds` tells a reference from its continuation."""
-    reference, seed = pc.load_posterior(path), row["seed"]
-    train, test = published_split(pc.load_data(row["dataset"]), 0)
-    probes, rng = make_probes(reference.encoding, train.x, test.x, seed), generator(seed, "moved")
-    step = MOVED * train.x.std(axis=0)
+    train, test = pc.published_split(pc.load_data(row["dataset"]), 0)
+    reference, seed = pc.load_posterior(path, train), row["seed"]
+    half, other = halves(reference)
+    usual = pc.Judge(other, test, seed=seed)
+    probes = {name: x.to_numpy() for name, x in usual.probes.items()}
+    step, rng = MOVED * train.x.std(axis=0), generator(seed, "moved")
     moved = {name: x + step * rng.normal(size=x.shape) for name, x in probes.items()}
-    half, other = (
-        replace(reference, draws={name: v[chains] for name, v in reference.draws.items()})
-        for chains in (slice(2), slice(2, None))
-    )
-    judges = [Judge(other, each, probes["test"], TOLERANCE, seed) for each in (probes, moved)]
+    at_moved_points = pc.Judge(other, probes=moved, seed=seed)
     rows = []
     members = best_cases(half, probes, seed=seed, drop_inputs=drop_inputs, steps=steps)
     for restart, member in enumerate(members):
-        found, elsewhere = (judge.judge(member).summary() for judge in judges)
+        found, elsewhere = usual(member), at_moved_points(member)
         rows.append(
             {
                 **row,

@@ -10,15 +10,14 @@ from typing import Annotated, Any
 import joblib
 import pandas as pd
 import typer
+from internals import cores
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.parallel import cores
-from ppl_compare.runs.cache import digest
 
 ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
 BUDGET, NARROW_BUDGET = 480, 90  # seconds
+RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)  # those that dropout tunes over
 AT_ONCE = 4  # splits, after which the table is written
 QUICK = {"hmc": {"draws": 60}, "other": {"max_steps": 20, "draws": 100}}
 DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "draws")
@@ -81,7 +80,7 @@ class Study:
         for module in [*sys.modules.values()]:
             if (path := Path(vars(module).get("__file__") or "")).is_relative_to(ROOT / "studies"):
                 sources.add(path)
-        code = digest(sorted(path.read_text(encoding="utf-8") for path in sources))
+        code = joblib.hash(sorted(path.read_text(encoding="utf-8") for path in sources))
         stored = joblib.Memory(self.work / "answers" / code, verbose=0).cache(work)
         return joblib.Parallel(self.workers)(joblib.delayed(stored)(*job) for job in jobs)
 
@@ -99,7 +98,7 @@ def budget(model: pc.Model) -> int:
 
 def training_rows(data: pc.Dataset) -> pc.Dataset:
     """Those that a grid fits."""
-    return published_split(data, 0)[0]
+    return pc.published_split(data, 0)[0]
 
 
 def with_test_rows(rows: int) -> int:

@@ -6,14 +6,13 @@ import numpy as np
 from scipy import ndimage
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
 
 
 def digit_sets(quick: bool) -> tuple[pc.Dataset, pc.Dataset]:
     """Training and test images. The quick ones need no download."""
     if quick:
         digits = pc.load_data("digits")
-        return published_split(digits, 0)[1], digits.take(np.arange(60))
+        return pc.published_split(digits, 0)[1], digits.take(np.arange(60))
     return pc.load_data("mnist"), pc.load_data("mnist-test")
 
 

@@ -7,12 +7,10 @@ Monte Carlo in all K dimensions.
 import itertools
 
 import numpy as np
+from derivation import kl, sampled_kl
 from harness import Study, main
+from internals import NUMPY, generator
 from scipy.special import logit
-
-from ppl_compare.model.divergence import kl, sampled_kl
-from ppl_compare.model.namespace import NUMPY
-from ppl_compare.seeds import generator
 
 KS = (1, 10, 100, 1_000)
 SIGMAS = np.logspace(-4, 1, 31)

@@ -14,7 +14,7 @@ MODELS = ("mlp-50", "mlp-50-tanh")
 def tested(path: Path, row: dict, seconds: float) -> pd.DataFrame:
     """`seconds` tells a reference from its continuation."""
     reference, data = pc.load_posterior(path), training_rows(pc.load_data(row["dataset"]))
-    found = pc.check_mixture(reference.network.model, data, reference.weights(), seed=row["seed"])
+    found = pc.check_mixture(reference.model, data, reference.weights(), seed=row["seed"])
     table = found.measures.drop(columns=["least", "most"])
     table["part_verdict"] = table["part"].map(found.parts)
     overall = found.verdict if row["certified"] else "inconclusive"

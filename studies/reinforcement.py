@@ -15,8 +15,7 @@ from claims import Claim, report
 from foraging.learners import LEARNS_FROM, NETWORK, RANDOM_UNTIL, Learners, Policy
 from foraging.world import Foraging
 from harness import Study, main
-
-from ppl_compare.methods.training.backend import isolated
+from internals import isolated
 
 POLICIES = {
     "Thompson sampling": Policy(drop_rate=0.1, samples=True),

@@ -14,11 +14,9 @@ import typer
 from claims import Claim, report
 from curves import SERIES, Series, rms
 from harness import Study, main
+from internals import derive, redrawn, sharing_the_machine
 
 import ppl_compare as pc
-from ppl_compare.methods.dropout import redrawn, weight_average
-from ppl_compare.parallel import sharing_the_machine
-from ppl_compare.seeds import generator
 
 ACTIVATIONS, RATES = ("relu", "tanh"), (0.1, 0.2)
 WEIGHT_DECAY, BATCH = 1e-6, 68
@@ -46,7 +44,7 @@ def network(
         parts = [series.functions(each) for each in in_parts(fit, seed)]
         functions = {
             "dropout": {region: np.concatenate([f[region] for f in parts]) for region in parts[0]},
-            "weight-averaging": series.functions(weight_average(fit)),
+            "weight-averaging": series.functions(fit.weight_average()),
         }
     found = []
     for method, f in functions.items():
@@ -57,17 +55,19 @@ def network(
 
 
 def in_parts(fit: pc.Posterior, seed: int) -> Iterator[pc.Posterior]:
-    """A thousand draws of a wide network would not fit in memory together."""
+    """The draws, a few at a time, each part with masks from its own random stream."""
     for part in range(DRAWS // DRAWS_AT_ONCE):
-        yield redrawn(fit, generator(seed, "masks", part))
+        yield redrawn(fit, derive(seed, "masks", part))
 
 
 def process(name: str, seed: int) -> Found:
     series, model = Series.named(name), pc.Model([1], prior={"weight_sd": "learned"})
     with sharing_the_machine():
         fit = pc.fit(model, series.train, "gp", seed=seed, kernel="squared-exponential")
-        f = series.functions(fit)
-    return [described(series, fit, f, fit.noise(), {"dataset": name, "method": "gp"})]
+        f, exact = series.functions(fit), fit.score(series.test)["log_likelihood"]
+    row, curve = described(series, fit, f, fit.noise(), {"dataset": name, "method": "gp"})
+    # Draws of f miss the tails in which the test rows lie, so the closed form is used.
+    return [(row | {"log_likelihood": exact}, curve)]
 
 
 def described(
@@ -75,10 +75,7 @@ def described(
 ) -> tuple[dict, pd.DataFrame]:
     labels = labels | {"seed": fit.record.seed}
     training = {"converged": fit.converged, "steps": fit.record.settings.get("steps")}
-    row = labels | training | series.scores(f, noise)
-    if (exact := fit.log_density(series.test.x, series.test.y)) is not None:
-        row["log_likelihood"] = exact.mean()
-    return row, series.curve(f).assign(**labels)
+    return labels | training | series.scores(f, noise), series.curve(f).assign(**labels)
 
 
 def claims(table: pd.DataFrame, beyond: str, between: str) -> Iterator[Claim]:

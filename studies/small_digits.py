@@ -5,19 +5,14 @@ layer of 50 ReLUs in place of LeNet. Test images are rotated before they are ave
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from harness import QUICK, Study, diagnostics, main
 from images import digit_sets, pooled, rotated
+from internals import fidelity_at_every_row, generator, sharing_the_machine
 
 import ppl_compare as pc
-from ppl_compare.evidence.judge import Judge
-from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.parallel import sharing_the_machine
-from ppl_compare.runs.summary import entry_of
-from ppl_compare.seeds import generator
 
 TRAINING_ROWS, TEST_ROWS, PROBES, POOL = 1_000, 500, 100, 4
 ANGLES = (0, 30, 60, 90)
@@ -62,11 +57,11 @@ def reduced(images: pc.Dataset, angle: int, training_pixels: np.ndarray) -> pc.D
 def judged(fits: dict[str, pc.Posterior], test: pc.Dataset, seed: int) -> Iterator[dict]:
     """HMC's own row sets two of its chains against the other two."""
     hmc, probes = fits["hmc"], {"test": test.x[:PROBES]}
-    judge = Judge(hmc, probes, test.x, TOLERANCE, seed)
-    first, second = (chains(hmc, half) for half in (slice(2), slice(2, None)))
-    floor = Judge(first, probes, test.x, TOLERANCE, seed).judge(second).summary()
+    check = fidelity_at_every_row(hmc, test, probes, seed)
+    first, second = hmc.take(chains=slice(2)), hmc.take(chains=slice(2, None))
+    floor = fidelity_at_every_row(first, test, probes, seed).of_method(second)
     for label, fit in fits.items():
-        entry = floor | entry_of(fit, judge, test)
+        entry = {**floor, **check.of_method(fit), **fit.score(test), "converged": fit.converged}
         yield {
             "method": label,
             "drop_rate": max(fit.record.settings.get("drop_rate", [np.nan])),
@@ -75,10 +70,6 @@ def judged(fits: dict[str, pc.Posterior], test: pc.Dataset, seed: int) -> Iterat
             "seconds": fit.record.seconds,
             **diagnostics(fit),
         }
-
-
-def chains(hmc: pc.Posterior, which: slice) -> pc.Posterior:
-    return replace(hmc, draws={name: values[which] for name, values in hmc.draws.items()})
 
 
 def run(study: Study) -> None:

@@ -5,9 +5,9 @@ from itertools import product
 import pandas as pd
 from curves import SERIES, Series
 from harness import BUDGET, QUICK, Study, diagnostics, main
+from internals import sharing_the_machine
 
 import ppl_compare as pc
-from ppl_compare.parallel import sharing_the_machine
 
 ACTIVATIONS = ("relu", "tanh")
 METHODS = ("hmc", "dropout", "meanfield")

@@ -28,7 +28,7 @@ def sparse(seed: int) -> pc.Dataset:
 
 
 def by_input(posterior: pc.Posterior, x: np.ndarray) -> dict[str, np.ndarray]:
-    prior_sd = posterior.network.parameters["w0"].sd
+    prior_sd = np.asarray(posterior.model.prior.weight_sd) / np.sqrt(INPUTS)
     size = (posterior.weights()["w0"] ** 2).mean("units1") ** 0.5 / prior_sd
     f, effects = posterior.functions(x), []
     for column in range(INPUTS):

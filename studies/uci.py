@@ -15,15 +15,9 @@ import numpy as np
 import pandas as pd
 import typer
 from harness import DIAGNOSTICS, Study, diagnostics, main
+from internals import cores
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.data.probes import make_probes
-from ppl_compare.evidence.judge import Judge
-from ppl_compare.evidence.verdict import TOLERANCE
-from ppl_compare.methods.dropout import weight_average
-from ppl_compare.parallel import cores
-from ppl_compare.runs.summary import entry_of
 
 # For each set: its splits, those of them that get HMC, and HMC's seconds on each.
 SETS = {
@@ -122,7 +116,7 @@ def some_splits(
             for row in group.to_dict("records")
         }
         if "dropout" in fits:
-            found = averaged(fits["dropout"], fits.get("hmc"), *published_split(data, split))
+            found = averaged(fits["dropout"], fits.get("hmc"), *pc.published_split(data, split))
             own[AVERAGED] = own["dropout"] | found | {"method": AVERAGED}
         # Without a reference there is nothing to certify.
         rows += [row | ({} if "hmc" in fits else {"certified": None}) for row in own.values()]
@@ -142,9 +136,9 @@ def chosen_values(fit: pc.Posterior) -> dict[str, Any]:
 def averaged(
     dropout: pc.Posterior, reference: pc.Posterior | None, train: pc.Dataset, test: pc.Dataset
 ) -> dict[str, Any]:
-    probes = make_probes(dropout.encoding, train.x, test.x, 0)
-    judge = Judge(reference, probes, probes["test"], TOLERANCE, 0) if reference else None
-    entry = entry_of(weight_average(dropout), judge, test)
+    if reference is None:
+        return dropout.weight_average().score(test)
+    entry = pc.Judge(reference.with_rows(train), test)(dropout.weight_average())
     distances = entry["distance"]
     return entry | {
         "distance": max(distances.values(), default=None),

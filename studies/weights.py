@@ -9,12 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import Study, main
+from internals import Aligner, Fold, Layout, layers_of, match
 
 import ppl_compare as pc
-from ppl_compare.evidence.mixture import matching
-from ppl_compare.evidence.mixture.family import Draws, Member
-from ppl_compare.evidence.mixture.folds import Aligner
-from ppl_compare.evidence.mixture.sample import Layout
 
 CASES = {"gap": pc.Model([6], activation="tanh"), "boston": pc.Model(activation="tanh")}
 METHODS: dict[str, dict] = {"hmc": {}, "dropout": {}, "meanfield": {}}
@@ -22,9 +19,9 @@ SHOWN = 500  # draws of each source
 EDGES = np.arange(-40.5, 41) / 10  # of the outgoing weights, in prior sds
 
 
-def as_a_whole(draws: Draws, member: Member, aligner: Aligner) -> Draws:
+def as_a_whole(draws: list[np.ndarray], fold: Fold, aligner: Aligner) -> list[np.ndarray]:
     mean = [w.mean(axis=0, keepdims=True) for w in draws]
-    matched, order = matching.match(mean, 0, member, aligner.symmetry, "spread")
+    matched, order = match(mean, 0, fold.member, aligner.symmetry, "spread")
     sign = np.where((matched[0] * mean[0][..., order[0]]).sum(axis=1) < 0, -1.0, 1.0)
     return aligner.symmetry.apply(draws, 0, sign, order)
 
@@ -35,15 +32,18 @@ def pictured(paths: dict[str, Path], seed: int, seconds: float) -> list[pd.DataF
     `seconds` tells a reference from its continuation.
     """
     fits = {name: pc.load_posterior(path) for name, path in paths.items()}
-    network, rng = fits["hmc"].network, np.random.default_rng(seed)
-    layout, aligner = Layout.of(network, *fits["hmc"].shape), Aligner(network, rng)
-    fold = aligner.folds(*layout.halves(fits.pop("hmc").draws))[0]
+    weights = {
+        method: {str(name): w.to_numpy() for name, w in fit.weights().items()}
+        for method, fit in fits.items()
+    }
+    network = layers_of(fits["hmc"].model, weights["hmc"]["w0"].shape[2], outputs=1)
+    rng = np.random.default_rng(seed)
+    layout, aligner = Layout.of(network, np.eye(1), *fits["hmc"].shape), Aligner(network, rng)
+    fold = aligner.folds(*layout.halves(weights.pop("hmc")))[0]
     sources = {
         "hmc": fold.held_out,
         "best mixture": [layer.sample(2_000, rng) for layer in fold.member],
-        **{
-            n: as_a_whole(layout.layers(fit.draws), fold.member, aligner) for n, fit in fits.items()
-        },
+        **{name: as_a_whole(layout.layers(own), fold, aligner) for name, own in weights.items()},
     }
     first, second = np.argsort(-np.abs(fold.member[1].mean[:-1, 0]))[:2]
     strongest = np.abs(fold.member[0].mean[:-1, first]).argmax()

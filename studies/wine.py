@@ -15,8 +15,6 @@ import typer
 from harness import Study, diagnostics, main
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import published_split
-from ppl_compare.evidence.scores import score
 
 SPLITS = range(20)
 BUDGET = 180  # seconds
@@ -43,7 +41,7 @@ def repeated(train: pc.Dataset, test: pc.Dataset) -> np.ndarray:
 
 def scores(fit: pc.Posterior, train: pc.Dataset, test: pc.Dataset) -> dict[str, Any]:
     def log_likelihood(chosen: np.ndarray) -> float | None:
-        return score(fit, test.take(chosen) if chosen.any() else None)["log_likelihood"]
+        return fit.score(test.take(chosen))["log_likelihood"] if chosen.any() else None
 
     repeats = repeated(train, test)
     return {
@@ -61,7 +59,9 @@ def some_splits(study: Study, name: str, model: pc.Model, splits: list[int]) -> 
     for cell in cells.itertuples():
         fit = study.fit(cell)
         kept = {column: getattr(cell, column) for column in KEPT}
-        rows.append({**kept, **scores(fit, *published_split(data, cell.split)), **diagnostics(fit)})
+        rows.append(
+            {**kept, **scores(fit, *pc.published_split(data, cell.split)), **diagnostics(fit)}
+        )
     return pd.DataFrame(rows)
 
 

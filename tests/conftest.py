@@ -1,4 +1,5 @@
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import ppl_compare as pc
 from ppl_compare import cli
-from ppl_compare.runs.grids import cell, runner
+from ppl_compare.api.grids import cell, runner
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,19 +43,38 @@ def line():
 
 
 @pytest.fixture
+def wave(rng):
+    x = rng.normal(size=(25, 2))
+    return pc.Dataset(x, 2 * np.sin(x[:, 0]) + 0.3 * rng.normal(size=25))
+
+
+@pytest.fixture
+def one_torch_thread():
+    """Outside a fit torch takes every core, which is very slow beside another test worker."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def a_second_for_each_transition(monkeypatch):
     """HMC's budget runs out at the same draw on any machine."""
     from ppl_compare.methods import hmc
 
-    monkeypatch.setattr(hmc._Run, "seconds", lambda self: float(self.chains.clock.iteration))
+    monkeypatch.setattr(hmc._Run, "seconds", lambda self: float(self.chains.shared.iteration))
 
 
 @pytest.fixture
 def call(capsys, monkeypatch):
-    monkeypatch.setattr(cli.commands, "configure_jax", lambda: None)
+    monkeypatch.setattr(cli.run, "configure_jax", lambda: None)
 
     def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
+        # Python hides libraries' deprecations from users, but pytest would show them.
+        hidden = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        with hidden, pytest.raises(SystemExit) as stop:
             cli.main([str(argument) for argument in arguments])
         return stop.value.code, *capsys.readouterr()
 

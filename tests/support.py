@@ -1,15 +1,21 @@
 """Models with known answers, and the statistical checks that the tests share."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.posterior import Record
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 
 STANDARD_ERRORS = 4.5
+ROOT = Path(__file__).parents[1]
+STORED_RUNS = ROOT / "tests" / "stored"
+FIRST_DOCS = json.loads((STORED_RUNS / "first-docs.json").read_text(encoding="utf-8"))
 
 
 def linear(inputs, noise_sd=1.0, **changes):
@@ -63,12 +69,13 @@ def posterior_of(model, data, draws, converged=True):
     """A posterior made by hand from arrays (chain, draw, ...)."""
     problem = Problem.pose(model, data)
     record = Record("by_hand", 0, converged, "Made by hand.", {}, key="by hand")
-    return pc.Posterior(problem.network, problem.encoding, draws, record)
+    return WeightPosterior(problem.bound, problem.encoding, draws, record)
 
 
 def with_last_layer(posterior, change):
     """The posterior with `change` applied to its last weights and bias."""
-    last = posterior.network.layers - 1
+    posterior = posterior.take()
+    last = posterior.network.depth - 1
     names = {f"w{last}", f"b{last}"}
     return replace(
         posterior, draws={k: change(v) if k in names else v for k, v in posterior.draws.items()}

@@ -9,7 +9,8 @@ from typing import Any
 
 import typer
 
-from ppl_compare.cli.commands import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, app, say
+from ppl_compare.cli.app import app
+from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, say
 from ppl_compare.errors import InputError
 
 # Typer exports no name for the base of its usage errors, whose home differs between releases.

@@ -1,12 +1,17 @@
 """The options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from ppl_compare.api.comparison import DEFAULT_METHODS
 from ppl_compare.data.tables.reading import Reading
-from ppl_compare.methods import METHODS
+from ppl_compare.errors import InputError
+from ppl_compare.methods.registry import METHODS
+
+ALL_METHODS = ",".join(DEFAULT_METHODS)
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
 Target = Annotated[
@@ -55,3 +60,12 @@ Number = Annotated[
 def reading_options(context: Context) -> dict[str, Any]:
     """Those of the command's options that say how a file is read."""
     return {name: value for name, value in context.params.items() if name in vars(Reading())}
+
+
+def dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:
+    dropping = [name for name in methods if name in ("dropout", "mixture")]
+    if not dropping and (rate is not None or inputs):
+        raise InputError(
+            "--drop-rate and --drop-inputs need dropout among the --methods, or mixture."
+        )
+    return {name: {"drop_rate": rate, "drop_inputs": inputs} for name in dropping}

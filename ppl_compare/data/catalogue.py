@@ -34,10 +34,16 @@ def load_data(
     task: str | None = None,
     **reading: Any,
 ) -> Dataset:
-    """A named data set, such as "concrete"; or a file or data frame, and the columns to predict.
+    """A `Dataset` from a name, a file or a data frame.
 
-    `task` is "regression" or "classification". The reading options are those of docs/files.md:
-    encoding, separator, decimal, header_row, dates, sheet, missing, ignore, category and number.
+    Args:
+        name_or_path: a data set such as "concrete"; a CSV, spreadsheet or Parquet file; or a frame.
+        target: the column or columns to predict. A named data set has its own.
+        task: "regression" or "classification", in place of the guess from the target.
+        reading: what would otherwise be detected: `encoding`, `separator`, `decimal`,
+            `header_row`, `dates` ("day-first", "month-first" or "year-first") and `sheet`. Also
+            `missing` (more marks of a missing value), and the columns to `ignore`, to read as a
+            `category`, or to keep as a `number` even where they hold a code such as -999.
     """
     options, targets = Reading.of(**reading), () if target is None else names(target)
     if isinstance(name_or_path, pd.DataFrame):

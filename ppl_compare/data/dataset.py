@@ -22,13 +22,17 @@ PANDAS = pd.DataFrame | pd.Series
 
 
 class Dataset:
-    """Inputs `x` (rows, features) and targets `y` (rows,) or (rows, outputs).
+    """Rows of inputs and their targets, from arrays or pandas objects.
 
-    Both may be arrays or pandas objects. Inputs may be categories, dates, times or missing; or
-    images, (rows, channels, height, width). Text, boolean and categorical targets are classes, and
-    so are two whole numbers, and integers that count up from 0 or 1 to at most 10 values. Other
-    numbers are regressed on. `task`, "regression" or "classification", overrides that guess, as a
-    model's likelihood does. The reading options are those of `load_data`, such as `missing=-999`.
+    Args:
+        x: (rows, features) of numbers, categories, dates, times or missing values; or images,
+            (rows, channels, height, width).
+        y: (rows,) or (rows, outputs). Text, boolean and categorical targets are classes, and so
+            are two whole numbers, and integers that count up from 0 or 1 to at most 10 values.
+            Other numbers are regressed on.
+        name: what reports call the data.
+        task: "regression" or "classification". It overrides that guess, as a likelihood does.
+        reading: the options of `load_data`, such as `missing=-999`.
     """
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
@@ -138,7 +142,15 @@ def split(
 
 
 def published_split(data: Dataset, number: int) -> tuple[Dataset, Dataset]:
-    """The 90/10 splits of the UCI benchmark as Gal and Ghahramani ran it, for any data."""
+    """The 90/10 splits of the UCI benchmark as Gal and Ghahramani ran it, for any data.
+
+    Args:
+        data: all the rows.
+        number: which split, from 0. The papers use 0 to 19.
+
+    Returns:
+        The training rows and the test rows.
+    """
     stream, training = np.random.RandomState(1), round(0.9 * len(data))
     if not 2 <= training < len(data):
         raise InputError(f"{len(data)} rows are too few to hold a tenth out; give more rows.")

@@ -13,7 +13,7 @@ from ppl_compare.data.schema import Schema, Styles, positions
 from ppl_compare.data.sentinels import are_unusual
 from ppl_compare.data.tables.parsing import GUESSED
 from ppl_compare.errors import InputError, listed, notify
-from ppl_compare.model.convolution import Image
+from ppl_compare.model.networks.base import Image
 
 MAX_CLASSES = MAX_LEVELS = 1_000
 Label = str | int | float | bool
@@ -38,7 +38,7 @@ class Encoding:
     levels: tuple[tuple[str, ...], ...] = ()  # as in `Schema`
     dates: tuple[int, ...] = ()
     indicates: tuple[int, ...] = ()  # the level for which it is 1, or −1 if it is a number
-    fill: tuple[float, ...] = ()  # in place of a missing value; the mean, if there are none
+    fill: tuple[float, ...] = ()  # in place of a missing value
     image: Image | None = None
     missing: tuple[str, ...] = ()  # this and the rest are as in `Schema`
     times: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Encoding:
         if not categorical and data.y.dtype.kind not in "biuf":
             raise InputError(
                 f"The target {data.targets[0]!r} holds text such as {str(data.y[0, 0])!r}, which "
-                'a Gaussian likelihood cannot fit; use kind = "categorical" and no noise_sd.'
+                'this likelihood cannot fit; use kind = "categorical" and no noise_sd.'
             )
         if standardize and not categorical:
             y_mean, y_sd = _moments(_varying_target(data))
@@ -83,6 +83,10 @@ class Encoding:
             self.features, self.named_features, self.levels, self.dates, self.missing, self.times,
             self.numbers, self.styles,
         )  # fmt: skip
+
+    @property
+    def task(self) -> str:
+        return "regression" if self.classes is None else "classification"
 
     @property
     def used_features(self) -> list[str]:
@@ -140,7 +144,7 @@ class Encoding:
             marks = x[:, [feature]] == levels[own]
             encoded[:, own] = np.where(marks.any(axis=1, keepdims=True), marks, np.nan)
         if (gaps := np.isnan(encoded)).any():
-            np.copyto(encoded, self.fill or self.x_mean, where=gaps)
+            np.copyto(encoded, self.fill, where=gaps)
         encoded -= self.x_mean
         encoded /= self.x_sd
         return encoded
@@ -152,6 +156,10 @@ class Encoding:
                 raise InputError(f"The target holds text such as {str(y[0, 0])!r}; give numbers.")
             return (y - np.array(self.y_mean)) / self.y_sd
         return np.eye(len(self.classes))[self.class_index(y)]
+
+    def observed(self, y: np.ndarray) -> np.ndarray:
+        """Targets as a predictive distribution takes them: numbers, or the positions of labels."""
+        return y.astype(float) if self.classes is None else self.class_index(y)
 
     def decode_f(self, f: np.ndarray) -> np.ndarray:
         return f * self.y_sd + self.y_mean
@@ -168,13 +176,13 @@ class Encoding:
 
     def _seen(self) -> dict[int, set[int]]:
         seen: dict[int, set[int]] = {feature: set() for feature in self.used}
-        for feature, level in zip(self.used, self.indicates, strict=False):
+        for feature, level in zip(self.used, self.indicates, strict=True):
             seen[feature].add(level)
         return seen
 
     def _ranges(self) -> dict[int, np.ndarray]:
         """Roughly, of each feature's training values. Unstandardised, only a median is known."""
-        inputs = zip(self.used, self.fill or self.x_mean, self.x_mean, self.x_sd, strict=True)
+        inputs = zip(self.used, self.fill, self.x_mean, self.x_sd, strict=True)
         reaches = {i: (fill, 3 * max(sd, abs(fill - mean))) for i, fill, mean, sd in inputs}
         return {i: fill + reach * np.array([-1, 0, 1]) for i, (fill, reach) in reaches.items()}
 

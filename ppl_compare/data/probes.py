@@ -23,7 +23,7 @@ def make_probes(
     x, used = encoding.encode_x(train), list(encoding.used)
     # A category, or a column of two values, is copied from a real row, not averaged or stretched.
     numeric, whole = np.zeros(train.shape[1], bool), train.copy()
-    for index, fill in dict(zip(used, encoding.fill or encoding.x_mean, strict=True)).items():
+    for index, fill in dict(zip(used, encoding.fill, strict=True)).items():
         if encoding.schema.kind(index) != "category":
             known = train[~np.isnan(train[:, index]), index]
             numeric[index] = not np.isin(known, (known.min(), known.max())).all()

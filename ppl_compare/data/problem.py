@@ -11,8 +11,11 @@ from ppl_compare.data.dataset import Dataset, fingerprint
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.schema import Schema
 from ppl_compare.errors import InputError
-from ppl_compare.model.convolution import image_of
-from ppl_compare.model.network import Network
+from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import Likelihood
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS
+from ppl_compare.model.networks.base import Network
+from ppl_compare.model.networks.convolution import image_of
 from ppl_compare.model.spec import Model
 
 MAX_PARAMETERS = 20_000_000
@@ -25,7 +28,7 @@ OF_THE_TRAINING_ROWS = (
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    network: Network
+    bound: BoundModel
     encoding: Encoding
     data: Dataset
     x: np.ndarray  # (rows, inputs), as the network sees them
@@ -38,8 +41,12 @@ class Problem:
         encoding = Encoding.learn(
             data, categorical=categorical, standardize=model.standardize, image=image
         )
-        network = bind(_settled(model, encoding, len(data)), encoding)
-        if network.size > MAX_PARAMETERS:
+        if (kind := model.likelihood.kind) and not LIKELIHOODS[kind].standardizes:
+            outputs = len(encoding.outputs)
+            encoding = replace(encoding, y_mean=(0.0,) * outputs, y_sd=(1.0,) * outputs)
+        bound = bind(_settled(model, encoding, len(data)), encoding)
+        bound.likelihood.check_targets(data.y)
+        if (network := bound.network).size > MAX_PARAMETERS:
             raise InputError(
                 f"The network has {network.size:,} parameters, above the limit of "
                 f"{MAX_PARAMETERS:,}; use narrower hidden layers."
@@ -52,7 +59,15 @@ class Problem:
             )
         # Training gathers rows, which is several times faster when each lies in one piece.
         x, y = (values.astype(np.float32, order="C") for values in (x, y))
-        return cls(network, encoding, data, x, y)
+        return cls(bound, encoding, data, x, y)
+
+    @property
+    def network(self) -> Network:
+        return self.bound.network
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.bound.likelihood
 
     @property
     def rows(self) -> int:
@@ -61,7 +76,7 @@ class Problem:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two problems exactly when their models, columns and rows are."""
-        stated: list = [self.network.model.to_dict(), self.encoding.features, self.encoding.outputs]
+        stated: list = [self.bound.spec.to_dict(), self.encoding.features, self.encoding.outputs]
         levels = [  # of a column that is left out, the first alone has always been hashed
             own if index in self.encoding.used else own[:1]
             for index, own in enumerate(self.data.schema.levels)
@@ -83,7 +98,8 @@ def is_classification(model: Model, data: Dataset) -> bool:
     if not isinstance(data, Dataset):
         raise InputError(f"data must be a Dataset(x, y), not a {type(data).__name__}.")
     stated = model.likelihood.stated
-    if stated and data.task and (stated == "categorical") != data.categorical:
+    labels = LIKELIHOODS[stated].takes_labels if stated else data.categorical
+    if data.task and labels != data.categorical:
         raise InputError(
             f"The task is {data.task}, but the model's likelihood is {stated}; change one."
         )
@@ -93,7 +109,7 @@ def is_classification(model: Model, data: Dataset) -> bool:
             f"The {len(data.targets)} targets hold only 0 and 1. For classes, give one column of "
             'labels; to regress on them, say so with --task regression, or task="regression".'
         )
-    return stated == "categorical" if stated else data.categorical
+    return labels
 
 
 def _settled(model: Model, encoding: Encoding, rows: int) -> Model:
@@ -104,20 +120,9 @@ def _settled(model: Model, encoding: Encoding, rows: int) -> Model:
             "its prior would be wrong. Give the rows that the network saw, and keep them all with "
             "test_fraction=0 or with other rows as test; or state the prior."
         )
-    if model.single_logit and len(encoding.classes or ()) > 2:
-        raise InputError(
-            f"The network has a single logit, but the target has {len(encoding.outputs)} classes; "
-            'give it an output for each, or use task="regression".'
-        )
     single_logit = model.single_logit and encoding.classes is not None
     return replace(model, prior=replace(model.prior, rows=None), single_logit=single_logit)
 
 
-def bind(model: Model, encoding: Encoding) -> Network:
-    """The network for data of this shape, with a fixed noise moved into its units."""
-    noise = model.likelihood.noise_sd
-    fixed = None if isinstance(noise, str) else tuple(noise / sd for sd in encoding.y_sd)
-    categorical = encoding.classes is not None
-    return Network(
-        model, len(encoding.used), len(encoding.outputs), categorical, fixed, encoding.image
-    )
+def bind(model: Model, encoding: Encoding) -> BoundModel:
+    return BoundModel.of(model, encoding.task, len(encoding.used), encoding.y_sd, encoding.image)

@@ -129,7 +129,7 @@ class Schema:
                 )
         return matrix
 
-    def doubt_array(self, x: Any) -> None:
+    def refuse_ambiguous_array(self, x: Any) -> None:
         """Refuse an array whose categories could be positions, as in `Dataset.x`, or labels."""
         if isinstance(x, LABELLED) or not self.levels:
             return

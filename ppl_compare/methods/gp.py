@@ -12,14 +12,19 @@ from ppl_compare.methods.devices import Device
 from ppl_compare.methods.process.laplace import Laplace
 from ppl_compare.methods.process.regression import Regression
 from ppl_compare.methods.process.scales import ENOUGH_ESS, sample_scales
+from ppl_compare.model.likelihoods.categorical import Categorical
+from ppl_compare.model.likelihoods.gaussian import Gaussian
+from ppl_compare.model.networks.layers import Layers
 from ppl_compare.parallel import one_blas_thread, thread_map
-from ppl_compare.posterior.posterior import Posterior, Record
-from ppl_compare.posterior.process import KERNELS, ProcessPosterior
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.process import KERNELS, ProcessPosterior, kernel_of
+from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import generator
 
 REVISION = 2
 MOST_VALUES = 10**9  # draws × rows × outputs
 MOST_ROWS, MOST_ROWS_WITH_SCALES = 5_000, 1_500  # for classes, a row counts once for each contrast
+SOLVERS: dict[type, type[Regression | Laplace]] = {Gaussian: Regression, Categorical: Laplace}
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,15 @@ class Options:
 
     def checked(self, problem: Problem) -> "Options":
         network = problem.network
-        if network.model.conv:
+        if type(network) is not Layers or network.conv:
             raise InputError(
-                "gp is the limit of a dense network; leave it out, or the convolutions."
+                f"gp is the limit of plain dense layers, not of {network.describe()}; leave it out."
             )
+        if type(problem.likelihood) not in SOLVERS:
+            raise InputError(f"gp takes no {problem.likelihood.kind} likelihood; leave it out.")
         if self.kernel not in tuple(KERNELS):
             raise unknown("kernel", self.kernel, KERNELS)
-        if self.kernel != "network" and len(network.model.hidden) != 1:
+        if self.kernel != "network" and len(network.hidden) != 1:
             raise InputError(
                 f"The {self.kernel} kernel stands in for one hidden layer; give such a model."
             )
@@ -57,8 +64,8 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     x = problem.encoding.encode_x(problem.data.x)
 
     def given(scales: np.ndarray) -> Laplace | Regression:
-        covariance = KERNELS[options.kernel](network, scales.tolist()).covariance(x, x)
-        return (Laplace if network.categorical else Regression)(problem, covariance)
+        covariance = kernel_of(options.kernel, problem.bound, scales.tolist()).covariance(x, x)
+        return SOLVERS[type(problem.likelihood)](problem, covariance)
 
     scales, settings = np.empty((1, 0)), dict[str, float]()
     if names := network.scales:
@@ -87,7 +94,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     stated = {"kernel": options.kernel, "log_evidence": evidences[0], **settings}
     record = Record("gp", seed, converged, status, stated, None, time.monotonic() - began)
     rows = xr.Dataset({"x": (("row", "input"), x)})
-    return ProcessPosterior(network, problem.encoding, draws, record, {"process": rows})
+    return ProcessPosterior(problem.bound, problem.encoding, draws, record, {"process": rows})
 
 
 def _status(problem: Problem, settled: bool, ess: float | None) -> tuple[bool, str]:
@@ -98,15 +105,15 @@ def _status(problem: Problem, settled: bool, ess: float | None) -> tuple[bool, s
             False,
             f"The prior scales have an ESS of {ess:.0f}, below {ENOUGH_ESS}; fix weight_sd.",
         )
-    how = "Laplace's approximation" if problem.network.categorical else "Exact"
+    how = SOLVERS[type(problem.likelihood)].description
     return True, f"{how}." if ess is None else f"{how}, given scales with an ESS of {ess:.0f}."
 
 
 def _refuse_too_many_rows(problem: Problem) -> None:
     network = problem.network
-    most = MOST_ROWS_WITH_SCALES if network.learns_scales else MOST_ROWS
-    if problem.rows > (most := most // (network.outputs - 1 if network.categorical else 1)):
-        fix = "give fewer rows, fix weight_sd," if network.learns_scales else "give fewer rows,"
+    most = MOST_ROWS_WITH_SCALES if network.scales else MOST_ROWS
+    if problem.rows > (most := most // SOLVERS[type(problem.likelihood)].coupled(problem)):
+        fix = "give fewer rows, fix weight_sd," if network.scales else "give fewer rows,"
         raise InputError(
             f"gp takes at most {most:,} training rows here, not {problem.rows:,}, for its time "
             f"grows as their cube; {fix} or leave gp out."

@@ -18,9 +18,12 @@ from ppl_compare.methods.sampling import forecast
 from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains, settled
 from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.parallel import one_blas_thread
+from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import Certificate, certify, shortfall
 from ppl_compare.posterior.monitor import monitored
-from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 
 REVISION = 2
 FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
@@ -41,7 +44,7 @@ class Options:
     device: str = "cpu"
 
     def checked(self, problem: Problem) -> "Options":
-        if self.resume is not None and getattr(self.resume, "method", None) != "hmc":
+        if self.resume is not None and "sampler" not in getattr(self.resume, "groups", ()):
             raise InputError("resume takes the Posterior of an earlier hmc fit.")
         jax_device(device := Device.parse(self.device))
         return replace(
@@ -62,29 +65,40 @@ def fit(
     checkpoint: Callable[[Posterior], None] | None = None,
 ) -> Posterior:
     """`checkpoint` is handed, now and then, a posterior from which the fit can be resumed."""
+    arviz_api.load()  # if it cannot, that is known before any sampling
     run = _Run(problem, seed, options)
-    chains, clock_saved = run.chains, time.monotonic()
+    chains, saved = run.chains, time.monotonic()
     certificate, batch = None, 1
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
         pace = forecast.least_pace(chains)
         if run.can_finish(pace) and (least := pace * run.fewest_left()) >= WORTH_TELLING:
             progress.notice(f"hmc: this will take at least {forecast.duration(least)}.")
-        while not (chains.clock.iteration and (certificate := run.stop_here())):
+        while not (chains.shared.iteration and (certificate := run.stop_here())):
             chains.decide()
-            began, before = time.monotonic(), chains.clock.iteration
+            began, before = time.monotonic(), chains.shared.iteration
             chains.advance(min(batch, run.draws_allowed()))
-            pace = (time.monotonic() - began) / (chains.clock.iteration - before)
+            pace = (time.monotonic() - began) / (chains.shared.iteration - before)
             # Short enough to keep to the budget. While annealing, each transition is slower.
-            batch = math.ceil(0.5 / pace) if chains.clock.iteration >= WINDOW else 2
-            if chains.clock.iteration == 2 * WINDOW:  # the steps are now about as long as they stay
+            batch = math.ceil(0.5 / pace) if chains.shared.iteration >= WINDOW else 2
+            if (
+                chains.shared.iteration == 2 * WINDOW
+            ):  # the steps are now about as long as they stay
                 run.can_finish(0.5 * pace)  # the last trajectory may have been a long one
             spent, (left, status) = run.seconds(), run.outlook()
             bar.update(spent, min(options.budget, spent + left * pace), status)
-            if checkpoint and time.monotonic() - clock_saved > CHECKPOINT_SECONDS:
+            if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
                 checkpoint(run.posterior(None))
-                clock_saved = time.monotonic()
+                saved = time.monotonic()
     return run.posterior(certificate)
+
+
+def can_go_on(stored: Posterior, options: Options) -> bool:
+    record = stored.record
+    if record.certificate is None:  # a checkpoint
+        return True
+    finished = record.converged or record.settings["draws"] == options.draws
+    return not finished and record.seconds < options.budget
 
 
 class _Run:
@@ -120,23 +134,23 @@ class _Run:
         return time.monotonic() - self.began
 
     def draws_allowed(self) -> int:
-        clock, most = self.chains.clock, self.options.draws
-        return most - clock.draws if clock.warm and most else WINDOW
+        shared, most = self.chains.shared, self.options.draws
+        return most - shared.draws if shared.warm and most else WINDOW
 
     def stop_here(self) -> Certificate | None:
         """The certificate, if sampling is over."""
-        clock = self.chains.clock
+        shared = self.chains.shared
         if self.seconds() >= self.options.budget or self.draws_allowed() <= 0 or self._too_late():
             self.chains.forget_the_start()
             return self._certify(*self._monitored())
-        due = clock.warm and clock.elapsed == self._next_check()
-        if not due or clock.divergences or self.options.draws:
+        due = shared.warm and shared.elapsed == self._next_check()
+        if not due or shared.divergences or self.options.draws:
             return None
         if not settled(self.chains.kept["log_likelihood"]):
-            self.chains.keep_last(max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * clock.elapsed)))
+            self.chains.keep_last(max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * shared.elapsed)))
             return None
         values, names = self._monitored()
-        self.expected = clock.skipped + clock.draws * (factor := shortfall(values))
+        self.expected = shared.skipped + shared.draws * (factor := shortfall(values))
         certificate = self._certify(values, names) if factor <= 1 else None
         return certificate if certificate and certificate.certified else None
 
@@ -153,38 +167,38 @@ class _Run:
             0,
             WINDOW * MIN_WINDOWS
             + (self.options.draws or FIRST_CHECK)
-            - self.chains.clock.iteration,
+            - self.chains.shared.iteration,
         )
 
     def outlook(self) -> tuple[float, str]:
         """About how many transitions are left, and a line that says where the chains are."""
-        clock = self.chains.clock
+        shared = self.chains.shared
         goal = self.options.draws or self._next_check()
-        if not clock.warm:
-            again = " again" if clock.restarts else ""
-            return max(WINDOW * MIN_WINDOWS - clock.elapsed, WINDOW) + goal, f"warming up{again}"
-        return max(goal, self.expected) - clock.elapsed, f"{clock.draws} draws a chain"
+        if not shared.warm:
+            again = " again" if shared.restarts else ""
+            return max(WINDOW * MIN_WINDOWS - shared.elapsed, WINDOW) + goal, f"warming up{again}"
+        return max(goal, self.expected) - shared.elapsed, f"{shared.draws} draws a chain"
 
     def posterior(self, certificate: Certificate | None) -> Posterior:
-        chains, clock = self.chains, self.chains.clock
+        chains, shared = self.chains, self.chains.shared
         dims = ("chain", "draw")
         stats = xr.Dataset({name: (dims, chains.kept[name]) for name in STATISTICS})
         stats = stats.assign_coords({dim: np.arange(stats.sizes[dim]) for dim in dims})
         settings = {
             "budget": self.options.budget,
             "chains": chains.count,
-            "warm_up": clock.iteration - clock.draws,
-            "draws": clock.draws,
-            "thinning": clock.thinning,
-            "restarts_after_divergence": clock.restarts,
+            "warm_up": shared.iteration - shared.draws,
+            "draws": shared.draws,
+            "thinning": shared.thinning,
+            "restarts_after_divergence": shared.restarts,
             "step_size": float(np.median(stats["step_size"])),
-            "trajectory_length": clock.length,
+            "trajectory_length": shared.length,
             "acceptance_rate": float(stats["acceptance_rate"].mean()),
         }
         certified = certificate is not None and certificate.certified
         status = self._status(certificate) if certificate else "Sampling was interrupted."
-        return Posterior(
-            self.problem.network,
+        return WeightPosterior(
+            self.problem.bound,
             self.problem.encoding,
             {name: values for name, values in chains.kept.items() if name not in STATISTICS},
             Record("hmc", self.seed, certified, status, settings, certificate, self.seconds()),
@@ -198,31 +212,29 @@ class _Run:
 
     def _too_late(self) -> bool:
         """Whether a divergence would now trade good draws for a warm-up that cannot finish."""
-        clock, spent = self.chains.clock, self.seconds()
-        if not clock.divergences or clock.elapsed < FIRST_CHECK or clock.elapsed % WINDOW:
+        shared, spent = self.chains.shared, self.seconds()
+        if not shared.divergences or shared.elapsed < FIRST_CHECK or shared.elapsed % WINDOW:
             return False
-        needed = (WINDOW * MIN_WINDOWS + FIRST_CHECK) * spent / clock.iteration
+        needed = (WINDOW * MIN_WINDOWS + FIRST_CHECK) * spent / shared.iteration
         return spent + needed > self.options.budget
 
     def _next_check(self) -> int:
         chains = self.chains
         cheap = chains.steps * self.problem.rows * self.problem.network.size < CHEAP
-        reached = chains.clock.elapsed if chains.clock.warm else 0
+        reached = chains.shared.elapsed if chains.shared.warm else 0
         counts = _check_counts(FIRST_CHECK_WHEN_CHEAP if cheap else FIRST_CHECK)
         return next(count for count in counts if count >= reached)
 
     def _monitored(self) -> tuple[np.ndarray, list[str]]:
         kept, problem = self.chains.kept, self.problem
-        return monitored(
-            problem.network, problem.encoding, kept, kept["log_likelihood"], self.probes
-        )
+        return monitored(problem.bound, problem.encoding, kept, kept["log_likelihood"], self.probes)
 
     def _certify(self, values: np.ndarray, names: list[str]) -> Certificate:
-        clock = self.chains.clock
-        return certify(values, names, divergences=clock.divergences, warm=clock.warm)
+        shared = self.chains.shared
+        return certify(values, names, divergences=shared.divergences, warm=shared.warm)
 
     def _status(self, certificate: Certificate) -> str:
-        restarts = self.chains.clock.restarts
+        restarts = self.chains.shared.restarts
         again = (
             f" Warm-up was repeated {restarts} time{'s' * (restarts > 1)} after a divergence, "
             "and the draws before that count as warm-up."

@@ -8,7 +8,6 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
-from ppl_compare.model.network import HALF_LOG_2PI, NOISE
 
 
 class Joint:
@@ -19,22 +18,17 @@ class Joint:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, network = problem, problem.network
-        self.size: int = network.size + network.outputs * network.learns_noise
+        self._problem = problem
+        self.size: int = problem.bound.size
         self.rows: int = problem.rows
 
     def weights(self, z: Array) -> dict[str, Array]:
         """The named parameters that z stands for, as in `Posterior.weights`."""
-        network, xp = self._problem.network, self._checked(z)
-        noise = {NOISE: xp.exp(z[..., network.size :])} if network.learns_noise else {}
-        return network.weights(xp, z[..., : network.size]) | noise
+        return self._problem.bound.parameters(self._checked(z), z)
 
     def log_prior(self, z: Array) -> Array:
-        network, xp = self._problem.network, self._checked(z)
-        total = -0.5 * (z[..., : network.size] ** 2).sum(-1) - network.size * HALF_LOG_2PI
-        if network.learns_noise:
-            return total + network.log_noise_prior(xp, z[..., network.size :])
-        return total
+        """log p(z)."""
+        return self._problem.bound.log_prior(self._checked(z), z)
 
     def log_likelihood(self, z: Array, rows: Any = slice(None)) -> Array:
         """For each of the training rows, or of those at the positions `rows`."""
@@ -43,8 +37,7 @@ class Joint:
         # Adding z's own zero gives the data z's precision.
         zero = 0 * z.reshape(-1)[:1]
         x, y = (_rows_at(xp, values, positions) + zero for values in (problem.x, problem.y))
-        f = problem.network.forward(xp, weights, x)
-        return problem.network.log_likelihood(xp, f, y, weights.get(NOISE))
+        return problem.bound.log_likelihood(xp, weights, x, y)
 
     def log_density(self, z: Array) -> Array:
         """log p(z, y)."""
@@ -66,11 +59,11 @@ def _rows_at(xp: Namespace, values: np.ndarray, positions: Any) -> Array:
 def _namespace(z: Array) -> Namespace:
     library = type(z).__module__.partition(".")[0]
     if library == "torch":
-        from ppl_compare.methods.training.backend import TORCH, tensor
+        from ppl_compare.model.torch_namespace import TORCH, tensor
 
         return replace(TORCH, asarray=lambda values: tensor(values).to(z.device))
     if library in ("jax", "jaxlib"):
-        from ppl_compare.methods.sampling.model import JAX
+        from ppl_compare.model.jax_namespace import JAX
 
         return JAX
     return NUMPY

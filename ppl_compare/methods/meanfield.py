@@ -1,4 +1,4 @@
-"""Mean-field VI in Pyro: an independent Gaussian for each entry of u and for each log noise."""
+"""Mean-field VI in Pyro: an independent Gaussian for each entry of z."""
 
 import math
 import time
@@ -13,12 +13,15 @@ import pyro.distributions as dist
 import torch
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import TORCH, array, isolated
-from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
-from ppl_compare.methods.training.local import expected_log_likelihood
+from ppl_compare.methods.kernels import local
+from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import isolated
+from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, Estimator, named_draws
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, tolerance
-from ppl_compare.methods.training.randomness import draw
-from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.model.torch_namespace import TORCH, array
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import derive, generator, stratified_normal
 
 REVISION = 3
@@ -42,16 +45,18 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         trained = _train(stack, options)
         mean, sd = (array(part[trained.best]) for part in stack.unpack(trained.values))
     normal = stratified_normal(generator(seed, "meanfield", "draws"), options.draws, len(mean))
-    draws = named_draws(network, mean + sd * normal.astype(np.float32))
+    draws = named_draws(problem.bound, mean + sd * normal.astype(np.float32))
     settings, seconds = {**trained.settings, "elbo": -trained.lowest}, time.monotonic() - began
     record = Record("meanfield", seed, trained.converged, trained.status, settings, None, seconds)
-    return Posterior(network, problem.encoding, draws, record, {"training": trained.trace})
+    return WeightPosterior(
+        problem.bound, problem.encoding, draws, record, {"training": trained.trace}
+    )
 
 
 def _train(stack: "GuideStack", options: Options) -> Trained:
     """A guide that ignores its inputs stands only if a gentler start finds no better ELBO."""
     trained, network = stack.train(options, SCHEDULE), stack.network
-    if network.layers == 1 or not stack.is_flat(trained.values[trained.best]):
+    if len(network.sites) == 1 or not stack.is_flat(trained.values[trained.best]):
         return trained
     brief = replace(options, max_steps=min(options.max_steps, TRIAL_STEPS))
     margin = tolerance(network, stack.problem.rows)
@@ -86,14 +91,13 @@ class GuideStack(ElboStack):
         """Whether one guide's mean network gives nearly the same f for all training rows."""
         network, some = self.network, slice(None, None, math.ceil(len(self.x) / 500))
         u = self.unpack(values)[0][None, : network.size]
-        f = array(network.forward(TORCH, network.weights(TORCH, u), self.x[some])[0])
-        size = 1.0 if network.categorical else array(self.y).std(0)
+        f = array(self.bound.f(TORCH, network.weights(TORCH, u), self.x[some])[0])
+        size = array(self.y).std(0) if self.bound.likelihood.standardizes else 1.0
         return bool((f.std(0) < FLAT * size).all())
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         return torch.full_like(mean, math.log(FIRST_SD))
 
-    def _guide(self, values: torch.Tensor) -> tuple[Callable, Callable[..., torch.Tensor]]:
+    def _guide(self, values: torch.Tensor) -> tuple[Callable, Estimator | None]:
         mean, sd = self.unpack(values)
-        estimator = partial(expected_log_likelihood, self.network, mean, sd)
-        return partial(pyro_guide, mean, sd), estimator
+        return partial(pyro_guide, mean, sd), local.for_guide(self.bound, mean, sd)

@@ -19,14 +19,18 @@ from scipy.special import expit, logit
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag, require_positive, unknown
-from ppl_compare.methods.training.backend import array, isolated, tensor
+from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.bernoulli import BernoulliMixture
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, named_draws
 from ppl_compare.methods.training.loop import Schedule
 from ppl_compare.methods.training.rates import RateOptions
-from ppl_compare.methods.training.scales import natural_units
+from ppl_compare.methods.training.starts import natural_units
 from ppl_compare.model.divergence import SAVINGS
-from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.model.networks.layers import Layers
+from ppl_compare.model.torch_namespace import array, tensor
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import derive, generator, stratified_normal, stratified_uniform
 
 REVISION = 1
@@ -42,6 +46,10 @@ class Options(RateOptions):
     kl: str = "exact"  # or "large-k", the paper's approximation
 
     def checked(self, problem: Problem) -> Self:
+        if type(problem.network) is not Layers:
+            raise InputError(
+                f"mixture takes plain layers, not {problem.network.describe()}; leave it out."
+            )
         if self.kl not in tuple(SAVINGS):
             raise unknown("kl", self.kl, SAVINGS)
         sigma = self.sigma
@@ -63,7 +71,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         mean, sd = array(guide.loc[0]), array(guide.scale[0])
         rates = [
             np.zeros(units) if logits is None else expit(-array(logits[0]).astype(float))
-            for logits, units in zip(guide.keep_logits, network.widths, strict=False)
+            for logits, units in zip(guide.keep_logits, stack.network.widths, strict=False)
         ]
     rng = generator(seed, "mixture", "draws")
     z, sigmas = np.tile(mean, (options.draws, 1)), []
@@ -72,7 +80,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         kept = stratified_uniform(rng, options.draws, len(rate)) >= rate
         z[:, row.span] *= kept.repeat(row.shape[1], axis=1)
         sigmas.append(options.sigma or float(row.sd * sd[row.start]))
-    draws = named_draws(network, z + sd * stratified_normal(rng, *z.shape))
+    draws = named_draws(problem.bound, z + sd * stratified_normal(rng, *z.shape))
     learned = [float(rate.mean()) for rate in rates]
     settings = {
         "drop_rate": learned if options.drop_rate is None else list(stack.rates),
@@ -84,7 +92,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     seconds = time.monotonic() - began
     record = Record("mixture", seed, trained.converged, trained.status, settings, None, seconds)
     groups = {"training": trained.trace, "rates": by_unit}
-    return Posterior(network, problem.encoding, draws, record, groups)
+    return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
 
 
 class MixtureStack(ElboStack):
@@ -93,19 +101,21 @@ class MixtureStack(ElboStack):
     There is a log sd for each layer, then for each entry of z that is no weight or bias.
     """
 
+    network: Layers
+
     def __init__(self, problem: Problem, options: Options) -> None:
         super().__init__(problem)
         network, self.options = self.network, options
-        self.rates = options.rates(network.layers, FIRST_RATES[0])
+        self.rates = options.rates(network, FIRST_RATES[0])
         source, prior_sd = np.full(len(self.units), -1), np.ones(len(self.units))
         self.sizes, natural = [], np.minimum(natural_units(problem), 1)
-        for layer in range(network.layers):
+        for layer in range(network.depth):
             weights = network.parameters[f"w{layer}"]
             self.sizes.append(weights.sd * natural[weights.span].min())
             for row in filter(None, (weights, network.parameters.get(f"b{layer}"))):
                 source[row.span], prior_sd[row.span] = layer, row.sd
         self.others = int((source < 0).sum())
-        source[source < 0] = network.layers + np.arange(self.others)
+        source[source < 0] = network.depth + np.arange(self.others)
         self.source, self.prior_sd = torch.as_tensor(source), tensor(prior_sd)
         self.logits = [  # how many each layer learns
             (units if options.rate_per_unit else 1) if rate and options.drop_rate is None else 0
@@ -115,7 +125,7 @@ class MixtureStack(ElboStack):
     def unpack(self, values: torch.Tensor) -> BernoulliMixture:
         network, sigma = self.network, self.options.sigma
         mean, log_sigma, log_others, *learned = values.split(
-            [len(self.units), network.layers, self.others, *self.logits], -1
+            [len(self.units), network.depth, self.others, *self.logits], -1
         )
         if sigma is not None:
             log_sigma = torch.full_like(log_sigma, math.log(sigma))
@@ -126,7 +136,9 @@ class MixtureStack(ElboStack):
             else None
             for own, rate, units in zip(learned, self.rates, network.widths, strict=False)
         ]
-        return BernoulliMixture(network, self.units * mean, sd, logits, self.options.kl)
+        return BernoulliMixture(
+            network, self.bound.likelihood, self.units * mean, sd, logits, self.options.kl
+        )
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         log_sds = np.log(FIRST_SD * np.array([*self.sizes, *[1.0] * self.others]))

@@ -17,10 +17,10 @@ from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
 from ppl_compare.methods.joint import Joint
-from ppl_compare.model.network import NOISE
 from ppl_compare.posterior.certificate import mixing_fault
-from ppl_compare.posterior.monitor import latent
-from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import derive
 
 
@@ -112,7 +112,7 @@ class RegisteredMethod:
             "A registered method." if converged else "It reports that it has not converged."
         )
         record = Record(self.name, seed, converged, status, settings, None, seconds)
-        posterior = Posterior(problem.network, problem.encoding, draws, record)
+        posterior = WeightPosterior(problem.bound, problem.encoding, draws, record)
         if z.ndim == 3 and (fault := _fault_of_chains(posterior, problem)):
             record = replace(record, converged=False, status=f"{status} {fault}")
         return replace(posterior, record=record)
@@ -120,11 +120,11 @@ class RegisteredMethod:
 
 def _fault_of_chains(posterior: Posterior, problem: Problem) -> str | None:
     probes = make_probes(problem.encoding, problem.data.x, None, posterior.record.seed)
-    f = latent(problem.network, posterior.at(np.concatenate(list(probes.values()))))
+    f = posterior.judged_at(np.concatenate(list(probes.values())))
     if f.shape[1] > 1 and not np.ptp(f, axis=1).any():
         return "Its chains never moved."
-    noise = posterior.draws.get(NOISE)
-    return mixing_fault(f, "f") or (None if noise is None else mixing_fault(noise, "the noise"))
+    chains = {"f": f, **{name: posterior.draws[name] for name in problem.likelihood.priors}}
+    return next(filter(None, (mixing_fault(each, name) for name, each in chains.items())), None)
 
 
 @contextmanager
@@ -136,7 +136,7 @@ def _isolated(seed: int) -> Iterator[None]:
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            from ppl_compare.methods.training.backend import without_autocast
+            from ppl_compare.methods.torch_scope import without_autocast
 
             scope.enter_context(torch.random.fork_rng(devices=[]))
             scope.enter_context(without_autocast())

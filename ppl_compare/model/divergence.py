@@ -16,10 +16,10 @@ _WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 def shared_information(xp: Namespace, separation: Array, keep_logit: Array) -> Array:
     """H(z) − H(z | w), in nats, for components `separation` = ‖M‖ / σ apart."""
     keep, d = xp.sigmoid(keep_logit), separation[..., None]
-    evidence = 0.5 * d * d + d * xp.asarray(_NODES)  # for the true component, as log odds
+    log_ratio = 0.5 * d * d + d * xp.asarray(_NODES)  # of the true component's density
 
     def learnt(logit: Array) -> Array:
-        surprise = xp.softplus(-logit[..., None] - evidence) @ xp.asarray(_WEIGHTS)
+        surprise = xp.softplus(-logit[..., None] - log_ratio) @ xp.asarray(_WEIGHTS)
         return xp.softplus(-logit) - surprise
 
     return keep * learnt(keep_logit) + (1 - keep) * learnt(-keep_logit)
@@ -39,25 +39,3 @@ def large_k_saving(xp: Namespace, square: Array, sigma: Array, keep_logit: Array
 
 
 SAVINGS = {"exact": saving, "large-k": large_k_saving}
-
-
-def kl(
-    xp: Namespace, square: Array, sigma: Array, keep_logit: Array, k: int, form: str = "exact"
-) -> Array:
-    """KL(q ‖ prior) for one unit with `k` outgoing weights.
-
-    The form "large-k" is ½ p ‖M‖² + ½ K (σ² − log σ² − 1) − H(p). In M, that is weight decay.
-    """
-    gaussian = 0.5 * (square + k * (sigma * sigma - 1)) - k * xp.log(sigma)
-    return gaussian - SAVINGS[form](xp, square, sigma, keep_logit)
-
-
-def sampled_kl(
-    mean: np.ndarray, sigma: float, keep: float, draws: int, rng: np.random.Generator
-) -> tuple[float, float]:
-    """The KL by Monte Carlo in all K dimensions, and its standard error."""
-    w = (rng.uniform(size=(draws, 1)) < keep) * mean + sigma * rng.normal(size=(draws, len(mean)))
-    on, off = (-0.5 * ((w - centre) ** 2).sum(axis=1) / sigma**2 for centre in (mean, 0))
-    log_q = np.logaddexp(np.log(keep) + on, np.log1p(-keep) + off) - len(mean) * np.log(sigma)
-    ratios = log_q + 0.5 * (w**2).sum(axis=1)
-    return float(ratios.mean()), float(ratios.std(ddof=1) / np.sqrt(draws))

@@ -18,6 +18,8 @@ class Namespace:
     exp: Elementwise
     log: Elementwise
     log_softmax: Elementwise  # over the last axis
+    concatenate: Callable[[list[Array]], Array]  # along the last axis
+    rsqrt: Elementwise
     softplus: Elementwise
     relu: Elementwise
     tanh: Elementwise
@@ -47,6 +49,8 @@ NUMPY = Namespace(
     exp=np.exp,
     log=np.log,
     log_softmax=lambda a: special.log_softmax(a, axis=-1),
+    concatenate=lambda parts: np.concatenate(parts, axis=-1),
+    rsqrt=lambda a: a**-0.5,
     softplus=lambda a: np.logaddexp(a, 0),
     relu=lambda a: np.maximum(a, 0),
     tanh=np.tanh,

@@ -12,7 +12,7 @@ A loss summed over a batch of B rows has B times the c.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ppl_compare.errors import (
     InputError,
@@ -23,22 +23,27 @@ from ppl_compare.errors import (
     require_positive,
     unknown,
 )
-from ppl_compare.model.spec import Likelihood, Model, Prior
+from ppl_compare.model.likelihoods.base import LikelihoodSpec
+from ppl_compare.model.priors import Prior
 
 CROSS_ENTROPY = "cross-entropy"
 LOSSES = {"mse": 2.0, "half-mse": 1.0, CROSS_ENTROPY: 1.0}  # c τ
 MASKS = {"inverted": -1, "plain": 1}  # the power of p
 REDUCTIONS = ("mean", "sum")
+Model = TypeVar("Model", bound=Any)  # `pc.Model`, whose `from_torch` takes a recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Give all but one of the first five; that one is worked out. The defaults are torch's.
+    """The settings of a dropout training run, and the prior and noise that they imply.
+
+    Give all but one of the first five; that one is worked out. The defaults are torch's.
 
     Args:
         weight_decay: as torch's SGD and Adam take it, on weights and biases: 2λ for a term λ‖θ‖².
         length_scale: l, the inverse of the prior sd of a weight whose input is dropped.
         precision: τ, the inverse of the noise's variance. Cross-entropy has none.
+        drop_rate: the probability that a unit is dropped.
         rows: N, the number of training rows.
         masks: "inverted" divides by the keep probability in training; "plain" does not.
         loss: "mse" is (y − ŷ)², "half-mse" half of that; or "cross-entropy".
@@ -89,17 +94,23 @@ class Recipe:
 
         Nothing is standardised: the data must be in the units in which the network was trained,
         and have the recipe's number of rows.
+
+        Args:
+            network: a `Model` of dense layers.
+            inputs: how many inputs it has.
+            drop_inputs: whether those were dropped too.
         """
-        if network.conv:
+        if network.conv or network.network:
             raise InputError(
-                "For a convolutional network, use Model.from_torch(module, recipe=...)."
+                "For any but a dense network, use Model.from_torch(module, recipe=...)."
             )
         rate: Any = self.drop_rate
         rates = [rate * require_flag("drop_inputs", drop_inputs), *[rate] * len(network.hidden)]
-        return self._model(network, [require_count("inputs", inputs), *network.hidden], rates)
+        fan_ins = [require_count("inputs", inputs), *network.hidden]
+        return replace(network, **self.implied(fan_ins, rates))
 
-    def _model(self, network: Model, fan_ins: Sequence[int], rates: Sequence[float]) -> Model:
-        """One weight decay for all layers means a prior for each that depends on its drop rate."""
+    def implied(self, fan_ins: Sequence[int], rates: Sequence[float]) -> dict[str, Any]:
+        """A model's keys. With one weight decay, each layer's prior depends on its drop rate."""
         scale, own_rate, precision = (
             getattr(self, name) for name in ("length_scale", "drop_rate", "precision")
         )
@@ -108,12 +119,11 @@ class Recipe:
             return ((1 - rate) / (1 - own_rate)) ** (MASKS[self.masks] / 2) / scale
 
         scales = [sd(rate) * math.sqrt(fan_in) for fan_in, rate in zip(fan_ins, rates, strict=True)]
-        likelihood = Likelihood("categorical")
+        likelihood = LikelihoodSpec("categorical")
         if self.loss != CROSS_ENTROPY:
-            likelihood = Likelihood("gaussian", precision**-0.5)
-        return replace(
-            network, standardize=False, prior=Prior(scales, sd(0), self.rows), likelihood=likelihood
-        )
+            likelihood = LikelihoodSpec("gaussian", precision**-0.5)
+        prior = Prior(scales, sd(0), self.rows)
+        return {"standardize": False, "prior": prior, "likelihood": likelihood}
 
     def _loss_factor(self) -> float:
         if self.reduction == "sum":

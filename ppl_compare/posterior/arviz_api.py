@@ -1,14 +1,13 @@
 """The calls that the project makes to ArviZ, alike in 0.23 and in 1.x."""
 
-import os
-import tempfile
 import warnings
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
+
+from ppl_compare.errors import InputError
 
 
 def rank_rhat(draws: np.ndarray) -> np.ndarray:
@@ -25,37 +24,24 @@ def tail_ess(draws: np.ndarray) -> np.ndarray:
     return _diagnose("ess", draws, method="tail", prob=(0.05, 0.95))
 
 
-def container(groups: Mapping[str, xr.Dataset]) -> Any:
-    """What the installed ArviZ works on: InferenceData in 0.23, a DataTree in 1.x."""
-    if _arviz().__version__.startswith("0."):
-        return _arviz().InferenceData(**groups)
-    return xr.DataTree.from_dict(dict(groups))
-
-
 def _diagnose(function: str, draws: np.ndarray, **options: Any) -> np.ndarray:
     dims = ("chain", "draw", "quantity")
     coords = {dim: np.arange(size) for dim, size in zip(dims, draws.shape, strict=True)}
     dataset = xr.Dataset({"value": (dims, draws.astype(float))}, coords)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
-        return np.array(getattr(_arviz(), function)(dataset, **options)["value"], dtype=float)
+        return np.array(getattr(load(), function)(dataset, **options)["value"], dtype=float)
 
 
 @cache
-def _arviz() -> Any:
+def load() -> Any:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 once a day
         try:
             import arviz
-        except OSError:
-            # 0.23 writes a date stamp to the user's cache on import, and fails if it cannot.
-            previous = os.environ.get("XDG_CACHE_HOME")
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["XDG_CACHE_HOME"] = folder
-                try:
-                    import arviz
-                finally:
-                    del os.environ["XDG_CACHE_HOME"]
-                    if previous is not None:
-                        os.environ["XDG_CACHE_HOME"] = previous
+        except OSError as error:
+            raise InputError(
+                f"ArviZ cannot write to its cache folder ({error}); set XDG_CACHE_HOME to a "
+                "folder that can be written to."
+            ) from error
     return arviz

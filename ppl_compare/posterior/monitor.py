@@ -8,18 +8,11 @@ import numpy as np
 
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.probes import Probes
+from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.network import NOISE, Network, Weights
+from ppl_compare.model.networks.base import Network, Weights
 from ppl_compare.posterior.evaluation import Evaluator
 from ppl_compare.seeds import generator
-
-
-def latent(network: Network, f: np.ndarray) -> np.ndarray:
-    """What the data can tell of f: for classes, the logits less their mean."""
-    if not network.categorical:
-        return f
-    # Of two centred logits, the second only mirrors the first.
-    return (f - f.mean(axis=-1, keepdims=True))[..., : 1 if network.outputs == 2 else None]
 
 
 def prior_weights(network: Network, draws: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -28,33 +21,31 @@ def prior_weights(network: Network, draws: int, rng: np.random.Generator) -> dic
 
 
 def monitored(
-    network: Network,
+    bound: BoundModel,
     encoding: Encoding,
-    weights: Weights,
+    draws: Weights,
     log_likelihood: np.ndarray,
     probes: Probes,
 ) -> tuple[np.ndarray, list[str]]:
     """Values (chain, draw, quantity) and their names, less those constant by construction."""
+    network, likelihood = bound.network, bound.likelihood
     x = encoding.encode_x(np.concatenate(list(probes.values())))
-    several = network.outputs > 1
-    f = latent(network, Evaluator(network, weights)(x))
+    suffixes = [f"[{output}]" * (likelihood.outputs > 1) for output in encoding.outputs]
+    f = likelihood.judged(Evaluator.of(bound, draws)(x))
     names = [
-        f"f{f'[{output}]' if several else ''} at {region} point {index}"
+        f"f{suffix} at {region} point {index}"
         for region, points in probes.items()
         for index in range(len(points))
-        for output in encoding.outputs[: f.shape[-1]]
+        for suffix in suffixes[: f.shape[-1]]
     ]
     f = f.reshape(*log_likelihood.shape, -1)
     # Constant under the prior too, as f(0) is in a network without biases.
-    prior = Evaluator(network, prior_weights(network, 64, generator(0, "constants")))(x)
-    varies = np.ptp(latent(network, prior), axis=0).ravel() > 0
+    prior = Evaluator.of(bound, prior_weights(network, 64, generator(0, "constants")))(x)
+    varies = np.ptp(likelihood.judged(prior), axis=0).ravel() > 0
     columns, names = [f[..., varies]], [name for name, v in zip(names, varies, strict=True) if v]
-    if network.learns_noise:
-        columns.append(weights[NOISE])
-        names += [f"{NOISE}[{output}]" if several else NOISE for output in encoding.outputs]
-    for row in network.parameters.values():
-        if row.positive:
-            columns.append(weights[row.name][..., None])
-            names.append(row.name)
+    for name in likelihood.priors:
+        columns.append(draws[name])
+        names += [name + suffix for suffix in suffixes]
+    columns += [draws[name][..., None] for name in network.scales]
     columns.append(log_likelihood[..., None])
-    return np.concatenate(columns, axis=-1), [*names, "the log-likelihood"]
+    return np.concatenate(columns, axis=-1), [*names, *network.scales, "the log-likelihood"]

@@ -1,10 +1,12 @@
-"""The contract that every method returns: draws of the function, and how the fit went."""
+"""The interface that every method returns: draws of the function, and how the fit went."""
 
 import html
 import math
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,54 +15,50 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
-from ppl_compare.data.fingerprints import row_fingerprint
+from ppl_compare.data.fingerprints import are_training_rows
+from ppl_compare.data.tables.reading import names
 from ppl_compare.errors import InputError, notify, require_fraction
-from ppl_compare.model.network import NOISE, Network, Weights
+from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import NOISE, Likelihood
+from ppl_compare.model.likelihoods.predictive import Columns, Predictive
+from ppl_compare.model.networks.base import Network, Weights
+from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.certificate import Certificate
-from ppl_compare.posterior.evaluation import Evaluator
-from ppl_compare.posterior.predictive import CategoricalMixture, GaussianMixture
+from ppl_compare.posterior import export
+from ppl_compare.posterior.record import Record
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
 CHUNKS_PER_UPDATE = 64
-MOST_POINTWISE = 100_000_000  # draws × rows, in the log-likelihood for ArviZ
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Record:
-    """How a fit went."""
-
-    method: str
-    seed: int
-    converged: bool
-    status: str  # one sentence
-    settings: Mapping[str, Any]  # as used, tuned values included
-    certificate: Certificate | None = None
-    seconds: float = 0.0
-    key: str = ""  # a hash of all that determines the draws, where the fit is stored
-    cpu_seconds: float = 0.0  # of all threads, where it is stored
-    rows: str = ""  # a hash of the training rows; format 1 has none
+Groups = dict[str, xr.Dataset]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
-    """Draws from a fit. Predicting from them needs NumPy alone."""
+class Posterior(ABC):
+    """Draws from a fit. Predicting from them needs NumPy alone.
 
-    kind: ClassVar[str] = "weights"  # what the draws hold; subclasses hold other things
+    Inputs `x` are a data frame, matched by column name, or an array, matched by position.
+    """
 
-    network: Network
+    kind: ClassVar[str]  # names the subclass in a stored file
+
+    bound: BoundModel
     encoding: Encoding
     draws: Weights  # each (chain, draw, ...), in the units that the network sees
-    record: Record
+    record: Record  # `status`, `settings` and `seconds`, as in summary.json
     groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces and sampler state
     train: Dataset | None = None  # the rows that were fitted; a run stores them apart
+
+    # What a user calls
 
     @property
     def method(self) -> str:
         return self.record.method
+
+    @property
+    def model(self) -> Model:
+        return self.bound.spec
 
     @property
     def converged(self) -> bool:
@@ -71,6 +69,107 @@ class Posterior:
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws in each."""
         return next(iter(self.draws.values())).shape[:2]
+
+    @default_errstate
+    def functions(self, x: Any, *, number: Sequence[str] = ()) -> xr.DataArray:
+        """f (chain, draw, point, output): no noise, in the user's units; logits for classes.
+
+        Args:
+            x: the inputs.
+            number: columns in which a value such as -999 is a number, and no code for a gap.
+        """
+        f = self.at(self._matrix(x, number))
+        found = xr.DataArray(f, dims=("chain", "draw", "point", "output"), name="f")
+        return export.numbered(found).assign_coords(output=[*self.encoding.outputs])
+
+    @default_errstate
+    def predict(self, x: Any, level: float = 0.95, *, number: Sequence[str] = ()) -> pd.DataFrame:
+        """One row for each row of x, in bounded memory.
+
+        For regression: `mean`, `function_sd`, `predictive_sd`, `lower` and `upper`. For classes:
+        `label`, `p_CLASS`, `entropy` and `mutual_information`, in nats.
+
+        Args:
+            x: the inputs.
+            level: the probability that a new observation lies from `lower` to `upper`.
+            number: as for `functions`.
+        """
+        level, matrix = require_fraction("level", level), self._matrix(x, number)
+        if not self.converged:
+            certified = self.record.certificate is not None
+            kind = "an uncertified reference" if certified else "an unconverged fit"
+            notify(f"These predictions use {kind}. {self.record.status}")
+        outputs = self.encoding.classes or self.encoding.targets
+        columns = self._by_row(matrix, lambda predictive, _: predictive.columns(outputs, level))
+        table = pd.DataFrame(columns, x.index if isinstance(x, pd.DataFrame | pd.Series) else None)
+        if len(bad := np.flatnonzero(~np.isfinite(table.select_dtypes(float)).all(axis=1))):
+            raise InputError(
+                f"The inputs of row {bad[0] + 1} are too large to predict from; mend them."
+            )
+        return table
+
+    @default_errstate
+    def score(self, test: Dataset) -> dict[str, Any]:
+        """The log-likelihood and the other scores of summary.json, on the `test` rows."""
+        test = self._aligned(test)
+        y, kinds = self.encoding.observed(test.y), set[type[Predictive]]()
+
+        def each(predictive: Predictive, rows: slice) -> Columns:
+            kinds.add(type(predictive))
+            return {
+                "log_density": predictive.log_density(y[rows]),
+                **predictive.row_scores(y[rows]),
+            }
+
+        rows, exact = self._by_row(test.x, each), self._exact_log_density(test.x, y)
+        density = rows["log_density"] if exact is None else exact
+        error = float(density.std(ddof=1) / np.sqrt(len(y))) if len(y) > 1 else None
+        found = {"log_likelihood": float(density.mean()), "log_likelihood_se": error}
+        return found | kinds.pop().scores(rows)
+
+    def weights(self) -> xr.Dataset:
+        """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
+        raise InputError(f"{self.method} has no weights, only functions; use functions(x).")
+
+    def weight_average(self) -> "Posterior":
+        """For dropout, the one network whose weights are scaled by their keep probabilities."""
+        raise InputError("This posterior has no masks to average over; use a whole dropout fit.")
+
+    def noise(self) -> np.ndarray:
+        """The noise sd (chain × draw, 1, output), in the user's units."""
+        if (noise := self.likelihood_parameters().get(NOISE)) is None:
+            raise InputError(f"A {self.likelihood.kind} likelihood has no noise.")
+        return noise
+
+    def take(self, *, chains: Any = slice(None), draws: Any = slice(None)) -> "Posterior":
+        """Some of its draws. A part of HMC's chains does not keep their certificate.
+
+        Args:
+            chains, draws: each a position, a list of positions or a slice.
+        """
+        picks = [_positions(*each) for each in zip((chains, draws), self.shape, strict=True)]
+        part, whole = self._take(*picks), map(np.array_equal, picks, map(np.arange, self.shape))
+        if self.record.certificate is None or all(whole):
+            return part
+        status = "A part of HMC's draws, which is not certified."
+        record = replace(self.record, converged=False, status=status, certificate=None)
+        return replace(part, record=record)
+
+    @default_errstate
+    def to_arviz(self, data: Dataset | None = None) -> Any:
+        """The installed ArviZ's own container, with each training row's log-likelihood for LOO.
+
+        Args:
+            data: those rows, for a posterior that was loaded alone by `load_posterior`. Any other
+                rows are refused, for LOO holds only for those that the fit has seen.
+        """
+        data = self.train if data is None else self.with_rows(data).train
+        groups = {"posterior": self.variables(), **export.sample_stats(self.groups)}
+        if data is not None and self.knows(data.x) and export.affords(len(data), self.shape):
+            y = self.encoding.observed(data.y)
+            each = self.map_predictive(data.x, lambda predictive, rows: predictive.by_draw(y[rows]))
+            groups |= export.observations(np.concatenate(each, axis=1).reshape(*self.shape, -1), y)
+        return export.container(groups)
 
     def __repr__(self) -> str:
         chains, draws = self.shape
@@ -83,130 +182,36 @@ class Posterior:
             rows = table.to_frame().to_html(header=False)
         return f"<p><b>Posterior by {html.escape(self.method)}</b></p>{rows}"
 
-    @default_errstate
-    def functions(self, x: Any) -> xr.DataArray:
-        """f (chain, draw, point, output): no noise, in the user's units; logits for classes."""
-        self.encoding.schema.doubt_array(x)
-        f = self._f(self.encoding.columns(x))
-        coords = {
-            **self._coords(),
-            "point": np.arange(f.shape[1]),
-            "output": [*self.encoding.outputs],
-        }
-        return xr.DataArray(f.reshape(*self.shape, *f.shape[1:]), coords, list(coords), name="f")
+    # What the package calls, on matrices that are already checked
 
-    def weights(self) -> xr.Dataset:
-        """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
-        if self.kind != "weights":
-            raise InputError(f"{self.method} has no weights, only functions; use functions(x).")
-        units = [f"units{layer}" for layer in range(self.network.layers + 1)]
-        dims = {NOISE: units[-1:]}
-        for layer in range(self.network.layers):
-            dims |= {f"w{layer}": units[layer : layer + 2], f"b{layer}": [units[layer + 1]]}
-        for layer in range(len(self.network.model.conv)):
-            channels = f"channels{layer + 1}"
-            dims |= {f"conv{layer}": [f"patch{layer}", channels], f"conv_bias{layer}": [channels]}
-        variables = {
-            name: (("chain", "draw", *dims.get(name, ())), values.copy())
-            for name, values in self.draws.items()
-        }
-        return _numbered(xr.Dataset(variables))
+    @property
+    def network(self) -> Network:
+        return self.bound.network
 
-    @default_errstate
-    def predict(self, x: Any, level: float = 0.95) -> pd.DataFrame:
-        """One row for each row of x, in bounded memory.
-
-        For regression: `mean`, `function_sd`, `predictive_sd`, and the central `level` interval
-        of a new observation, `lower` to `upper`. For classes: `label`, `p_CLASS`, `entropy` and
-        `mutual_information`, in nats.
-        """
-        tail = (1 - require_fraction("level", level)) / 2
-        self.encoding.schema.doubt_array(x)
-        matrix = self.encoding.columns(x)
-        if not self.converged:
-            kind = (
-                "an unconverged fit"
-                if self.record.certificate is None
-                else "an uncertified reference"
-            )
-            notify(f"These predictions use {kind}. {self.record.status}")
-        describe = self._class_columns if self.network.categorical else self._regression_columns
-        chunks = self.map_predictive(matrix, lambda mixture, _: describe(mixture, tail))
-        columns = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        table = pd.DataFrame(
-            columns, index=x.index if isinstance(x, pd.DataFrame | pd.Series) else None
-        )
-        if len(bad := np.flatnonzero(~np.isfinite(table.select_dtypes(float)).all(axis=1))):
-            raise InputError(
-                f"The inputs of row {bad[0] + 1} are too large to predict from; mend them."
-            )
-        return table
-
-    @default_errstate
-    def to_arviz(self, data: Dataset | None = None) -> Any:
-        """The installed ArviZ's own container, with each training row's log-likelihood for LOO.
-
-        `data` gives those rows to a posterior that was loaded alone, by `load_posterior`. Any
-        other rows are refused, for LOO holds only for those that the fit has seen.
-        """
-        groups = {name: group for name, group in self.groups.items() if name == "sample_stats"}
-        if stats := groups.get("sample_stats"):
-            # ArviZ 0.23 would take this sum for the pointwise values.
-            groups["sample_stats"] = stats.rename(log_likelihood="total_log_likelihood")
-        if data is not None and not self.was_fitted_to(data := self.encoding.align(data)):
-            raise InputError(
-                f"These {len(data):,} rows are not the ones that {self.method} was fitted to; give "
-                "result.train, or for a grid's fit pc.published_split(data, split)[0]."
-            )
-        data = self.train if data is None else data
-        if data is not None and len(data) * math.prod(self.shape) > MOST_POINTWISE:
-            notify(f"The log-likelihood would pass {MOST_POINTWISE:,} values, and is left out.")
-        elif data is not None and self.kind != "functions":
-            groups |= self._observations(data)
-        return arviz_api.container({"posterior": self._variables(), **groups})
-
-    def was_fitted_to(self, data: Dataset) -> bool:
-        """Whether these rows, aligned to the encoding, are the training rows in some order."""
-        encoding = self.encoding
-
-        def rows(of: Dataset) -> str:
-            return row_fingerprint(encoding.encode_x(of.x), encoding.encode_y(of.y))
-
-        if self.record.rows or self.train is not None:
-            return rows(data) == (self.record.rows or rows(self.train))  # type: ignore[arg-type]
-        return _summarised_by(encoding, data, self.network.model.standardize)
-
-    def log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-        """The predictive log density of each row, where there is a closed form for it."""
-        return None
-
-    def with_noise(self, noise: np.ndarray) -> "Posterior":
-        """The same f, observed with this noise (chain, draw, output), in the network's units."""
-        return replace(self, draws={**self.draws, NOISE: noise})
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.bound.likelihood
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        """`functions` on a matrix that is already checked, as a plain array."""
+        """`functions`, as a plain array."""
         return self._f(x).reshape(*self.shape, len(x), -1)
 
-    def noise(self) -> np.ndarray:
-        """The noise sd (chain × draw, 1, output), in the user's units."""
-        sd = np.asarray(self.draws.get(NOISE, self.network.fixed_noise), dtype=float)
-        everywhere = np.broadcast_to(sd * self.encoding.y_sd, (*self.shape, self.network.outputs))
-        return everywhere.reshape(-1, 1, self.network.outputs)
+    def judged_at(self, x: np.ndarray) -> np.ndarray:
+        return self.likelihood.judged(self.at(x))
+
+    def predictive_at(self, x: np.ndarray) -> Predictive:
+        """For a few rows, with one function for each draw."""
+        return self.likelihood.predictive(self._f(x), self.likelihood_parameters())
 
     def map_predictive(self, x: np.ndarray, use: Callable[[Any, slice], Value]) -> list[Value]:
-        """`use(mixture, rows)` on the predictive distribution of each chunk of rows."""
-        marginal_f = self._marginals()
-        noise = None if self.network.categorical else self.noise()
-        size = max(1, CHUNK_VALUES // (math.prod(self.shape) * self.network.outputs))
+        """`use(predictive, rows)` for each chunk of any number of rows."""
+        marginal_f, parameters = self._marginals(), self.likelihood_parameters()
+        size = max(1, CHUNK_VALUES // (math.prod(self.shape) * self.likelihood.outputs))
 
         def work(start: int) -> Value:
             rows = slice(start, start + size)
             with np.errstate(all="ignore"):
-                f = marginal_f(x[rows])
-                return use(
-                    CategoricalMixture(f) if noise is None else GaussianMixture(f, noise), rows
-                )
+                return use(self.likelihood.predictive(marginal_f(x[rows]), parameters), rows)
 
         starts, values = range(0, len(x), size), []
         with progress.bar("predicting") as bar:
@@ -215,74 +220,105 @@ class Posterior:
                 values += thread_map(work, starts[first : first + CHUNKS_PER_UPDATE])
         return values
 
+    def likelihood_parameters(self) -> dict[str, np.ndarray]:
+        """Each (chain × draw, 1, output), fixed ones too, in the user's units."""
+        likelihood, found = self.likelihood, {}
+        for name in (*likelihood.fixed, *likelihood.priors):
+            values = np.asarray(self.draws.get(name, likelihood.fixed.get(name)), dtype=float)
+            everywhere = np.broadcast_to(
+                values * self._unit(name), (*self.shape, likelihood.outputs)
+            )
+            found[name] = everywhere.reshape(-1, 1, likelihood.outputs)
+        return found
+
+    def with_parameters(self, parameters: Mapping[str, np.ndarray]) -> Self:
+        """The same f, under these parameters ([chain, draw,] output) in the user's units."""
+        shape = (*self.shape, self.likelihood.outputs)
+        new = {name: np.broadcast_to(v, shape) / self._unit(name) for name, v in parameters.items()}
+        return replace(self, draws={**self.draws, **new})
+
+    def with_rows(self, train: Dataset) -> Self:
+        """With its training rows, which a stored fit does not hold."""
+        if not self.was_fitted_to(train := self._aligned(train)):
+            raise InputError(
+                f"These {len(train):,} rows are not the ones that {self.method} was fitted to; "
+                "give result.train, or for a grid's fit pc.published_split(data, split)[0]."
+            )
+        return replace(self, train=train)
+
+    def was_fitted_to(self, data: Dataset) -> bool:
+        """Whether these rows, aligned to the encoding, are the training rows in some order."""
+        known = self.record.rows or self.train
+        return are_training_rows(data, known, self.encoding, self.model.standardize)
+
+    def _aligned(self, rows: Dataset) -> Dataset:
+        if not isinstance(rows, Dataset):
+            raise InputError(f"The rows must be a Dataset(x, y), not a {type(rows).__name__}.")
+        return self.encoding.align(rows)
+
+    def _matrix(self, x: Any, number: Sequence[str]) -> np.ndarray:
+        encoding = replace(self.encoding, numbers=(*self.encoding.numbers, *names(number)))
+        encoding.schema.refuse_ambiguous_array(x)
+        return encoding.columns(x)
+
+    def _by_row(self, x: np.ndarray, use: Callable[[Predictive, slice], Columns]) -> Columns:
+        chunks = self.map_predictive(x, use)
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def _unit(self, name: str) -> Any:
+        return self.encoding.y_sd if name in self.likelihood.in_target_units else 1.0
+
+    # What a subclass gives. Only `_f` is needed.
+
+    @abstractmethod
     def _f(self, x: np.ndarray) -> np.ndarray:
-        """(draw, row, output). Both x and f are in the user's units."""
-        return Evaluator(self.network, self.draws, self.encoding)(self.encoding.encode_x(x))
+        """(chain × draw, row, output). Both x and f are in the user's units."""
 
     def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
         """The same for a few rows at a time, from any thread. Only each row's own draws count."""
-        evaluator = Evaluator(self.network, self.draws, self.encoding)
-        return lambda x: evaluator.tile(self.encoding.encode_x(x))
+        return self._f
 
-    def _variables(self) -> xr.Dataset:
-        """The draws, whatever they hold."""
-        if self.kind == "weights":
-            return self.weights()
-        dims = {1: ("output",), 2: ("point", "output")}
-        variables = {
-            name: (("chain", "draw", *dims.get(values.ndim - 2, ())), values)
-            for name, values in self.draws.items()
-        }
-        return _numbered(xr.Dataset(variables))
+    def _take(self, chains: np.ndarray, draws: np.ndarray) -> "Posterior":
+        some = {name: values[np.ix_(chains, draws)] for name, values in self.draws.items()}
+        groups = dict(self.groups)
+        if (stats := groups.get("sample_stats")) is not None:
+            groups["sample_stats"] = export.numbered(stats.isel(chain=chains, draw=draws))
+        groups.pop("sampler", None)  # the chains cannot go on from a part of them
+        return replace(self, draws=some, groups=groups)
 
-    def _observations(self, data: Dataset) -> dict[str, xr.Dataset]:
-        y = self.encoding.class_index(data.y) if self.network.categorical else data.y.astype(float)
-        chunks = self.map_predictive(data.x, lambda mixture, rows: mixture.by_draw(y[rows]))
-        each = np.concatenate(chunks, axis=1).reshape(*self.shape, len(data))
-        return {
-            "log_likelihood": _numbered(xr.Dataset({"y": (("chain", "draw", "row"), each)})),
-            "observed_data": _numbered(xr.Dataset({"y": (("row", "output")[: y.ndim], y)})),
-        }
+    def _exact_log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+        """The predictive log density of each row, where there is a closed form for it."""
+        return None
 
-    def _coords(self) -> dict[str, Any]:
-        return {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])}
+    def knows(self, x: np.ndarray) -> bool:
+        """Whether it can give f at all these rows."""
+        return True
 
-    def _regression_columns(self, mixture: GaussianMixture, tail: float) -> dict[str, np.ndarray]:
-        values = {
-            "mean": mixture.mean,
-            "function_sd": mixture.function_sd,
-            "predictive_sd": mixture.sd,
-            "lower": mixture.quantile(tail),
-            "upper": mixture.quantile(1 - tail),
-        }
-        return {
-            f"{name}_{target}" if self.network.outputs > 1 else name: column[:, index]
-            for index, target in enumerate(self.encoding.targets)
-            for name, column in values.items()
-        }
+    def input_influence(self) -> np.ndarray | None:
+        """The mean square of the weights from each of the network's inputs, if it has such."""
+        return None
 
-    def _class_columns(self, mixture: CategoricalMixture, _: float) -> dict[str, np.ndarray]:
-        probabilities = mixture.probabilities
-        return {
-            "label": np.array(self.encoding.classes)[probabilities.argmax(axis=1)],
-            **{f"p_{name}": probabilities[:, k] for k, name in enumerate(self.encoding.outputs)},
-            "entropy": mixture.entropy,
-            "mutual_information": mixture.mutual_information,
-        }
+    def variables(self) -> xr.Dataset:
+        """Its `draws`, with named axes."""
+        return export.dataset(self.draws, lambda _, rank: ("point", "output")[2 - rank :])
+
+    def to_arrays(self) -> Groups:
+        """All that is stored of it, but for its model, encoding and record."""
+        return {"posterior": self.variables(), **self.groups}
+
+    @classmethod
+    def from_arrays(
+        cls, bound: BoundModel, encoding: Encoding, record: Record, groups: Groups
+    ) -> Self:
+        draws = {str(name): values.to_numpy() for name, values in groups.pop("posterior").items()}
+        return cls(bound, encoding, draws, record, groups)
 
 
-def _summarised_by(encoding: Encoding, data: Dataset, standardize: bool) -> bool:
-    """Format 1 knows its rows only by the medians, means and sds that its encoding learned."""
-    x = encoding.encode_x(data.x)
-    medians = np.nanmedian(data.x[:, encoding.used], axis=0)
-    numbers = np.array(encoding.indicates) < 0
-    pairs: list = [] if encoding.image else [(medians[numbers], np.array(encoding.fill)[numbers])]
-    if standardize:
-        y = encoding.encode_y(data.y).mean(axis=0) * (encoding.classes is None)
-        pairs += [(x.mean() if encoding.image else x.mean(axis=0), 0.0), (y, 0.0)]
-    return all(np.allclose(found, stored, rtol=1e-9, atol=1e-6) for found, stored in pairs)
-
-
-def _numbered(dataset: xr.Dataset) -> xr.Dataset:
-    """ArviZ wants coordinates on every dimension."""
-    return dataset.assign_coords({name: np.arange(size) for name, size in dataset.sizes.items()})
+def _positions(chosen: Any, count: int) -> np.ndarray:
+    with suppress(IndexError, TypeError, ValueError):
+        found = np.atleast_1d(np.arange(count)[list(chosen) if type(chosen) is tuple else chosen])
+        if found.ndim == 1 and found.size:
+            return found
+    raise InputError(
+        f"{chosen!r} selects none of the positions 0 to {count - 1}; give some of those."
+    )

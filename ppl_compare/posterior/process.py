@@ -4,19 +4,21 @@ Each draw holds its prior scales and its `latent` values: f at the training rows
 sd `latent_sd`. Given those, f anywhere else is Gaussian, and independent across outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import logsumexp
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.kernel import Kernel, squared_exponential
-from ppl_compare.model.network import HALF_LOG_2PI, NOISE
-from ppl_compare.model.process import Spectrum
+from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.networks.kernel import Kernel, squared_exponential
+from ppl_compare.model.priors import HALF_LOG_2PI
+from ppl_compare.model.spectrum import Spectrum
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.posterior import CHUNK_VALUES, Posterior
 from ppl_compare.seeds import generator, stratified_normal
@@ -24,6 +26,12 @@ from ppl_compare.seeds import generator, stratified_normal
 KERNELS = {"network": Kernel.of, "squared-exponential": squared_exponential}
 MOST_JOINT_POINTS = 5_000
 FITTED_NOISE = "fitted_noise_sd"  # kept where another noise is put in its place
+
+
+def kernel_of(name: str, bound: BoundModel, scales: Sequence[float]) -> Kernel:
+    """Of each output of f. Two that share one of the network's have half its covariance each."""
+    network: Any = bound.network
+    return KERNELS[name](network, scales, bound.likelihood.width / bound.likelihood.outputs)
 
 
 @dataclass(frozen=True)
@@ -49,10 +57,12 @@ class ProcessPosterior(Posterior):
 
     kind: ClassVar[str] = "process"
 
-    def log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    def _exact_log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
         """Given a draw's scales and noise, a new target is Gaussian, far beyond any draw of f."""
-        if self.network.categorical or self.train is None:
+        if not self.likelihood.quadratic:
             return None
+        if self.train is None:
+            raise InputError("gp is scored from its training rows; give them to load_posterior.")
         encoding, noise = self.encoding, self.noise()[:, 0] / self.encoding.y_sd
         x, y, seen = encoding.encode_x(x), encoding.encode_y(y), encoding.encode_y(self.train.y)
         train = encoding.encode_x(self.train.x)
@@ -79,8 +89,10 @@ class ProcessPosterior(Posterior):
         total = logsumexp(thread_map(log_sum, self._conditionals), axis=0)
         return total - np.log(len(noise)) - np.log(encoding.y_sd).sum()
 
-    def with_noise(self, noise: np.ndarray) -> Posterior:
-        return replace(self, draws={**self.draws, FITTED_NOISE: self._fitted_noise(), NOISE: noise})
+    def with_parameters(self, parameters: Mapping[str, np.ndarray]) -> Self:
+        fitted = {FITTED_NOISE: self._fitted_noise()} if NOISE in parameters else {}
+        changed = super().with_parameters(parameters)
+        return replace(changed, draws={**changed.draws, **fitted})
 
     def _fitted_noise(self) -> np.ndarray:
         own = self.noise().swapaxes(0, 1) / self.encoding.y_sd
@@ -93,7 +105,7 @@ class ProcessPosterior(Posterior):
                 f"A Gaussian process is drawn at up to {MOST_JOINT_POINTS:,} points together, not "
                 f"{len(points):,}; give fewer, or use predict, which takes any number."
             )
-        count, outputs = self.shape[1], self.network.outputs
+        count, outputs = self.shape[1], self.likelihood.outputs
         f = stratified_normal(generator(self.record.seed, "gp", "f"), count, len(points), outputs)
 
         def draw(part: Conditional) -> None:
@@ -109,7 +121,7 @@ class ProcessPosterior(Posterior):
     def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
         parts, rng = self._conditionals, generator(self.record.seed, "gp", "marginals")
         # Shared by all rows, and of mean 0 and sd 1 exactly, so that the moments are exact.
-        normal = stratified_normal(rng, self.shape[1], 1, self.network.outputs)
+        normal = stratified_normal(rng, self.shape[1], 1, self.likelihood.outputs)
         normal = (normal - normal.mean(axis=0)) / (normal.std(axis=0) + 1e-300)
 
         def marginal_f(x: np.ndarray) -> np.ndarray:
@@ -130,7 +142,7 @@ class ProcessPosterior(Posterior):
 
         def conditional(index: int) -> Conditional:
             (sd, *scales), own = distinct[index], np.flatnonzero(which == index)
-            kernel = KERNELS[self.record.settings["kernel"]](self.network, scales)
+            kernel = kernel_of(self.record.settings["kernel"], self.bound, scales)
             root = cholesky(
                 kernel.covariance(train, train) + sd**2 * np.eye(len(train)), lower=True
             )

@@ -1,6 +1,5 @@
 """Draws of f from any library, which are known at a fixed list of points."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,8 +10,8 @@ import xarray as xr
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.certificate import mixing_fault
-from ppl_compare.posterior.monitor import latent
-from ppl_compare.posterior.posterior import Posterior, Record
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,13 +24,13 @@ class TabulatedPosterior(Posterior):
     ) -> "TabulatedPosterior":
         """`f` is ([chain,] draw, point[, output]), in the user's units."""
         f = _shaped(f, len(points), like)
-        if f.ndim == 4 and (fault := mixing_fault(latent(like.network, f), "f")):
+        if f.ndim == 4 and (fault := mixing_fault(like.likelihood.judged(f), "f")):
             record = replace(record, converged=False, status=f"{record.status} {fault}")
         draws = {"f": f.reshape(-1, *f.shape[-3:])}
         groups = {
             "points": xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})
         }
-        return cls(like.network, like.encoding, draws, record, groups)
+        return cls(like.bound, like.encoding, draws, record, groups)
 
     def knows(self, x: np.ndarray) -> bool:
         return all(key in self._positions for key in self._keys(x))
@@ -44,9 +43,6 @@ class TabulatedPosterior(Posterior):
             )
         f = self.draws["f"][:, :, [self._positions[key] for key in self._keys(x)]]
         return f.reshape(-1, *f.shape[2:]).astype(float)
-
-    def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self._f
 
     def _keys(self, x: np.ndarray) -> list[bytes]:
         return row_keys(self.encoding.blanked(x))
@@ -62,30 +58,15 @@ def row_keys(x: np.ndarray) -> list[bytes]:
 
 
 def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
-    f, outputs = as_array(given, "The draws"), like.network.outputs
-    two_classes, shape = like.network.categorical and outputs == 2, f.shape
+    f, outputs = as_array(given, "The draws"), like.likelihood.outputs
+    shape, widths = f.shape, like.likelihood.given_widths
     if f.dtype.kind not in "iuf" or not np.isfinite(f).all():
         raise InputError("The draws hold values that are not finite numbers; mend them.")
-    if (
-        (outputs == 1 or two_classes)
-        and shape[-1:] == (points,)
-        and shape[-2:] != (points, outputs)
-    ):
+    if 1 in widths and shape[-1:] == (points,) and shape[-2:] != (points, outputs):
         f = f[..., None]
-    shares = (
-        f.size
-        and f.min() >= 0
-        and ((f.shape[-1:] == (1,) and f.max() <= 1) or np.allclose(f.sum(axis=-1), 1, atol=1e-3))
-    )
-    if two_classes and f.shape[-1:] == (1,):  # the log odds of the second class
-        f = f * np.array([-0.5, 0.5])
-    if f.ndim not in (3, 4) or f.shape[-2:] != (points, outputs) or not f.size:
+    if f.ndim not in (3, 4) or f.shape[-2] != points or f.shape[-1] not in widths or not f.size:
         raise InputError(
             f"The draws have shape {shape}; give (draws, {points}"
             f"{f', {outputs}' * (outputs > 1)}), with a column for each of the {points} points."
         )
-    if like.network.categorical and shares:
-        raise InputError(
-            "The draws are probabilities; give logits, or the probabilities' logarithms."
-        )
-    return np.array(f)
+    return np.array(like.likelihood.read_draws(f))

@@ -4,15 +4,14 @@ import numpy as np
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from ppl_compare.methods import REFERENCE
-from ppl_compare.posterior.monitor import latent
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import style
 from ppl_compare.report.tables import approximations, title
-from ppl_compare.runs.result import Result
+from ppl_compare.store.run import Run
 
 
-def distances(result: Result) -> Figure | None:
-    summary = result.summary
+def distances(run: Run) -> Figure | None:
+    summary = run.summary
     methods, regions = (
         approximations(summary),
         list(summary["methods"].get(REFERENCE, {}).get("floor", ())),
@@ -59,18 +58,18 @@ def distances(result: Result) -> Figure | None:
     return figure
 
 
-def spreads(result: Result) -> Figure | None:
-    methods = list(approximations(result.summary))
-    regions = list(result.summary["methods"].get(REFERENCE, {}).get("floor", ()))[:6]
+def spreads(run: Run) -> Figure | None:
+    methods = list(approximations(run.summary))
+    regions = list(run.summary["methods"].get(REFERENCE, {}).get("floor", ()))[:6]
     if not (methods and regions):
         return None
     figure, (axes,) = style.grid(
         1, len(regions), 3.5, min(style.WIDTH, 2 + 3 * len(regions)), sharex=True, sharey=True
     )
-    network, shown = result.posteriors[REFERENCE].network, []
+    shown = []
 
     def sd(method: str, region: str) -> np.ndarray:
-        f = latent(network, result.posteriors[method].at(result.probes[region]))
+        f = run.posteriors[method].judged_at(run.probes[region])
         return f.std(axis=(0, 1)).ravel()
 
     for ax, region in zip(axes, regions, strict=True):
@@ -89,7 +88,7 @@ def spreads(result: Result) -> Figure | None:
         ax.set_title(region)
     values = np.concatenate(shown)
     limits = (values[values > 0].min() / 1.4, values.max() * 1.4)
-    unit = "centred logits" if network.categorical else "f"
+    unit = run.posteriors[REFERENCE].likelihood.judged_name
     for ax in axes:
         ax.plot(limits, limits, color=style.colour(REFERENCE), lw=1, label="equal to HMC")
         ax.set(xlim=limits, ylim=limits, xlabel=f"HMC's sd of {unit}")
@@ -102,12 +101,12 @@ def spreads(result: Result) -> Figure | None:
     return figure
 
 
-def calibration(result: Result) -> Figure | None:
-    if result.test is None:
+def calibration(run: Run) -> Figure | None:
+    if run.test is None:
         return None
     figure, ((ax,),) = style.grid(1, 1, 3.8, 6.5)
     ax.plot([0, 1], [0, 1], color=style.GREY, lw=1, ls=":", label="calibrated")
-    for method, entry in result.summary["methods"].items():
+    for method, entry in run.summary["methods"].items():
         if (curve := entry.get("calibration")) is None:  # a network that may have seen these rows
             continue
         look = {
@@ -116,7 +115,7 @@ def calibration(result: Result) -> Figure | None:
             "label": title(method),
         }
         sns.lineplot(x=curve["stated"], y=curve["observed"], legend=False, ax=ax, **look)
-    if result.summary["data"]["task"] == "classification":
+    if run.summary["data"]["task"] == "classification":
         ax.set(xlabel="probability given to the predicted class", ylabel="share predicted rightly")
     else:
         ax.set(xlabel="level of the central interval", ylabel="share of test rows inside it")

@@ -1,29 +1,29 @@
-"""Evidence that each fit was finished: HMC's chains, and the training of the others."""
+"""Whether each fit was finished: HMC's chains, and the training of the others."""
 
 import numpy as np
 import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
-from ppl_compare.methods import REFERENCE
 from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import style
 from ppl_compare.report.tables import title
-from ppl_compare.runs.result import Result
+from ppl_compare.store.run import Run
 
 RANK_BINS = 20
 
 
-def chains(result: Result) -> Figure | None:
+def chains(run: Run) -> Figure | None:
     """Traces and ranks of the slowest output, the log-likelihood, and the noise or scales."""
-    if (reference := result.posteriors.get(REFERENCE)) is None:
+    if (reference := run.posteriors.get(REFERENCE)) is None:
         return None
     log_likelihood = reference.groups["sample_stats"]["log_likelihood"].to_numpy()
     values, names = monitored(
-        reference.network, reference.encoding, reference.draws, log_likelihood, result.probes
+        reference.bound, reference.encoding, reference.draws, log_likelihood, run.probes
     )
     outputs = [name for name in names if name.startswith("f")]
-    slowest = [name for name in result.summary["reference"]["worst"] if name in outputs]
+    slowest = [name for name in run.summary["reference"]["worst"] if name in outputs]
     chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
     figure, axes = style.grid(
         len(chosen), 2, 0.6 + 1.7 * len(chosen), width_ratios=(3, 2), sharex="col"
@@ -47,10 +47,10 @@ def chains(result: Result) -> Figure | None:
     return figure
 
 
-def training(result: Result) -> Figure | None:
+def training(run: Run) -> Figure | None:
     panels = [
         (method, group, posterior)
-        for method, posterior in result.posteriors.items()
+        for method, posterior in run.posteriors.items()
         for group in ("tuning", "training")
         if group in posterior.groups
     ]

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ppl_compare.methods import REFERENCE
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
 from ppl_compare.report.tables import Summary
 

@@ -5,16 +5,16 @@ import io
 
 import jinja2
 
-from ppl_compare.evidence.verdict import VARIATION_LIMITS
+from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior import certificate
-from ppl_compare.report import comparisons, convergence, latex, slices, style, tables, weights
-from ppl_compare.runs.files import write_bytes
-from ppl_compare.runs.folder import Folder
-from ppl_compare.runs.result import Result
+from ppl_compare.report import comparisons, convergence, functions, latex, style, tables, weights
+from ppl_compare.store.files import write_bytes
+from ppl_compare.store.folder import Folder
+from ppl_compare.store.run import Run
 
 FIGURES = {
-    "functions": slices.functions,
+    "functions": functions.along_slices,
     "distance": comparisons.distances,
     "spread": comparisons.spreads,
     "weights": weights.sizes,
@@ -25,12 +25,12 @@ FIGURES = {
 
 
 @default_errstate
-def write_report(result: Result, folder: Folder) -> None:
+def write_report(run: Run, folder: Folder) -> None:
     """Draw the figures and the page into an empty folder."""
     images = {}
     with style.styled():
         for name, draw in FIGURES.items():
-            if (figure := draw(result)) is None:
+            if (figure := draw(run)) is None:
                 continue
             figure.savefig(png := io.BytesIO(), format="png")
             write_bytes(folder.figure(name), png.getvalue())
@@ -38,22 +38,22 @@ def write_report(result: Result, folder: Folder) -> None:
                 "data": base64.b64encode(png.getvalue()).decode(),
                 "share": round(100 * figure.get_figwidth() / style.WIDTH),
             }
-    page = _render("page.html.jinja", result, images=images)
-    write_bytes(folder.table, latex.table(result.summary).encode())
+    page = _render("page.html.jinja", run, images=images)
+    write_bytes(folder.table, latex.table(run.summary).encode())
     write_bytes(folder.report, page.encode())
 
 
 @default_errstate
-def notebook(result: Result) -> str:
+def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
-        slices.functions(result).savefig(png := io.BytesIO(), format="png", dpi=100)
-    headings, rows = tables.overview(result.summary)
+        functions.along_slices(run).savefig(png := io.BytesIO(), format="png", dpi=100)
+    headings, rows = tables.overview(run.summary)
     image = base64.b64encode(png.getvalue()).decode()
-    return _render("notebook.html.jinja", result, headings=headings, rows=rows, image=image)
+    return _render("notebook.html.jinja", run, headings=headings, rows=rows, image=image)
 
 
-def _render(template: str, result: Result, **more: object) -> str:
+def _render(template: str, run: Run, **more: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ppl_compare.report", "."),
         autoescape=True,
@@ -67,8 +67,8 @@ def _render(template: str, result: Result, **more: object) -> str:
         "method": tables.title,
     }
     return environment.get_template(template).render(
-        result.summary,
-        summary=result.summary,
+        run.summary,
+        summary=run.summary,
         tables=tables,
         weights=weights,
         colour=style.colour,

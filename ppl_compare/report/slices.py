@@ -1,82 +1,72 @@
-"""Each method's functions along a line through the inputs, side by side."""
+"""Lines through the inputs, along which the report draws each method's functions."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import seaborn as sns
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
 
-from ppl_compare.data.schema import Schema
-from ppl_compare.methods import REFERENCE
+from ppl_compare.data.dataset import Dataset
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.predictive import GaussianMixture
-from ppl_compare.posterior.tabulated import TabulatedPosterior
-from ppl_compare.report import style
-from ppl_compare.report.tables import title
-from ppl_compare.runs.result import Result
-from ppl_compare.runs.slices import Slice, choose, shown
 
-CURVES, MAX_MARKS = 12, 500
+POINTS, MOST_SLICES, CANDIDATES, MOST_LEVELS = 120, 3, 30, 12
 
 
-def functions(result: Result) -> Figure:
-    posteriors = dict(sorted(result.posteriors.items(), key=lambda item: item[0] != REFERENCE))
-    lead = next(iter(posteriors.values()))
-    slices, encoding = choose(result.train, lead), lead.encoding
-    height = 3.9 if len(slices) == 1 else 2.5 * len(slices) + 0.5
-    figure, axes = style.grid(len(slices), len(posteriors), height, sharex="row", sharey="row")
-    for row, line in zip(axes, slices, strict=True):
-        for ax, (method, posterior) in zip(row, posteriors.items(), strict=True):
-            if not isinstance(posterior, TabulatedPosterior) or posterior.knows(line.x):
-                _draw(ax, line, posterior, style.colour(method))
-            _mark_rows(ax, line, result, lead)
-            _label(ax, line, encoding.schema)
-        output = style.shortened(encoding.outputs[line.output], 24)
-        row[0].set_ylabel(f"probability of {output}" if lead.network.categorical else output)
-    for ax, method in zip(axes[0], posteriors, strict=True):
-        ax.set_title(title(method), color=style.colour(method), fontweight="bold")
-    handles, labels = axes[0, 0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels))
-    return figure
+@dataclass(frozen=True)
+class Slice:
+    feature: int
+    output: int
+    x: np.ndarray  # (point, feature)
 
 
-def _label(ax: Any, line: Slice, schema: Schema) -> None:
-    ax.set_xlabel(style.shortened(schema.features[line.feature]))
-    if (kind := schema.kind(line.feature)) == "category":
-        along = line.x[:, line.feature]
-        labels = [style.shortened(schema.levels[line.feature][int(at)], 12) for at in along]
-        ax.set_xticks(along, labels, rotation=30, ha="right")
-    elif kind == "date" and np.abs(line.x[:, line.feature]).max() < 700_000:  # Matplotlib's range
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+def choose(train: Dataset, lead: Posterior) -> list[Slice]:
+    """The inputs along which the prediction changes most, through one real training row."""
+    encoding, anchor = lead.encoding, _anchor(train, lead)
 
+    def line(feature: int, points: int, margin: float) -> np.ndarray:
+        known = train.x[~np.isnan(train.x[:, feature]), feature]
+        reach = margin * (np.ptp(known) or 1.0)
+        along = np.linspace(known.min() - reach, known.max() + reach, points)
+        if encoding.schema.kind(feature) == "category":
+            along = np.unique(known)[:MOST_LEVELS]
+        rows = np.tile(anchor, (len(along), 1))
+        rows[:, feature] = along
+        return rows
 
-def _draw(ax: Any, line: Slice, posterior: Posterior, colour: str) -> None:
-    along, values = line.x[:, line.feature], shown(posterior, line.x)[..., line.output]
-    if not posterior.network.categorical:
-        mixture = GaussianMixture(values[..., None], posterior.noise()[..., [line.output]])
-        outer = (mixture.quantile(probability)[:, 0] for probability in (0.025, 0.975))
-        ax.fill_between(along, *outer, color=colour, alpha=0.13, lw=0, label="95% of observations")
-    edges = np.quantile(values, [0.025, 0.975], axis=0)
-    ax.fill_between(along, *edges, color=colour, alpha=0.28, lw=0, label="95% of functions")
-    curves = values[np.linspace(0, len(values) - 1, CURVES).astype(int)]
-    ax.plot(along, curves.T, color=colour, lw=0.6, alpha=0.6)[0].set_label("draws")
-    sns.lineplot(
-        x=along, y=values.mean(axis=0), color=colour, lw=2, label="mean", legend=False, ax=ax
-    )
-    ax.margins(x=0)
-
-
-def _mark_rows(ax: Any, line: Slice, result: Result, posterior: Posterior) -> None:
-    train, encoding = result.train, posterior.encoding
-    rows = np.unique(np.linspace(0, len(train) - 1, MAX_MARKS).astype(int))
-    along, look = (
-        train.x[rows, line.feature],
-        {"color": style.INK, "label": "training rows", "legend": False, "ax": ax},
-    )
-    if len(encoding.used_features) > 1:
-        sns.rugplot(x=along, height=0.03, alpha=0.25, expand_margins=False, **look)
+    features = _candidates(train, lead)
+    means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)
+    change = np.array([np.ptp(mean, axis=0) for mean in means]) / encoding.y_sd  # (feature, output)
+    outputs = lead.likelihood.outputs
+    if encoding.classes or outputs == 1:
+        pairs = [(index, change[index].argmax()) for index in np.argsort(-change.max(axis=1))]
+        if outputs == 2:
+            pairs = [(index, 1) for index, _ in pairs]
     else:
-        y = encoding.decode_f(encoding.encode_y(train.y[rows]))[:, line.output]
-        sns.scatterplot(x=along, y=y, s=7, linewidth=0, alpha=0.7, zorder=3, **look)
+        pairs = [(change[:, output].argmax(), output) for output in range(outputs)]
+    return [
+        Slice(features[i], int(output), line(features[i], POINTS, 0.25))
+        for i, output in pairs[:MOST_SLICES]
+    ]
+
+
+def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
+    """(draw, point, output): the mean of the target, or the class probabilities."""
+    return posterior.likelihood.response(posterior.predictive_at(x).f)
+
+
+def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:
+    """The row whose class is least certain, or the most central one."""
+    x = train.x[:: 1 + len(train) // (200 if lead.encoding.image else 2_000)]
+    if lead.predictive_at(x[:1]).ambiguity is not None:
+        return x[np.concatenate(lead.map_predictive(x, lambda each, _: each.ambiguity)).argmax()]
+    seen = lead.encoding.encode_x(x)
+    offsets = (seen - seen.mean(axis=0)) / np.where(seen.std(axis=0) > 0, seen.std(axis=0), 1)
+    return x[np.linalg.norm(offsets, axis=1).argmin()]
+
+
+def _candidates(train: Dataset, lead: Posterior) -> list[int]:
+    """Those with the largest weights, or the most varied. Categories only for want of numbers."""
+    encoding = lead.encoding
+    if (influence := lead.input_influence()) is None:
+        influence = encoding.encode_x(train.x[:2_000]).var(axis=0).round(6)
+    features = dict.fromkeys(encoding.used[i] for i in np.argsort(-influence, kind="stable"))
+    numbers = [index for index in features if encoding.schema.kind(index) != "category"]
+    return (numbers or list(features))[:CANDIDATES]

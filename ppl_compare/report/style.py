@@ -24,16 +24,18 @@ WIDTH = 10.5  # inches
 
 
 def colour(method: str) -> str:
+    """A method's colour, as a hex code. Methods that are not built in share one."""
     return COLOURS.get(method, "#E69F00")
 
 
 def marker(method: str) -> str:
+    """A method's Matplotlib marker. Methods that are not built in share one."""
     return MARKERS.get(method, "v")
 
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """The caller's own plot settings come back afterwards."""
+    """The report's Matplotlib settings, within a `with` block. The caller's come back after it."""
     settings: Any = {
         **sns.axes_style("ticks"),
         **sns.plotting_context("notebook", font_scale=0.9),

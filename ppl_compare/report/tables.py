@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppl_compare.methods import REFERENCE
+from ppl_compare.posterior.record import REFERENCE
 
 Summary = Mapping[str, Any]
 TITLES = {
@@ -49,6 +49,7 @@ MEANINGS = {
 
 
 def title(method: str) -> str:
+    """What the report calls a method."""
     return TITLES.get(method, method)
 
 

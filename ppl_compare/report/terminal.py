@@ -6,7 +6,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ppl_compare.methods import REFERENCE
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
 from ppl_compare.report.tables import Summary
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppl_compare.evidence.mixture.measures import MEASURES
-from ppl_compare.methods import REFERENCE
+from ppl_compare.checks.mixture.measures import MEASURES
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import style
 from ppl_compare.report.tables import title
-from ppl_compare.runs.result import Result
+from ppl_compare.store.run import Run
 
 MOST_PANELS = 4
 PART_TITLES = {
@@ -25,12 +25,12 @@ def layer_title(layer: int) -> str:
     return f"w{layer}, from {f'hidden layer {layer}' if layer else 'the inputs'}"
 
 
-def sizes(result: Result) -> Figure | None:
-    test = result.summary["mixture_test"]
+def sizes(run: Run) -> Figure | None:
+    test = run.summary["mixture_test"]
     if not (layers := list(enumerate(test.get("layers", ())))[-MOST_PANELS:]):
         return None
     figure, (axes,) = style.grid(1, len(layers), 3.4, min(style.WIDTH, 1.5 + 4.5 * len(layers)))
-    edges, dropout = np.array(test["size_edges"]), result.summary["methods"].get("dropout")
+    edges, dropout = np.array(test["size_edges"]), run.summary["methods"].get("dropout")
     for ax, (layer, found) in zip(axes, layers, strict=True):
         hmc = {"color": style.colour(REFERENCE), "alpha": 0.5, "label": title(REFERENCE)}
         ax.stairs(found["draws"], edges, fill=True, **hmc)

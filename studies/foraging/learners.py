@@ -5,16 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from internals import TORCH, array, generator, layers_of, tensor
 
 import ppl_compare as pc
 from foraging.world import EYES, WHEEL_TURNS
-from ppl_compare.methods.training.backend import TORCH, array, tensor
-from ppl_compare.model.network import Network
-from ppl_compare.seeds import generator
 
 INPUTS, ACTIONS = 3 * len(EYES), len(WHEEL_TURNS)
 MODEL = pc.Model([50, 50], standardize=False, prior={"weight_sd": 1.0, "bias_sd": 0.1})
-NETWORK = Network(MODEL, INPUTS, ACTIONS, categorical=False, fixed_noise=(1.0,) * ACTIONS)
+NETWORK = layers_of(MODEL, INPUTS, ACTIONS)
 DISCOUNT, LEARNING_RATE, BATCH, MEMORY = 0.7, 0.001, 64, 30_000
 LEARNS_FROM, RANDOM_UNTIL = 1_000, 5_000  # steps
 LAST_EPSILON = 0.05
@@ -80,5 +78,5 @@ class Learners:
         if rate := self.policy.drop_rate:
             shape = (len(MODEL.hidden), len(seen), MODEL.hidden[0], seen.shape[1])
             drawn = tensor(self.rng.random(shape, np.float32) >= rate) if sample else None
-            masks = [None, *([1 - rate] * shape[0] if drawn is None else drawn)]
-        return NETWORK.forward(TORCH, self.weights, seen, masks)
+            masks = [None, *([tensor([[1 - rate]])] * shape[0] if drawn is None else drawn.mT)]
+        return NETWORK.apply(TORCH, self.weights, seen, masks)

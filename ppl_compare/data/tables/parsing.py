@@ -41,7 +41,7 @@ class Notation(NamedTuple):
     option: str
     conventions: tuple[str, ...]
 
-    def evidence(self, column: Sequence[str]) -> set[str]:
+    def conventions_shown(self, column: Sequence[str]) -> set[str]:
         """The conventions that some cell of it can only be read by."""
         found = [*filter(None, map(self.parse, column))]
         return {min(each) for each in found if len(each) == 1 and len(found) > len(column) / 2}

@@ -81,7 +81,7 @@ class Table:
         """Some rows and columns. They keep the conventions of the whole."""
         lines = (np.arange(len(self)) + 1 if self.lines is None else self.lines)[rows]
         part = replace(self, cells=self.cells.iloc[rows][list(names or self.names)], lines=lines)
-        vars(part).update(_evidence=self._evidence, _exact=self._exact)
+        vars(part).update(_conventions_shown=self._conventions_shown, _exact=self._exact)
         return part
 
     def place(self, name: str, row: int) -> str:
@@ -103,7 +103,7 @@ class Table:
             since = pd.to_datetime(series, utc=True) - cells.EPOCH if kind == "date" else series
             values = (since / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         else:
-            shown, separator = self._evidence[notation.option], self.facts.get("separator")
+            shown, separator = self._conventions_shown[notation.option], self.facts.get("separator")
             (codes, distinct), place = self._distinct(name), partial(self.place, name)
             trained = self.styles.get(name)
             parser = Parser(
@@ -159,13 +159,15 @@ class Table:
         return codes, distinct.tolist()
 
     @cached_property
-    def _evidence(self) -> dict[str, set[str]]:
+    def _conventions_shown(self) -> dict[str, set[str]]:
         """For each option, the conventions that some column shows, unless it did in training."""
         found: dict[str, set[str]] = {"decimal": set(), "dates": set()}
         for name in set(self.cells.select_dtypes(["object", "string"])) - self._exact:
             text = [*dict.fromkeys(c for c in self.cells[name] if isinstance(c, str))][:SAMPLED]
             for notation in (NOTATIONS["number"], NOTATIONS["date"]):
-                found[notation.option] |= notation.evidence(text) - {*self.styles.get(name, ())}
+                found[notation.option] |= notation.conventions_shown(text) - {
+                    *self.styles.get(name, ())
+                }
         return found
 
     @cached_property

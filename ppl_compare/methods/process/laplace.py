@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve, helmert
 from scipy.special import log_softmax, softmax
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.model.process import Spectrum
+from ppl_compare.model.spectrum import Spectrum
 from ppl_compare.seeds import stratified_normal
 
 MOST_STEPS, SETTLED = 100, 1e-7  # nats
@@ -19,8 +19,15 @@ HARMLESS = 0.05  # logits
 
 
 class Laplace:
+    description = "Laplace's approximation"
+
+    @staticmethod
+    def coupled(problem: Problem) -> int:
+        """How many functions are solved for together."""
+        return problem.likelihood.outputs - 1
+
     def __init__(self, problem: Problem, covariance: np.ndarray) -> None:
-        self.y, self.contrasts = problem.y.astype(float), helmert(problem.network.outputs)
+        self.y, self.contrasts = problem.y.astype(float), helmert(problem.likelihood.outputs)
         self.jitter = JITTER * np.sqrt(covariance.diagonal().max() or 1.0)
         self.precise = self.jitter < HARMLESS
         self.covariance = covariance + self.jitter**2 * np.eye(problem.rows)

@@ -4,8 +4,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.model.network import HALF_LOG_2PI, NOISE
-from ppl_compare.model.process import Spectrum
+from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.model.priors import HalfNormal
+from ppl_compare.model.spectrum import Spectrum
 from ppl_compare.seeds import stratified_normal, stratified_uniform
 
 LEAST_NOISE = 1e-5  # over the prior's largest sd of f; below it, double precision fails
@@ -14,19 +16,23 @@ GRID = 200  # points in each of two passes over the log noise
 
 
 class Regression:
-    converged = True
+    converged, description = True, "Exact"
+
+    @staticmethod
+    def coupled(problem: Problem) -> int:
+        return 1
 
     def __init__(self, problem: Problem, covariance: np.ndarray) -> None:
-        network, self.learns_noise = problem.network, problem.network.learns_noise
+        likelihood, self.learns_noise = problem.likelihood, NOISE in problem.likelihood.priors
         self.y, self.spectrum = problem.encoding.encode_y(problem.data.y), Spectrum.of(covariance)
         least = LEAST_NOISE * np.sqrt(covariance.diagonal().max() or 1.0)
         # For each output: the values that its noise may take, and the log joint of each with y.
         self.noises, self.joints = [], []
         for output, y in enumerate(self.y.T[..., None]):
-            if network.fixed_noise is None:
-                noise, joint = self._grid(y, least, network.model.likelihood.noise_prior_sd)
+            if self.learns_noise:
+                noise, joint = self._grid(y, least, likelihood.priors[NOISE])
             else:
-                noise = np.array([max(network.fixed_noise[output], least)])
+                noise = np.array([max(likelihood.fixed[NOISE][output], least)])
                 joint = self.spectrum.log_evidence(y, noise)[:, 0]
             self.noises.append(noise)
             self.joints.append(joint)
@@ -57,14 +63,16 @@ class Regression:
         found = {"latent": latent, "latent_sd": np.full(count, kept)}
         return found | ({NOISE: noise} if self.learns_noise else {})
 
-    def _grid(self, y: np.ndarray, least: float, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    def _grid(
+        self, y: np.ndarray, least: float, prior: HalfNormal
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A wide pass finds the mass, and a narrow one resolves it."""
-        low, high = np.log([least, 10 * max(least, scale, np.sqrt((y**2).mean()))])
+        low, high = np.log([least, 10 * max(least, prior.scale, np.sqrt((y**2).mean()))])
         for _ in range(2):
             log_noise, step = np.linspace(low, high, GRID, retstep=True)
             noise = np.exp(log_noise)
-            prior = np.log(2 * noise / scale) - 0.5 * (noise / scale) ** 2 - HALF_LOG_2PI
-            joint = self.spectrum.log_evidence(y, noise)[:, 0] + prior + np.log(step)
+            log_prior = prior.log_prob_of_log(NUMPY, log_noise[:, None])
+            joint = self.spectrum.log_evidence(y, noise)[:, 0] + log_prior + np.log(step)
             mass = log_noise[joint > joint.max() - 25]
             low, high = max(mass[0] - step, low), mass[-1] + step
         return noise, joint

@@ -1,4 +1,4 @@
-"""The posterior of learned prior scales, by adaptive importance sampling on their evidence.
+"""The posterior of learned prior scales, by importance sampling on the marginal likelihood.
 
 There are only a few, and log weight_sd is N(0, 1). Each round's proposal is fitted to all the draws
 so far, and each draw is weighted against all the proposals (Cornuet and others, 2012).

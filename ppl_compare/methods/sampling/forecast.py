@@ -53,7 +53,7 @@ def advice(chains: Chains, certificate: Certificate, seconds: float, capped: boo
         return "Raise draws, or leave it out to sample until certified."
     if certificate.divergences:
         return f"A larger budget adapts again with smaller steps. {otherwise}"
-    if not chains.clock.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
+    if not chains.shared.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
         return f"A larger budget continues this run. {otherwise}"
     if certificate.rhat_95 > STUCK_RHAT:
         return f"The chains stay apart, so a larger budget may not be enough. {otherwise}"
@@ -70,20 +70,15 @@ def duration(seconds: float) -> str:
 
 
 def _easier(problem: Problem) -> str:
-    model = problem.network.model
-    applies = {
-        "standardize = true": not model.standardize,
-        "a fixed weight_sd": problem.network.learns_scales,
-        'activation = "tanh"': bool(model.hidden) and model.activation == "relu",
-        "a fixed, larger noise_sd": problem.network.learns_noise,
-        "fewer rows": True,
-    }
-    return "; or ".join(change for change in applies if applies[change])
+    scaling = ("standardize = true",) * (not problem.bound.spec.standardize)
+    return "; or ".join(
+        (*scaling, *problem.network.easier, *problem.likelihood.easier, "fewer rows")
+    )
 
 
 def _frozen(chains: Chains) -> int:
     """How many chains have stood still at a step that no divergence is about to shrink."""
-    if chains.clock.draws < WINDOW or chains.clock.divergences:
+    if chains.shared.draws < WINDOW or chains.shared.divergences:
         return 0
     return int((np.ptp(chains.kept["log_likelihood"], axis=1) == 0).sum())
 
@@ -94,19 +89,5 @@ def _fewest_steps(chains: Chains) -> float:
     if chains.target.coordinates.root is not None:
         return FIRST_LENGTH / MAX_PHASE
     slowed = 1.0 if chains.target.coordinates.damping is None else 0.5
-    return FIRST_LENGTH / MAX_PHASE * slowed * math.sqrt(problem.rows) / _likely_noise(problem)
-
-
-def _likely_noise(problem: Problem) -> float:
-    """On the high side: a network leaves less unexplained than a linear fit does."""
-    network = problem.network
-    if network.categorical:
-        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
-    if network.fixed_noise is not None:
-        return min(network.fixed_noise)
-    rows = slice(None, None, max(1, problem.rows // 5_000))
-    design = np.column_stack([problem.x[rows], np.ones(len(problem.x[rows]))])
-    if len(design) < 2 * design.shape[1]:
-        return 1.0
-    fitted = design @ np.linalg.lstsq(design, problem.y[rows])[0]
-    return max(0.01, float((problem.y[rows] - fitted).std(axis=0).min()))
+    resolution = problem.likelihood.resolution(problem.x, problem.y)
+    return FIRST_LENGTH / MAX_PHASE * slowed * math.sqrt(problem.rows) / resolution

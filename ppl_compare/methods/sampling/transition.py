@@ -7,7 +7,6 @@ surrogate, so the pair leaves the true posterior invariant (delayed acceptance),
 surrogate is.
 """
 
-import dataclasses
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -19,30 +18,24 @@ from numpyro.handlers import block
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import potential_energy
 
-from ppl_compare.methods.sampling import fused, regression
-from ppl_compare.methods.sampling.coordinates import Coordinates
-from ppl_compare.methods.sampling.model import JAX, numpyro_model
+from ppl_compare.methods.kernels.surrogate import Target
+from ppl_compare.methods.sampling.model import numpyro_model
+from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import Array
-from ppl_compare.model.network import NOISE, Network, Weights
 
 DIVERGENT_ENERGY = 1_000  # as in NumPyro and Stan
 
 _tracing = threading.Lock()  # NumPyro's handlers belong to the whole process
 
 
-class Target(NamedTuple):
-    x: Array
-    y: Array
-    coordinates: Coordinates
-
-
 class Point(NamedTuple):
     """A position, and what the NumPyro model makes of it."""
 
     z: Array
-    energy: Array  # minus the log density, at the current heat
+    energy: Array  # minus the log density, at the current temperature
     log_likelihood: Array
-    values: Array  # u, then any learned noise
+    values: Array  # u, then the likelihood's parameters
 
 
 class Moves(NamedTuple):
@@ -53,7 +46,7 @@ class Moves(NamedTuple):
     lengths: Array
     step: Array
     corner: Array  # the width over which the surrogate rounds a ReLU
-    heat: Array
+    beta: Array  # the inverse temperature of the likelihood
     probing: Array  # rounds of power iteration to spend on the frequency, at the last point
 
 
@@ -70,74 +63,38 @@ class Outcome(NamedTuple):
     draws: Draws  # one for each entry of the moves
     direction: Array  # of the fastest oscillation
     frequency: Array  # of that oscillation; leapfrog is stable while step × frequency < 2
+    gradient: Array  # of the surrogate
+
+
+Transitions = Callable[[Target, Point, Array, Moves], Outcome]
 
 
 @lru_cache(maxsize=16)
-def compiled(network: Network, on_cpu: bool) -> Callable[[Target, Point, Array, Moves], Outcome]:
-    return jax.jit(partial(_run, network, on_cpu))
+def compiled(bound: BoundModel, smoothed: Callable) -> Transitions:
+    """`smoothed` is `surrogate.plain`, or `surrogate.compiled`."""
+    return jax.jit(partial(_run, bound, smoothed))
 
 
-def exact_point(network: Network, target: Target, heat: Array, z: Array) -> Point:
-    x, y, coordinates = target
-    u, log_noise, f = coordinates.unpack(network, z, lambda w: network.forward(JAX, w, x))
-    sites = {"u": u} if log_noise is None else {"u": u, NOISE: log_noise}
-    noise = None if log_noise is None else jnp.exp(log_noise)
+def exact_point(bound: BoundModel, target: Target, beta: Array, z: Array) -> Point:
+    (x, y, coordinates), likelihood = target, bound.likelihood
+    u, logs, f = coordinates.unpack(JAX, bound, z, lambda weights: bound.f(JAX, weights, x))
+    sites, own = {"u": u, **likelihood.split(logs)}, jnp.exp(logs)
     with _tracing, block():  # the caller's own handlers must not change the model
-        energy = potential_energy(numpyro_model, (network, x, y, heat), {}, sites)
-    return Point(
-        z,
-        energy,
-        network.log_likelihood(JAX, f, y, noise).sum(),
-        u if noise is None else jnp.concatenate([u, noise]),
-    )
-
-
-def surrogate(
-    network: Network, target: Target, heat: Array, corner: Array, on_cpu: bool = True
-) -> Callable:
-    """The energy that trajectories follow: the exact one, up to a constant, as `corner` → 0."""
-    layer = fused.layer_for(network, len(target.x)) if on_cpu else None
-    if layer and regression.applies(layer, target.coordinates):
-        return regression.energy(network, layer, *target, heat, corner)
-    forward = _rounded_forward(network, layer, target.x, corner)
-
-    def energy(z: Array) -> Array:
-        u, log_noise, f = target.coordinates.unpack(network, z, forward)
-        total, noise = 0.5 * (u * u).sum(), None
-        if log_noise is not None:
-            noise = jnp.exp(log_noise)
-            total -= network.log_noise_prior(JAX, log_noise)
-        return total - heat * network.log_likelihood(JAX, f, target.y, noise).sum()
-
-    return energy
-
-
-def _rounded_forward(
-    network: Network, layer: fused.FusedLayer | None, x: Array, corner: Array
-) -> Callable[[Weights], Array]:
-    if layer is None:
-        rounded = dataclasses.replace(JAX, relu=lambda a: corner * _ramp(a / corner + 0.5))
-        return lambda weights: network.forward(rounded, weights, x)
-    packed = layer.pack(x)
-
-    def forward(weights: Weights) -> Array:
-        w, b, v = weights["w0"], weights.get("b0", jnp.zeros(layer.hidden)), weights["w1"]
-        if layer.unit == "ramp":
-            w, b, v = w / corner, b / corner + 0.5, v * corner
-        return network.to_outputs(JAX, layer(packed, w, b, v) + weights.get("b1", 0.0))
-
-    return forward
-
-
-_ramp = jax.custom_jvp(fused.ramp)
-_ramp.defjvps(lambda tangent, _, a: tangent * a.clip(0, 1))
+        energy = potential_energy(numpyro_model, (bound, x, y, beta), {}, sites)
+    fit = likelihood.log_prob(JAX, f, y, likelihood.split(own)).sum()
+    return Point(z, energy, fit, jnp.concatenate([u, own]))
 
 
 def _run(
-    network: Network, on_cpu: bool, target: Target, point: Point, direction: Array, moves: Moves
+    bound: BoundModel,
+    smoothed: Callable,
+    target: Target,
+    point: Point,
+    direction: Array,
+    moves: Moves,
 ) -> Outcome:
-    smooth = jax.jit(surrogate(network, target, moves.heat, moves.corner, on_cpu))
-    exact = partial(exact_point, network, target, moves.heat)
+    smooth = jax.jit(smoothed(bound, target, moves.beta, moves.corner))
+    exact = partial(exact_point, bound, target, moves.beta)
 
     def advance(index: Array, state: tuple[Point, Draws]) -> tuple[Point, Draws]:
         key = jax.random.wrap_key_data(moves.seeds[index], impl="threefry2x32")
@@ -182,8 +139,8 @@ def _transition(
 
 def _fastest_oscillation(
     smooth: Callable, z: Array, guess: Array, moves: Moves
-) -> tuple[Array, Array]:
-    """Its direction and frequency, by power iteration on differences of the gradient."""
+) -> tuple[Array, Array, Array]:
+    """Its direction and frequency, by power iteration on differences of the gradient; and that."""
     nudge, gradient = 0.2 * moves.step, jax.grad(smooth)(z)
 
     def sharpen(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -192,4 +149,4 @@ def _fastest_oscillation(
         return jnp.where(curvature < jnp.inf, product / curvature, guess), curvature
 
     direction, curvature = jax.lax.fori_loop(0, moves.probing, sharpen, (guess, jnp.zeros(())))
-    return direction, jnp.sqrt(curvature)
+    return direction, jnp.sqrt(curvature), gradient

@@ -1,4 +1,4 @@
-"""The Bernoulli mixture as a Pyro distribution over z = (u, log noise), with its exact KL term."""
+"""The Bernoulli mixture as a Pyro distribution over z, with its exact KL term."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -8,11 +8,13 @@ import torch
 from torch.distributions import Independent, constraints, register_kl
 from torch.nn.functional import logsigmoid
 
-from ppl_compare.methods.training.backend import TORCH
-from ppl_compare.methods.training.local import output_moments, row_log_likelihoods
-from ppl_compare.methods.training.randomness import draw
+from ppl_compare.methods.kernels.local import output_moments, row_log_likelihoods
+from ppl_compare.methods.randomness import draw
 from ppl_compare.model import divergence
-from ppl_compare.model.network import Network, Parameter
+from ppl_compare.model.likelihoods.base import Likelihood, Parameters
+from ppl_compare.model.networks.base import Parameter
+from ppl_compare.model.networks.layers import Layers
+from ppl_compare.model.torch_namespace import TORCH
 
 
 class BernoulliMixture(dist.TorchDistribution):
@@ -28,18 +30,19 @@ class BernoulliMixture(dist.TorchDistribution):
 
     def __init__(
         self,
-        network: Network,
+        network: Layers,
+        likelihood: Likelihood,
         mean: torch.Tensor,
         sd: torch.Tensor,
         keep_logits: Sequence[torch.Tensor | None],
         kl: str = "exact",
     ) -> None:
-        self.saving = divergence.SAVINGS[kl]
+        self.saving, self.likelihood = divergence.SAVINGS[kl], likelihood
         self.network, self.loc, self.scale, self.keep_logits = network, mean, sd, keep_logits
         super().__init__(mean.shape[:1], mean.shape[1:], validate_args=False)
 
     def rsample(self, sample_shape: Any = ()) -> torch.Tensor:
-        on = torch.ones(self._extended_shape(sample_shape))
+        on = torch.ones((*sample_shape, *self.loc.shape))
         for row, logit in self._dropped():
             kept = draw(torch.rand, (*sample_shape, *logit.shape)) < logit.sigmoid()
             on[..., row.span] = kept.repeat_interleave(row.shape[1], -1)
@@ -62,16 +65,16 @@ class BernoulliMixture(dist.TorchDistribution):
         return total
 
     def log_likelihood(
-        self, u: torch.Tensor, noise: torch.Tensor | None, x: torch.Tensor, y: torch.Tensor
+        self, u: torch.Tensor, own: Parameters, x: torch.Tensor, y: torch.Tensor
     ) -> torch.Tensor:
         """An unbiased estimate of its mean under the guide, and of that mean's gradient.
 
-        A Gaussian last layer's masks are summed exactly. The others are drawn for each row in
+        Under a quadratic likelihood the last layer's masks are summed exactly. Others are drawn in
         antithetic pairs, whose difference gives the rates' gradient (DisARM: Dong, Mnih and
         Tucker, 2020). A relaxed mask would train another objective than the ELBO.
         """
         network = self.network
-        exact = [] if network.categorical else [network.layers - 1]
+        exact = [network.depth - 1] if self.likelihood.quadratic else []
         pairs = {
             layer: _antithetic(logit, len(x))
             for layer, logit in enumerate(self.keep_logits)
@@ -79,14 +82,16 @@ class BernoulliMixture(dist.TorchDistribution):
         }
 
         def both(values: Any) -> Any:
-            return torch.cat([values, values]) if pairs and values is not None else values
+            return torch.cat([values, values]) if pairs else values
 
         gates = [
             logit if logit is None else pairs.get(layer, both(logit.sigmoid()[..., None]))
             for layer, logit in enumerate(self.keep_logits)
         ]
         moments = output_moments(network, both(self.loc), both(self.scale), both(u), x, gates)
-        rows = row_log_likelihoods(network, *moments, both(noise), y)
+        rows = row_log_likelihoods(
+            self.likelihood, *moments, {n: both(v) for n, v in own.items()}, y
+        )
         if not pairs:
             return rows.sum(-1)
         first, second = rows.chunk(2)

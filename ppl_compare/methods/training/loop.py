@@ -17,16 +17,17 @@ from ppl_compare import progress
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.training.backend import array, torch_device, without_subnormals
-from ppl_compare.methods.training.randomness import draw, seeded
-from ppl_compare.model.network import Network
+from ppl_compare.methods.randomness import draw, seeded
+from ppl_compare.methods.torch_scope import torch_device, without_subnormals
+from ppl_compare.model.networks.base import Network
+from ppl_compare.model.torch_namespace import array
 
 FIRST_CYCLE = 400
 MOST_RESTARTS, MOST_VALUES = 1_000, 10**9  # the second is draws × parameters
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
 MOMENTUM, MEMORY = 0.9, 0.99  # Adam's β₁ and β₂
 FREE_PRODUCTS = 100_000  # rows × parameters that cost less than the overhead of a step
-PRECISE_ROWS = 30_000  # at least this many, repeats included, lie behind a precise objective
+FULL_DATA_ROWS = 30_000  # at least this many, repeats included, lie behind `full_data_loss`
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,12 @@ class TrainingOptions:
             batch_size=min(batch, problem.rows),
             max_steps=require_count("max_steps", self.max_steps),
             restarts=require_count("restarts", self.restarts, most=MOST_RESTARTS),
-            draws=require_count("draws", self.draws, 0, MOST_VALUES // problem.network.size)
-            or problem.network.affordable_draws,
+            draws=self._draws(problem.network),
         )
+
+    def _draws(self, network: Network) -> int:
+        most = MOST_VALUES // network.size
+        return require_count("draws", self.draws, 0, most) or network.affordable_draws
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,8 @@ def train(
 ) -> Trained:
     """Minimise each row of `start`, and keep the best that each reached at the end of a cycle.
 
-    `gradient(values, batch)` is an unbiased estimate; `objective(values)` is precise. Between
-    cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
+    `gradient(values, batch)` is an unbiased estimate; `objective(values)` uses all the rows.
+    Between cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
     """
     adam, batches = _Adam(start), _batches(rows, options.batch_size)
     cycle, rate = FIRST_CYCLE, schedule.rate
@@ -147,14 +151,12 @@ def tolerance(network: Network, rows: int) -> float:
     posterior sds, so there is a bound for each parameter too: 0.02 nats is a fifth of an sd. Hidden
     layers get more, for they go on finding slightly better optima.
     """
-    return min(
-        0.01 * rows, (0.1 if network.model.hidden or network.model.conv else 0.02) * network.size
-    )
+    return min(0.01 * rows, (0.02 if network.is_linear else 0.1) * network.size)
 
 
-def precisely(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
+def full_data_loss(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
     """The mean of `loss(batch)` over whole epochs, with the same random numbers at every call."""
-    batches = torch.arange(rows).repeat(math.ceil(PRECISE_ROWS / rows)).split(512)
+    batches = torch.arange(rows).repeat(math.ceil(FULL_DATA_ROWS / rows)).split(512)
     with seeded(0):
         total = torch.stack([len(batch) * loss(batch).double() for batch in batches]).sum(0)
     return total / sum(map(len, batches))

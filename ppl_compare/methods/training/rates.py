@@ -7,7 +7,8 @@ from typing import Any, Self
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag, require_fraction
 from ppl_compare.methods.training.loop import TrainingOptions
-from ppl_compare.model.spec import is_list
+from ppl_compare.model.fields import is_list
+from ppl_compare.model.networks.base import Network
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class RateOptions(TrainingOptions):
     def checked(self, problem: Problem) -> Self:
         rate: Any = self.drop_rate
         if is_list(rate):
-            convolutions = len(problem.network.model.conv)
-            if len(rate) != (layers := convolutions + problem.network.layers):
+            convolutions = problem.network.undropped_layers
+            if len(rate) != (layers := convolutions + len(problem.network.sites)):
                 raise InputError(
                     f"drop_rate has {len(rate)} numbers but the network has {layers} weight "
                     "layers; give one for the inputs of each."
@@ -33,9 +34,9 @@ class RateOptions(TrainingOptions):
         flag = require_flag("drop_inputs", self.drop_inputs)
         return replace(super().checked(problem), drop_rate=rate, drop_inputs=flag)
 
-    def rates(self, layers: int, if_open: float) -> tuple[float, ...]:
-        """For the inputs of each dense layer."""
+    def rates(self, network: Network, if_open: float) -> tuple[float, ...]:
+        """At each of its sites."""
         rate = if_open if self.drop_rate is None else self.drop_rate
         if isinstance(rate, Sequence):
             return tuple(rate)
-        return (rate * self.drop_inputs, *[rate] * (layers - 1))
+        return tuple(rate * (self.drop_inputs or not site.on_inputs) for site in network.sites)

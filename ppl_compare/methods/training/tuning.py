@@ -14,9 +14,11 @@ import torch
 import xarray as xr
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.backend import TORCH, array, tensor
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack, Masks
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
+from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.networks.base import Masks
+from ppl_compare.model.torch_namespace import TORCH, array, tensor
 from ppl_compare.seeds import stratified_uniform
 
 # Ranking the candidates takes less precision than the fit that is judged.
@@ -38,7 +40,7 @@ class Search:
         rng: np.random.Generator,
         tunes_noise: bool = False,
     ) -> None:
-        self.tunes_noise = tunes_noise and problem.network.learns_noise
+        self.tunes_noise = tunes_noise and NOISE in problem.likelihood.priors
         self.problem, self.choices, self.rng = problem, list(choices), rng
         order = rng.permutation(problem.rows)
         size = min(problem.rows // FOLDS, MOST_VALIDATION_ROWS)
@@ -86,7 +88,7 @@ class Search:
 
     def _score(self, values: torch.Tensor, draws: int) -> np.ndarray:
         """The predictive log-likelihood of each live candidate, in the target's own units."""
-        stack, widths = self.stack, self.problem.network.widths[:-1]
+        stack, widths = self.stack, [site.units for site in self.problem.network.sites]
         uniforms = [tensor(stratified_uniform(self.rng, draws, width, 1)) for width in widths]
         masks = [stack.masks(draw) for draw in zip(*uniforms, strict=True)]
         if self.tunes_noise:
@@ -102,11 +104,13 @@ class Search:
 
     def _with_the_best_noise(self, values: torch.Tensor, masks: list[Masks]) -> torch.Tensor:
         """Each candidate's score at the noise that suits its validation rows, which it keeps."""
-        outputs = (self.stack.outputs(values, self.held_out, mask) for mask in masks)
-        errors = torch.stack([y - f for f, y, _ in outputs]).unflatten(1, (len(self.rows), -1))
+        errors = torch.stack([self.stack.errors(values, self.held_out, mask) for mask in masks])
+        errors = errors.unflatten(1, (len(self.rows), -1))
         rmse = errors.mean(0).square().mean((0, 2)).sqrt().clamp_min(1e-6)  # (candidate, output)
-        score = partial(self.problem.network.log_likelihood, TORCH, errors, 0.0)
-        by_share = [score(float(share) * rmse).logsumexp(0).mean((0, 2)) for share in NOISE_SHARES]
+        score = partial(self.problem.likelihood.log_prob, TORCH, errors, 0.0)
+        by_share = [
+            score({NOISE: float(share) * rmse}).logsumexp(0).mean((0, 2)) for share in NOISE_SHARES
+        ]
         best, which = torch.stack(by_share).nan_to_num(-math.inf).max(0)
         noises = NOISE_SHARES[array(which), None] * array(rmse)
         for index, noise in zip(self.live.tolist(), noises.tolist(), strict=True):

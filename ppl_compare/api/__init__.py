@@ -1,0 +1,1 @@
+"""What users call. It joins the methods, the checks, the store and the report."""

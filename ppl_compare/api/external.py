@@ -1,0 +1,172 @@
+"""What was fitted elsewhere, made ready to be judged against a reference."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.problem import Problem
+from ppl_compare.data.tables.table import as_array
+from ppl_compare.errors import InputError
+from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.masks import MaskPosterior, usual_draws
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.tabulated import TabulatedPosterior, row_keys
+from ppl_compare.seeds import derive
+from ppl_compare.store.keys import digest
+
+
+def distinct_rows(parts: Iterable[np.ndarray]) -> np.ndarray:
+    rows = np.concatenate(list(parts))
+    return rows[list({key: index for index, key in enumerate(row_keys(rows))}.values())]
+
+
+def require_callable_on_a_table(fitted: Any) -> None:
+    if inspect.isfunction(fitted):
+        try:
+            inspect.signature(fitted).bind(None)
+        except TypeError:
+            raise InputError(
+                "A function to judge takes one data frame; for a fit(joint, seed), use "
+                "register_method and give its name."
+            ) from None
+
+
+def is_module(fitted: Any) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(fitted).__mro__)
+
+
+def require_rows_of(reference: Posterior, rows: Dataset) -> None:
+    if not isinstance(rows, Dataset):
+        raise InputError(f"trained_on must be a Dataset(x, y), not a {type(rows).__name__}.")
+    if not reference.was_fitted_to(reference.encoding.align(rows)):
+        raise InputError(
+            f"It was trained on {len(rows):,} rows that are not HMC's; fit HMC to those, with "
+            "test_fraction=0 or with other rows as test."
+        )
+
+
+def as_posterior(
+    fitted: Any,
+    name: str,
+    reference: Posterior,
+    train: Dataset,
+    points: Callable[[], np.ndarray],
+    noise_sd: Any,
+) -> Posterior:
+    """A posterior, a torch module, a function of a data frame, or its draws at `points()`."""
+    require_callable_on_a_table(fitted)
+    record = Record(name, reference.record.seed, True, "Fitted elsewhere, and taken as it is.", {})
+    if isinstance(fitted, Posterior):
+        require_same_problem(fitted, reference, train)
+        posterior = replace(fitted, record=replace(fitted.record, method=name))
+    elif is_module(fitted):
+        posterior = _of_module(fitted, reference, train, record)
+    else:
+        x = points()
+        f = fitted(train.schema.frame(x)) if callable(fitted) else fitted
+        posterior = TabulatedPosterior.of(f, x, reference, record)
+    if not isinstance(fitted, Posterior):
+        posterior = _with_parameters_of(reference, posterior, noise_sd is not None)
+    if noise_sd is not None:
+        posterior = _with_noise(posterior, noise_sd)
+    key = digest(
+        name, [v.to_numpy() for part in posterior.to_arrays().values() for v in part.values()]
+    )
+    return replace(posterior, record=replace(posterior.record, key=key), train=train)
+
+
+def _with_parameters_of(reference: Posterior, posterior: Posterior, noise_given: bool) -> Posterior:
+    """Draws of f say nothing of the likelihood's own parameters, so they take the medians."""
+    medians = {n: np.median(v, axis=(0, 1)) for n, v in reference.likelihood_parameters().items()}
+    record = posterior.record
+    if NOISE in medians and not noise_given:
+        record = replace(record, status=f"{record.status} Its noise is the reference's.")
+    return replace(posterior.with_parameters(medians), record=record)
+
+
+def _with_noise(posterior: Posterior, noise_sd: Any) -> Posterior:
+    likelihood = posterior.likelihood
+    if NOISE not in (*likelihood.priors, *likelihood.fixed):
+        subject = (
+            "Classes have" if likelihood.takes_labels else f"A {likelihood.kind} likelihood has"
+        )
+        raise InputError(f"{subject} no noise; leave noise_sd out.")
+    noise = as_array(noise_sd, "The values of noise_sd")
+    if noise.dtype.kind not in "iuf" or not ((noise > 0) & (noise < np.inf)).all():
+        raise InputError("noise_sd must hold positive numbers, in the target's own units.")
+    chains, draws, outputs = *posterior.shape, likelihood.outputs
+    leads = ((chains * draws,), (chains, draws))
+    if noise.size == 1 or noise.shape in ((outputs,), (1, outputs)):
+        noise = noise.ravel()
+    elif noise.shape in [lead + last for lead in leads for last in ((), (1,), (outputs,))]:
+        noise = noise.reshape(chains, draws, -1)
+    else:
+        raise InputError(
+            f"noise_sd has shape {noise.shape}; give one number, one for each output, one for each "
+            f"draw, or the shape ({chains * draws}, {outputs})."
+        )
+    return posterior.with_parameters({NOISE: noise})
+
+
+def require_same_problem(fitted: Posterior, reference: Posterior, train: Dataset) -> None:
+    def columns(each: Posterior) -> tuple:
+        return each.encoding.schema, each.encoding.outputs, each.encoding.task
+
+    if columns(fitted) != columns(reference):
+        raise InputError(
+            "That posterior has other columns or classes than HMC; fit it to result.train."
+        )
+    if not fitted.was_fitted_to(train):
+        raise InputError("That posterior saw other rows than HMC; fit it to result.train.")
+
+
+def _of_module(module: Any, reference: Posterior, train: Dataset, record: Record) -> Posterior:
+    """The module sees the inputs, and gives f, in the user's own units."""
+    from ppl_compare.model.torch_import import TorchLayers
+
+    layers, likelihood = TorchLayers.of(module), reference.likelihood
+    if layers.ended and not likelihood.takes_labels:
+        raise InputError(
+            "The network ends in probabilities, but the task is regression; change one."
+        )
+    model = Model(**layers.settings(reference.encoding.image, {"kind": likelihood.kind}))
+    problem, weights = Problem.pose(model, train), layers.weights()
+    _require_numbers(problem)
+    network = problem.network
+    for name, row in network.parameters.items():
+        if weights[name].shape != row.shape:
+            raise InputError(
+                f"The network's {name} has shape {weights[name].shape}, but data of "
+                f"{network.inputs} inputs and {network.outputs} outputs need {row.shape}; give the "
+                "columns that it was trained on."
+            )
+    settings = {"drop_rate": [*[0.0] * network.undropped_layers, *layers.rates]}
+    return MaskPosterior.of(
+        problem.bound,
+        problem.encoding,
+        weights,
+        replace(record, settings=settings),
+        {},
+        rates=tuple(layers.rates),
+        mask_seed=derive(record.seed, "torch", "masks"),
+        count=usual_draws(network),
+    )
+
+
+def _require_numbers(problem: Problem) -> None:
+    """How its owner encoded anything else for the network cannot be guessed."""
+    encoding = problem.encoding
+    for index in dict.fromkeys(encoding.used):
+        kind = encoding.schema.kind(index)
+        if kind != "number" or np.isnan(problem.data.x[:, index]).any():
+            held = {"number": "missing values", "date": "dates"}.get(kind, "categories")
+            raise InputError(
+                f"The column {encoding.features[index]!r} holds {held}, which a torch network "
+                "cannot take; make the data set of the numbers that it was trained on."
+            )

@@ -1,0 +1,103 @@
+"""One cell of a grid: a fit, its scores and its verdict, as one row of the table."""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ppl_compare import parallel
+from ppl_compare.api.comparison import Comparison
+from ppl_compare.api.summary import entry_of
+from ppl_compare.checks.registry import Checks
+from ppl_compare.data.dataset import Dataset, published_split
+from ppl_compare.errors import InputError
+from ppl_compare.methods.registered import RegisteredMethod
+from ppl_compare.methods.registry import REGISTERED
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.store.cache import Cache
+
+Row = dict[str, Any]
+LABELS = ("dataset", "split", "model", "method", "seed")
+EXTENT = "reference_transitions"  # in each chain; it tells a reference from its continuation
+INTERNAL_FAULT = "Internal fault"
+FIGURES = (
+    "verdict", "predictive_verdict", "converged", "log_likelihood", "log_likelihood_se", "rmse",
+    "accuracy", "crps", "brier", "coverage", "calibration_error", "predictive_distance",
+    "total_variation", "seconds",
+)  # fmt: skip
+
+_one_at_a_time = threading.Lock()  # the warning filters belong to the whole process
+
+
+@dataclass(frozen=True)
+class Cell:
+    """All that a worker needs."""
+
+    data: Dataset
+    split: int
+    model: Model
+    method: str
+    options: Mapping[str, Any]
+    seed: int
+    tolerance: float
+    fits: Path
+    reference: str | None = None  # the key of the stored fit to judge against
+    registered: RegisteredMethod | None = None  # which a worker has not heard of
+
+
+def run_cell(cell: Cell) -> Row:
+    """The cell's figures, or its `error`."""
+    with _one_at_a_time, parallel.sharing_the_machine():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            try:
+                row = _fit_and_judge(cell)
+            except Exception as error:
+                row = failure(error)
+        said = dict.fromkeys(str(w.message) for w in caught if w.category is UserWarning)
+    return {**row, "warnings": " ".join(said) or None}
+
+
+def failure(error: BaseException) -> Row:
+    kind = "" if isinstance(error, InputError) else f"{INTERNAL_FAULT}: {type(error).__name__}: "
+    return {"error": kind + " ".join(str(error).split())}
+
+
+def _fit_and_judge(cell: Cell) -> Row:
+    if cell.registered:
+        REGISTERED[cell.method] = cell.registered
+    train, test = published_split(cell.data, cell.split)
+    comparison = Comparison.prepare(
+        cell.model,
+        train,
+        test=test,
+        methods=[cell.method],
+        tolerance=cell.tolerance,
+        seed=cell.seed,
+        options={cell.method: cell.options},
+    )
+    cache = Cache(cell.fits)
+    posterior = cache.fit(comparison.plans[cell.method])
+    reference = cache.finished_reference(cell.reference) if cell.reference else None
+    reference = reference or (posterior if cell.method == REFERENCE else None)
+    return _row(posterior, reference, entry_of(posterior, Checks(comparison.setting(reference))))
+
+
+def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, Any]) -> Row:
+    row: Row = {"certified": reference is not None and reference.converged}
+    if reference:
+        row[EXTENT] = sum(reference.record.settings[name] for name in ("warm_up", "draws"))
+    row |= {name: entry[name] for name in FIGURES if name in entry}
+    for name in ("distance", "floor"):
+        row[name] = max((v for v in entry[name].values() if v is not None), default=None)
+    for name in ("distance", "floor", "sd_ratio"):
+        row |= {f"{name}_{region}": value for region, value in entry[name].items()}
+    settings = posterior.record.settings
+    if "drop_rate" in settings:
+        row["drop_rate"] = max(settings["drop_rate"])
+    row["cpu_seconds"] = posterior.record.cpu_seconds
+    return row | {"status": posterior.record.status, "key": posterior.record.key}

@@ -1,0 +1,75 @@
+"""The checks of a comparison, for posteriors that are already fitted."""
+
+from typing import Any
+
+import pandas as pd
+
+from ppl_compare.api.external import require_same_problem
+from ppl_compare.api.summary import entry_of
+from ppl_compare.checks.base import Setting
+from ppl_compare.checks.fidelity.verdict import TOLERANCE
+from ppl_compare.checks.registry import Checks
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import make_probes, read_probes
+from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.posterior import Posterior
+
+
+class Judge:
+    """Judges any number of posteriors against one reference, as `compare` would.
+
+    >>> judge = Judge(fit(model, train, "hmc"), test)
+    >>> judge(fit(model, train, "dropout", drop_rate=0.1))["distance"]
+
+    Args:
+        reference: from `fit`, or from a result's `posteriors`. It is usually HMC's.
+        test: rows for the scores and the predictive verdict.
+        probes, tolerance: as for `compare`.
+        seed: for the probe points and the bootstrap; by default the reference's.
+    """
+
+    @default_errstate
+    def __init__(
+        self,
+        reference: Posterior,
+        test: Dataset | None = None,
+        *,
+        probes: Any = None,
+        tolerance: float = TOLERANCE,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(reference, Posterior) or reference.train is None:
+            raise InputError(
+                "The reference must be a Posterior with its training rows; take it from fit or a "
+                "result, or give load_posterior those rows as train."
+            )
+        if reference.shape[0] < 2:
+            raise InputError(
+                "The reference needs at least 2 chains, to measure its floor; use hmc."
+            )
+        if not isinstance(test, Dataset | None):
+            raise InputError(f"test must be a Dataset(x, y), not a {type(test).__name__}.")
+        seed = reference.record.seed if seed is None else require_count("seed", seed, 0)
+        self.reference, self._train, encoding = reference, reference.train, reference.encoding
+        test = None if test is None else encoding.align(test)
+        usual = make_probes(encoding, self._train.x, None if test is None else test.x, seed)
+        regions = usual if probes is None else read_probes(encoding, probes)
+        tolerance = require_positive("tolerance", tolerance)
+        self._checks = Checks(Setting(reference, test, regions, usual.get("test"), tolerance, seed))
+
+    @property
+    def probes(self) -> dict[str, pd.DataFrame]:
+        """The inputs at which functions are compared, by region."""
+        regions = self._checks.setting.probes.items()
+        return {name: self._train.schema.frame(x) for name, x in regions}
+
+    @default_errstate
+    def __call__(self, posterior: Posterior) -> dict[str, Any]:
+        """Its verdicts, distances and scores, as under `methods.NAME` in summary.json."""
+        if not isinstance(posterior, Posterior):
+            raise InputError("A Judge takes a Posterior; for draws or a network, use Result.judge.")
+        require_same_problem(posterior, self.reference, self._train)
+        if posterior.train is None:
+            posterior = posterior.with_rows(self._train)
+        return entry_of(posterior, self._checks)

@@ -1,0 +1,164 @@
+"""What a comparison returns, and its way to and from a folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_compare.api.external import as_posterior, distinct_rows, is_module, require_rows_of
+from ppl_compare.api.summary import entry_of
+from ppl_compare.checks.base import Setting
+from ppl_compare.checks.registry import Checks
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import held_out_probes
+from ppl_compare.errors import InputError
+from ppl_compare.methods.registry import require_method_name
+from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.slices import choose
+from ppl_compare.store.folder import Folder
+from ppl_compare.store.keys import digest
+from ppl_compare.store.posteriors import read_posterior
+from ppl_compare.store.run import Run, read_run, write_run
+
+MAY_HAVE_SEEN = (
+    "It is not scored, for it may have been trained on the test rows. Give compare other rows as "
+    "test; or train it on result.train, and say so with trained_on=result.train."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Run):
+    """What `compare` and `load` return.
+
+    Attributes:
+        summary: the verdicts and scores, as in summary.json.
+        posteriors: each method's `Posterior`, by name.
+        train, test: the rows that were fitted, and those that were scored.
+        probes: the inputs at which functions were compared, by region.
+    """
+
+    def __repr__(self) -> str:
+        verdicts = (
+            f"{name}: {entry['verdict']}" for name, entry in self.summary["methods"].items()
+        )
+        return f"Result({self.summary['data']['name']!r}, {', '.join(verdicts)})"
+
+    def _repr_html_(self) -> str:
+        from ppl_compare.report.page import notebook
+
+        return notebook(self)
+
+    @property
+    @default_errstate
+    def points(self) -> pd.DataFrame:
+        """The inputs at which `judge` needs draws: probe points, test rows and plotted lines."""
+        return self.train.schema.frame(self._points())
+
+    @default_errstate
+    def judge(
+        self,
+        draws: Any,
+        name: str = "yours",
+        *,
+        noise_sd: Any = None,
+        trained_on: Dataset | None = None,
+    ) -> "Result":
+        """A copy of this result with one more method, which was fitted elsewhere to `train`.
+
+        Args:
+            draws: draws of f at `points`, (draw, point) or (draw, point, output), in the user's
+                units, or logits for classes; a function from a data frame to such draws; a trained
+                `nn.Sequential`, whose dropout is then on; or a `Posterior`.
+            name: what the summary and the report call it.
+            noise_sd: one number, one for each output, or one for each draw. Without it, draws and
+                networks take the reference's.
+            trained_on: the rows that it was fitted to, which must be those of `train`. Without
+                them, a network is not scored on test rows that `compare` took from its data.
+        """
+        require_method_name(name, self.posteriors)
+        summary, reference, test = self.summary, self._reference, self.test
+        if trained_on is not None:
+            require_rows_of(reference, trained_on)
+        added = as_posterior(draws, name, reference, self.train, self._points, noise_sd)
+        given = trained_on is not None or summary["data"].get("split") == "given"
+        if may_have_seen := is_module(draws) and test is not None and not given:
+            test = None
+        rows = None if test is None else held_out_probes(test.x, summary["seed"])
+        setting = Setting(reference, test, self.probes, rows, summary["tolerance"], summary["seed"])
+        entry = entry_of(added, Checks(setting))
+        if may_have_seen:
+            entry["predictive_reason"] = MAY_HAVE_SEEN
+        methods = {**summary["methods"], name: entry}
+        grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
+        return replace(self, summary=grown, posteriors={**self.posteriors, name: added})
+
+    @property
+    def _reference(self) -> Posterior:
+        if REFERENCE not in self.posteriors:
+            raise InputError("This result has no reference; add hmc to its methods.")
+        return self.posteriors[REFERENCE]
+
+    def _points(self) -> np.ndarray:
+        lines = (line.x for line in choose(self.train, self._reference))
+        return distinct_rows([*self.probes.values(), *([self.test.x] if self.test else ()), *lines])
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the summary, the posteriors, the figures and report.html; return the last's path.
+
+        Args:
+            folder: it is made if need be. A file in it that no run wrote is never replaced.
+            overwrite: whether to replace a different run, or this one sampled further.
+        """
+        target = Folder(Path(folder))
+        with target.claimed():
+            target.require_room(self.posteriors, None if overwrite else self.summary["run"])
+            if not overwrite:
+                _refuse_a_longer_run(self, target)
+            store(self, target)
+        return target.report
+
+
+def _refuse_a_longer_run(result: Result, folder: Folder) -> None:
+    def transitions(summary: Mapping[str, Any]) -> int:
+        settings = summary["methods"].get(REFERENCE, {}).get("settings", {})
+        return settings.get("warm_up", 0) + settings.get("draws", 0)
+
+    if folder.summary.exists() and transitions(folder.read_summary()) > transitions(result.summary):
+        raise InputError(
+            f"{folder.path} holds this run with a longer reference; choose another folder, "
+            "or replace it with overwrite=True."
+        )
+
+
+def store(result: Result, folder: Folder) -> None:
+    """The caller holds the folder."""
+    from ppl_compare.report.page import write_report  # Matplotlib is slow to import
+
+    with folder.replacing(whole=True) as new:
+        write_run(result, new)
+        write_report(result, new)
+
+
+def load(folder: str | Path) -> Result:
+    """The result that `Result.save` or `ppl-compare run` wrote to `folder`."""
+    return Result(**vars(read_run(Folder(Path(folder)))))
+
+
+def load_posterior(path: str | Path, train: Dataset | None = None) -> Posterior:
+    """One stored fit.
+
+    Args:
+        path: a run's METHOD.nc, or a grid's fits/KEY.nc.
+        train: the rows that it was fitted to, which the file does not hold. `Judge` needs its
+            reference's. Any other rows are refused.
+    """
+    if not isinstance(path, str | PathLike) or not Path(path).is_file():
+        raise InputError(f"{path} is no file; give a run's METHOD.nc or a grid's fits/KEY.nc.")
+    posterior = read_posterior(Path(path))
+    return posterior if train is None else posterior.with_rows(train)

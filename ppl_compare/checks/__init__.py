@@ -1,0 +1,1 @@
+"""What is measured of a posterior. No check fits anything, and no method checks itself."""

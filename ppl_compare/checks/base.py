@@ -1,0 +1,51 @@
+"""What every check gives: entries of summary.json, from posteriors and rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import Probes
+from ppl_compare.posterior.posterior import Posterior
+
+NO_REFERENCE = "No reference was fitted; add hmc to the methods for a verdict."
+Entries = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What all the posteriors of a run are measured against."""
+
+    reference: Posterior | None
+    test: Dataset | None
+    probes: Probes
+    test_points: np.ndarray | None  # the inputs at which the predictive verdict is taken
+    tolerance: float
+    seed: int
+
+
+class Check:
+    """It is made once for a run. A subclass overrides `of_method`, `of_run` or both."""
+
+    # If it needs a reference and there is none, it is not made, and these two are reported.
+    needs_reference: ClassVar[bool] = False
+    of_method_without_reference: ClassVar[Entries] = {}
+    of_run_without_reference: ClassVar[Entries] = {}
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @property
+    def reference(self) -> Posterior:
+        assert self.setting.reference is not None
+        return self.setting.reference
+
+    def of_method(self, posterior: Posterior) -> Entries:
+        """What it adds to `methods.NAME`."""
+        return {}
+
+    def of_run(self) -> Entries:
+        """What it adds to the top of the summary."""
+        return {}

@@ -1,0 +1,34 @@
+"""The checks that every run makes, in the order of their entries."""
+
+from typing import Any
+
+from ppl_compare.checks.base import Check, Setting
+from ppl_compare.checks.fidelity.check import FidelityCheck
+from ppl_compare.checks.mixture.check import MixtureTest
+from ppl_compare.checks.scores import Scores
+from ppl_compare.posterior.posterior import Posterior
+
+CHECKS: list[type[Check]] = [FidelityCheck, Scores, MixtureTest]
+
+
+class Checks:
+    """All of them, in one setting."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+        self.made = {
+            kind: None if kind.needs_reference and setting.reference is None else kind(setting)
+            for kind in CHECKS
+        }
+
+    def of_method(self, posterior: Posterior) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for kind, check in self.made.items():
+            entries |= check.of_method(posterior) if check else kind.of_method_without_reference
+        return entries
+
+    def of_run(self) -> dict[str, Any]:
+        entries: dict[str, Any] = {}
+        for kind, check in self.made.items():
+            entries |= check.of_run() if check else kind.of_run_without_reference
+        return entries

@@ -1,0 +1,75 @@
+"""ppl-compare grid"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Context, Option
+
+from ppl_compare.api.comparison import method_names
+from ppl_compare.api.grids import cell, runner
+from ppl_compare.cli import options as o
+from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, say
+from ppl_compare.data.catalogue import CATALOGUE, load_data
+from ppl_compare.data.tables.writing import to_csv
+
+
+def grid(
+    context: Context,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Files or named data sets.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where fits and grid.csv are kept.")],
+    target: o.Target = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|FILE", help="A model; repeat for several.  [default: mlp-50]"),
+    ] = None,
+    methods: o.Methods = o.ALL_METHODS,
+    splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
+    seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
+    drop_rate: o.DropRate = None,
+    drop_inputs: o.DropInputs = False,
+    budget: o.Budget = 600,
+    device: o.Device = "cpu",
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Local processes.  [default: one a core]")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
+    ] = None,
+    task: o.Task = None,
+    ignore: o.Ignore = None,
+    category: o.Category = None,
+    number: o.Number = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+) -> None:
+    """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
+    names, reading = method_names(methods), o.reading_options(context)
+    table = runner.grid(
+        [
+            load_data(name) if name in CATALOGUE else load_data(name, target, task=task, **reading)
+            for name in data
+        ],
+        folder=out,
+        models=model or "mlp-50",
+        methods=names,
+        splits=splits,
+        seeds=seeds,
+        budget=budget,
+        options=o.dropout_options(names, drop_rate, drop_inputs),
+        device=device,
+        workers=workers,
+        scheduler=scheduler,
+        progress=True,
+    )
+    to_csv(table, sys.stdout)
+    if causes := table["error"].dropna().tolist():
+        say(f"{len(causes)} of {len(table)} cells failed; the same command tries them again.")
+        internal = any(cause.startswith(cell.INTERNAL_FAULT) for cause in causes)
+        raise typer.Exit(INTERNAL_FAULT if internal else BAD_INPUT)

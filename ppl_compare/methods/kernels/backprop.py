@@ -1,0 +1,133 @@
+"""The gradient of the log-likelihood, written out for stacks of replicas.
+
+Autograd spends several times longer on its own records than a small network spends on
+arithmetic. The tests hold this path equal to autograd on `BoundModel.log_likelihood`.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.categorical import Categorical
+from ppl_compare.model.likelihoods.gaussian import Gaussian
+from ppl_compare.model.networks.base import Masks
+from ppl_compare.model.networks.layers import Layers
+from ppl_compare.model.torch_namespace import TORCH, tensor
+
+CACHED_VALUES = 300_000  # of a layer's outputs; replicas go in groups that fit a processor's cache
+aten = torch.ops.aten
+
+# From the gradient at a unit's output, its input a and its output h, to the gradient at a.
+BACKWARD = {
+    "relu": lambda gradient, a, h: aten.threshold_backward.default(gradient, h, 0),
+    "tanh": lambda gradient, a, h: aten.tanh_backward.default(gradient, h),
+    "sigmoid": lambda gradient, a, h: aten.sigmoid_backward.default(gradient, h),
+    "gelu": lambda gradient, a, h: aten.gelu_backward.default(gradient, a),
+}
+
+
+def for_stack(bound: BoundModel, replicas: int) -> "Backprop | None":
+    """For dense layers under a Gaussian or a categorical likelihood."""
+    network, likelihood = bound.network, bound.likelihood
+    if type(network) is Layers and not network.conv and type(likelihood) in (Gaussian, Categorical):
+        return Backprop(network, likelihood, replicas)
+    return None
+
+
+class Backprop:
+    """Reads `weights` (replica, size), which the caller refills before each call.
+
+    Their layout is that of z, but they hold the weights themselves, and then any log noise.
+    """
+
+    def __init__(self, network: Layers, likelihood: Any, replicas: int) -> None:
+        self.network, self.likelihood = network, likelihood
+        self.weights = torch.zeros(replicas, network.size + likelihood.size)
+        self._groups = cache(self._groups_for)
+
+    def of_likelihood(
+        self, x: torch.Tensor, y: torch.Tensor, masks: Callable[[slice | None], Masks]
+    ) -> torch.Tensor:
+        """The gradient of Σ_rows log p(y | x), for x and y (replica, row, column).
+
+        `masks(replicas)` gives those replicas' masks, (replica, unit, row).
+        """
+        if len(groups := self._groups(x.shape[1])) == 1:
+            return groups[0][1](x.mT, y.mT, masks(None))
+        return torch.cat([group(x[at].mT, y[at].mT, masks(at)) for at, group in groups])
+
+    def less_own_prior(self, gradient: torch.Tensor) -> torch.Tensor:
+        """With that of a learned noise's log prior taken off, in place."""
+        if self.likelihood.size:
+            size, scale = self.network.size, self.likelihood.noise_prior_sd
+            squares = (self.weights[:, size:] * 2).exp_()
+            gradient[:, size:].add_(squares.sub_(scale**2), alpha=scale**-2)
+        return gradient
+
+    def _groups_for(self, rows: int) -> list[tuple[slice, "_Group"]]:
+        count, widest = len(self.weights), max(self.network.widths[1:])
+        size = max(1, CACHED_VALUES // (rows * widest)) if self.weights.is_cpu else count
+        size = math.ceil(count / max(1, round(count / size)))
+        parts = (slice(first, first + size) for first in range(0, count, size))
+        return [(at, _Group(self.network, self.likelihood, self.weights[at])) for at in parts]
+
+
+class _Group:
+    def __init__(self, network: Layers, likelihood: Any, values: torch.Tensor) -> None:
+        self.network, self.likelihood, replicas = network, likelihood, len(values)
+        views = {
+            name: values[:, row.span].view(replicas, *row.shape)
+            for name, row in network.parameters.items()
+        }
+        self.w = [views[f"w{layer}"] for layer in range(network.depth)]
+        self.b = [views[f"b{layer}"][..., None] for layer in range(network.depth * network.bias)]
+        self.transposed = [w.mT for w in self.w]
+        self.log_noise = values[:, network.size :, None]
+        self.unused = torch.zeros(replicas, network.parameters["w0"].start)  # learned scales
+        self.precision = tensor(likelihood.fixed.get(NOISE, [1.0]))[:, None] ** -2
+
+    def __call__(self, x: torch.Tensor, y: torch.Tensor, masks: Masks) -> torch.Tensor:
+        """Rows are the last axis."""
+        network, activation = self.network, self.network.activation
+        units: list[tuple] = []  # each hidden layer's input, output, and mask if it is needed
+        inputs, h = [], x
+        for layer, (w, mask) in enumerate(zip(self.transposed, masks, strict=True)):
+            if layer and activation == "relu":
+                # A dropped ReLU is an idle one: its output alone tells the backward pass both.
+                h = h.relu_() if mask is None else h.relu_().mul_(mask)
+                units.append((h, h, None))
+            else:
+                if layer:
+                    units.append((h, h := getattr(TORCH, activation)(h), mask))
+                h = h if mask is None else h * mask
+            inputs.append(h)
+            h = torch.baddbmm(self.b[layer], w, h) if self.b else torch.bmm(w, h)
+
+        parts = []
+        if (likelihood := self.likelihood).width < likelihood.outputs:  # a single logit
+            gradient = y[:, 1:] - h.sigmoid()
+        elif type(likelihood) is Categorical:
+            gradient = y - h.softmax(1)
+        elif likelihood.size:
+            residual = y - h
+            gradient = residual * (self.log_noise * -2).exp_()
+            parts.append(residual.mul_(gradient).sum(-1).sub_(y.shape[-1]))
+        else:
+            gradient = (y - h).mul_(self.precision)
+
+        for layer in reversed(range(network.depth)):
+            if self.b:
+                parts.append(gradient.sum(-1))
+            parts.append(torch.bmm(inputs[layer], gradient.mT).flatten(1))
+            if layer:
+                w, (a, h, mask) = self.w[layer], units[layer - 1]
+                gradient = w * gradient if w.shape[-1] == 1 else torch.bmm(w, gradient)
+                gradient = BACKWARD[activation](
+                    gradient if mask is None else gradient.mul_(mask), a, h
+                )
+        return torch.cat([self.unused, *reversed(parts)], 1)

@@ -1,0 +1,1 @@
+"""Likelihoods: one file for each kind, behind the interface in `base`."""

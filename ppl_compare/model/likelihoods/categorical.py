@@ -1,0 +1,140 @@
+"""A label has the probabilities softmax(f), with a logit for each class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.linalg import helmert
+from scipy.special import entr, log_softmax, softmax
+
+from ppl_compare.errors import InputError
+from ppl_compare.model.likelihoods.base import Likelihood, LikelihoodSpec, Parameters
+from ppl_compare.model.likelihoods.predictive import Columns, Predictive
+from ppl_compare.model.namespace import Array, Namespace
+
+CONFIDENCE_BINS = 10
+HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second class to two logits
+
+
+@dataclass(frozen=True)
+class Categorical(Likelihood):
+    kind: ClassVar[str] = "categorical"
+    takes_labels: ClassVar[bool] = True
+    distance: ClassVar[str] = "total-variation"
+    error_score: ClassVar[str] = "accuracy"
+    judged_name: ClassVar[str] = "centred logits"
+
+    single_logit: bool = False  # the network gives only the log odds of the second of two classes
+
+    @classmethod
+    def bind(cls, spec: LikelihoodSpec, y_sd: tuple[float, ...], single_logit: bool) -> Self:
+        if single_logit and len(y_sd) > 2:
+            raise InputError(
+                f"The network has a single logit, but the target has {len(y_sd)} classes; "
+                'give it an output for each, or use task="regression".'
+            )
+        return cls(len(y_sd), single_logit)
+
+    @property
+    def width(self) -> int:
+        return 1 if self.single_logit else self.outputs
+
+    def to_f(self, xp: Namespace, outputs: Array) -> Array:
+        return outputs * xp.asarray(HALVES) if self.single_logit else outputs
+
+    def judged(self, f: np.ndarray) -> np.ndarray:
+        """The logits less their mean. Of two, the second only mirrors the first."""
+        return (f - f.mean(axis=-1, keepdims=True))[..., : 1 if self.outputs == 2 else None]
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        return np.eye(1) if self.single_logit else helmert(self.outputs)
+
+    def response(self, f: np.ndarray) -> np.ndarray:
+        return softmax(f, axis=-1)
+
+    @property
+    def given_widths(self) -> tuple[int, ...]:
+        return (2, 1) if self.outputs == 2 else (self.outputs,)
+
+    def read_draws(self, given: np.ndarray) -> np.ndarray:
+        single = given.shape[-1] == 1
+        sums_to_one = given.max() <= 1 if single else np.allclose(given.sum(axis=-1), 1, atol=1e-3)
+        if given.min() >= 0 and sums_to_one:
+            raise InputError(
+                "The draws are probabilities; give logits, or the probabilities' logarithms."
+            )
+        return given * HALVES.astype(float) if single else given
+
+    def log_prob(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return (y * xp.log_softmax(f)).sum(-1)
+
+    def predictive(self, f: np.ndarray, parameters: Parameters) -> "CategoricalMixture":
+        return CategoricalMixture(f)
+
+    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
+        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
+
+
+@dataclass(frozen=True)
+class CategoricalMixture(Predictive):
+    @property
+    def probabilities(self) -> np.ndarray:
+        return softmax(self.f, axis=-1).mean(axis=0)
+
+    @property
+    def entropy(self) -> np.ndarray:
+        return entr(self.probabilities).sum(axis=-1)
+
+    @property
+    def mutual_information(self) -> np.ndarray:
+        """The part of the entropy, in nats, that knowing the weights would remove."""
+        within = entr(softmax(self.f, axis=-1)).sum(axis=-1).mean(axis=0)
+        return np.maximum(self.entropy - within, 0)
+
+    @property
+    def ambiguity(self) -> np.ndarray:
+        return self.entropy
+
+    def by_draw(self, y: np.ndarray) -> np.ndarray:
+        return log_softmax(self.f, axis=-1)[:, np.arange(len(y)), y]
+
+    def columns(self, outputs: Sequence[Any], level: float) -> Columns:
+        probabilities = self.probabilities
+        return {
+            "label": np.array(outputs)[probabilities.argmax(axis=1)],
+            **{f"p_{name}": probabilities[:, k] for k, name in enumerate(outputs)},
+            "entropy": self.entropy,
+            "mutual_information": self.mutual_information,
+        }
+
+    def row_scores(self, y: np.ndarray) -> Columns:
+        probabilities = self.probabilities
+        return {
+            "correct": probabilities.argmax(axis=1) == y,
+            "confidence": probabilities.max(axis=1),
+            "brier": ((probabilities - np.eye(probabilities.shape[1])[y]) ** 2).sum(axis=1),
+            "mutual_information": self.mutual_information,
+        }
+
+    @staticmethod
+    def scores(rows: Columns) -> dict[str, Any]:
+        bins = np.minimum(rows["confidence"] * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+        counts = np.bincount(bins)
+        stated, observed = (
+            np.bincount(bins, rows[name])[counts > 0] / counts[counts > 0]
+            for name in ("confidence", "correct")
+        )
+        counts = counts[counts > 0]
+        return {
+            "accuracy": float(rows["correct"].mean()),
+            "brier": float(rows["brier"].mean()),
+            "mutual_information": float(rows["mutual_information"].mean()),
+            "calibration": {
+                "stated": stated.tolist(),
+                "observed": observed.tolist(),
+                "rows": counts.tolist(),
+            },
+            "calibration_error": float(np.average(np.abs(observed - stated), weights=counts)),
+        }

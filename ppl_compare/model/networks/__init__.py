@@ -1,0 +1,1 @@
+"""Networks: one file for each kind, behind the interface in `base`."""

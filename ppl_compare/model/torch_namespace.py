@@ -1,0 +1,48 @@
+"""The array namespace in torch."""
+
+import numpy as np
+import torch
+
+from ppl_compare.model.namespace import Namespace
+
+
+def tensor(values: object) -> torch.Tensor:
+    return torch.as_tensor(values, dtype=torch.float32)
+
+
+def array(values: torch.Tensor) -> np.ndarray:
+    return values.numpy(force=True)
+
+
+def _convolve(
+    h: torch.Tensor, w: torch.Tensor, kernel: int, stride: int, padding: int
+) -> torch.Tensor:
+    lead = torch.broadcast_shapes(h.shape[:-4], w.shape[:-2])
+    images = h.expand(*lead, *h.shape[-4:]).reshape(-1, *h.shape[-4:])
+    filters = w.mT.expand(*lead, -1, -1).reshape(-1, w.shape[-1], h.shape[-3], kernel, kernel)
+    pairs = zip(images, filters, strict=True)
+    sums = torch.stack([torch.conv2d(*pair, None, stride, padding) for pair in pairs])
+    return sums.view(*lead, *sums.shape[1:])
+
+
+def _max_pool(h: torch.Tensor, size: int) -> torch.Tensor:
+    pooled = torch.nn.functional.max_pool2d(h.flatten(0, -4), size)
+    return pooled.unflatten(0, h.shape[:-3])
+
+
+TORCH = Namespace(
+    asarray=tensor,
+    exp=torch.exp,
+    log=torch.log,
+    # Classes are moved off the last axis, where torch is slow on so few.
+    log_softmax=lambda a: torch.log_softmax(a.mT, dim=-2).mT,
+    concatenate=lambda parts: torch.cat(parts, -1),
+    rsqrt=torch.rsqrt,
+    softplus=torch.nn.functional.softplus,
+    relu=torch.relu,
+    tanh=torch.tanh,
+    sigmoid=torch.sigmoid,
+    gelu=torch.nn.functional.gelu,
+    convolve=_convolve,
+    max_pool=_max_pool,
+)

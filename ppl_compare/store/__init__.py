@@ -1,0 +1,1 @@
+"""What is kept on disk. docs/format.md describes it."""

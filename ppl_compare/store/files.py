@@ -1,0 +1,66 @@
+"""Writing a file whole or not at all, and saying what is wrong with one that cannot be read."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ppl_compare.errors import InputError
+
+FORMAT = 2
+DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+
+
+class NewerFormatError(InputError):
+    """The file is sound, and must not be treated as damaged."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"{path} cannot be written: {error.strerror or error}. Free some space or choose "
+        "another folder; what was stored before is intact."
+    )
+
+
+@contextmanager
+def reading(path: Path, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+    """Report whatever goes wrong inside as damage to `path`."""
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except faults as error:
+        fault = "is damaged" if path.exists() else "is missing"
+        raise InputError(f"{path} {fault}; restore it, or run the comparison again.") from error
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def check_format(description: Mapping[str, Any], path: Path) -> None:
+    if description["format"] > FORMAT:
+        raise NewerFormatError(
+            f"{path} has format {description['format']}, newer than the format {FORMAT} that this "
+            "version reads; upgrade ppl-compare."
+        )

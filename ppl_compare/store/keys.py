@@ -1,0 +1,39 @@
+"""The hash under which a fit is stored."""
+
+import hashlib
+import json
+from dataclasses import fields
+
+import numpy as np
+
+from ppl_compare.data.dataset import fingerprint
+from ppl_compare.data.problem import reading_of
+from ppl_compare.data.tables.table import as_array
+from ppl_compare.methods import user_code
+from ppl_compare.methods.plan import Plan
+
+# These say how far a fit goes, not which fit it is.
+NOT_IN_KEY = ("budget", "resume")
+
+
+def digest(*parts: object) -> str:
+    def describe(value: object) -> str:
+        if not hasattr(type(value), "__array__"):  # such as an option that is a function
+            return user_code.fingerprint(value)
+        names = [*map(str, getattr(value, "columns", ()))]  # data frames are matched by these
+        return fingerprint(as_array(value, "The options"), *map(np.array, names))
+
+    return hashlib.sha256(json.dumps(parts, default=describe).encode()).hexdigest()[:32]
+
+
+def key_of(plan: Plan) -> str:
+    """A hash of all that shapes the fit or its predictions."""
+    reading = reading_of(plan.problem.encoding)
+    return digest(key_of_draws(plan), reading) if reading else key_of_draws(plan)
+
+
+def key_of_draws(plan: Plan) -> str:
+    """Without how new rows are read."""
+    names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
+    options = {name: getattr(plan.options, name) for name in names}
+    return digest(plan.problem.fingerprint, plan.name, plan.method.revision, plan.seed, options)

@@ -1,0 +1,54 @@
+"""A posterior as one file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.problem import bind
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.masks import MaskPosterior
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.process import ProcessPosterior
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.tabulated import TabulatedPosterior
+from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.store import format_1, netcdf
+from ppl_compare.store.files import reading
+
+KINDS: dict[str, type[Posterior]] = {
+    each.kind: each
+    for each in (WeightPosterior, MaskPosterior, ProcessPosterior, TabulatedPosterior)
+}
+
+
+def write_posterior(path: Path, posterior: Posterior) -> None:
+    description = {
+        "kind": posterior.kind,
+        "model": posterior.model.to_dict(),
+        "encoding": asdict(posterior.encoding),
+        "record": asdict(posterior.record),
+    }
+    netcdf.write(path, description, posterior.to_arrays())
+
+
+def read_posterior(path: Path) -> Posterior:
+    with reading(path):
+        description, groups = netcdf.read(path)
+        encoding = Encoding(**_with_tuples(description["encoding"]))
+        bound, record = bind(Model(**description["model"]), encoding), description["record"]
+        if record["certificate"] is not None:
+            record["certificate"] = Certificate(**_with_tuples(record["certificate"]))
+        posterior = KINDS[description["kind"]].from_arrays(
+            bound, encoding, Record(**record), groups
+        )
+        return format_1.migrated(posterior) if description["format"] == 1 else posterior
+
+
+def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {key: frozen(value) for key, value in values.items()}

@@ -1,0 +1,42 @@
+"""All that a comparison leaves, and its way to and from a folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import Probes
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.store.files import write_bytes
+from ppl_compare.store.folder import Folder
+from ppl_compare.store.posteriors import write_posterior
+from ppl_compare.store.rows import read_rows, write_rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    summary: dict[str, Any]  # as in summary.json
+    posteriors: Mapping[str, Posterior]
+    train: Dataset
+    test: Dataset | None
+    probes: Probes
+
+
+def read_run(folder: Folder) -> Run:
+    summary = folder.read_summary()
+    posteriors = {method: folder.read_posterior(method) for method in summary["methods"]}
+    encoding = next(iter(posteriors.values())).encoding
+    train, test, probes = read_rows(folder.rows, summary["run"], encoding)
+    posteriors = {name: replace(each, train=train) for name, each in posteriors.items()}
+    return Run(summary, posteriors, train, test, probes)
+
+
+def write_run(run: Run, folder: Folder) -> None:
+    """Into an empty folder."""
+    text = json.dumps(run.summary, indent=2, ensure_ascii=False, allow_nan=False)
+    write_bytes(folder.summary, f"{text}\n".encode())
+    for method, posterior in run.posteriors.items():
+        write_posterior(folder.posterior(method), posterior)
+    encoding = next(iter(run.posteriors.values())).encoding
+    write_rows(folder.rows, run.summary["run"], encoding, run.train, run.test, run.probes)

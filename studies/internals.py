@@ -1,0 +1,103 @@
+"""All that the studies and figures import from below the public interface, and why.
+
+None of it is promised to stay the same, so a script of your own should not copy these imports.
+`best_case` and `enumeration` build members of dropout's family, so they also read a posterior's
+network, encoding and means.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import ppl_compare as pc
+
+# `small_digits` compares predictions at all its 500 test rows, where `pc.Judge` samples 200.
+from ppl_compare.checks.base import Setting
+
+# `chain` lays draws out as the distance takes them.
+from ppl_compare.checks.fidelity.bootstrap import by_quantity
+
+# With `Setting`, for `small_digits`.
+from ppl_compare.checks.fidelity.check import FidelityCheck
+
+# `chain` measures between two approximations, in the sds of a third posterior.
+from ppl_compare.checks.fidelity.distances import standardise, wasserstein
+
+# The figures mark the default tolerance, which the results do not record.
+from ppl_compare.checks.fidelity.verdict import TOLERANCE
+
+# `weights` pictures the mixture test's own alignment, and `real_data` is drawn with its margins.
+from ppl_compare.checks.mixture.folds import Aligner, Fold
+from ppl_compare.checks.mixture.matching import match
+from ppl_compare.checks.mixture.measures import MEASURES
+from ppl_compare.checks.mixture.sample import Layout
+
+# `best_case` and `reinforcement` train in torch, under the settings that make a fit repeatable.
+from ppl_compare.methods.torch_scope import isolated
+
+# `kl` tests the very term that the mixture is trained on.
+from ppl_compare.model.divergence import SAVINGS
+
+# `series` scores draws of f under the noise of their residuals, which is not the model's.
+from ppl_compare.model.likelihoods.gaussian import GaussianMixture
+
+# `calibration`, `derivation`, `best_case` and `reinforcement` run the package's own network on
+# weights that no fit gave.
+from ppl_compare.model.namespace import NUMPY, Array, Namespace
+from ppl_compare.model.networks.layers import Layers
+from ppl_compare.model.torch_namespace import TORCH, array, tensor
+
+# Fits outside a grid take a worker's threads, so that no result depends on the number of cores.
+from ppl_compare.parallel import cores, sharing_the_machine
+
+# The figures lay out axes, and the tables write text and numbers, as the report does.
+from ppl_compare.report.latex import escaped
+from ppl_compare.report.style import GREY, INK, grid, log_axis
+from ppl_compare.report.tables import number
+
+# The committed results came from these random streams.
+from ppl_compare.seeds import derive, generator, stratified_uniform
+
+__all__ = [
+    "GREY", "INK", "MEASURES", "NUMPY", "SAVINGS", "TOLERANCE", "TORCH", "Aligner", "Array", "Fold",
+    "GaussianMixture", "Layers", "Layout", "Namespace", "array", "by_quantity", "cores", "derive",
+    "escaped", "fidelity_at_every_row", "generator", "grid", "halves",
+    "isolated", "layers_of", "log_axis",
+    "match", "number", "redrawn", "sharing_the_machine", "standardise", "stratified_uniform",
+    "tensor", "wasserstein", "with_masks",
+]  # fmt: skip
+
+
+def layers_of(model: pc.Model, inputs: int, outputs: int) -> Layers:
+    """A model's dense network, before there are any data."""
+    return Layers.build(model.architecture[1], inputs, outputs, model.prior, None)
+
+
+def halves(reference: pc.Posterior) -> list[pc.Posterior]:
+    """Of its chains. Unlike `take`, each keeps the certificate of the whole."""
+    parts = (reference.take(chains=each) for each in (slice(2), slice(2, None)))
+    return [replace(part, record=reference.record) for part in parts]
+
+
+def redrawn(dropout: Any, mask_seed: int) -> pc.Posterior:
+    """The same dropout fit, with as many new masks."""
+    return replace(dropout, mask_seed=mask_seed)
+
+
+def with_masks(
+    like: pc.Posterior, means: Mapping[str, np.ndarray], masks: Sequence[np.ndarray]
+) -> pc.Posterior:
+    """Draws of `like`'s model under given masks, which are (draw, unit) for each layer."""
+    draws = {name: np.broadcast_to(m, (1, len(masks[0]), *m.shape)) for name, m in means.items()}
+    for site, mask in zip(like.network.sites, masks, strict=True):
+        draws[site.weights] = draws[site.weights] * mask[..., None]
+    return replace(like.take(draws=[0]), draws=draws, groups={})
+
+
+def fidelity_at_every_row(
+    reference: pc.Posterior, test: pc.Dataset, probes: dict[str, np.ndarray], seed: int
+) -> FidelityCheck:
+    """Its `of_method` gives a posterior's verdicts and distances."""
+    return FidelityCheck(Setting(reference, test, probes, test.x, TOLERANCE, seed))

@@ -1,0 +1,386 @@
+"""How fits stop, resume and tune, what they refuse, and what they leave alone."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import torch
+from support import one_weight
+
+import ppl_compare as pc
+from ppl_compare import parallel
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods import dropout, hmc, meanfield
+from ppl_compare.methods.sampling import chains
+from ppl_compare.methods.torch_scope import isolated
+from ppl_compare.methods.training import loop, tuning
+from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+
+MODEL = pc.Model([3])
+
+
+@pytest.fixture(scope="module")
+def reference(line):
+    return pc.fit(MODEL, line, "hmc", draws=100)
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """A machine on which every look at the clock takes a second."""
+    clock = itertools.count()
+    monkeypatch.setattr(
+        hmc, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
+    )
+
+
+def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, ticking, monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 1)
+    assert (
+        pc.fit(MODEL, line, "hmc", draws=100, budget=1e6).weights().identical(reference.weights())
+    )
+
+
+@pytest.mark.filterwarnings("ignore:HMC needs")
+@pytest.mark.parametrize("budget", [1, 100, 400])
+def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ticking):
+    short = pc.fit(MODEL, line, "hmc", draws=100, budget=budget)
+    assert short.record.settings["draws"] < 100
+    assert not short.converged
+    assert "budget" in short.record.status
+    longer = pc.fit(MODEL, line, "hmc", draws=100, budget=1e6, resume=short)
+    assert longer.weights().identical(reference.weights())
+
+
+@pytest.mark.filterwarnings("ignore:HMC needs")
+@pytest.mark.usefixtures("a_second_for_each_transition")
+def test_a_fit_that_ends_in_warm_up_leaves_out_the_way_from_the_prior(line, reference):
+    short = pc.fit(MODEL, line, "hmc", draws=100, budget=2 * chains.WINDOW)
+    assert "during warm-up" in short.record.status
+    assert short.shape == (4, chains.WINDOW)
+    # Annealed draws would make the spread about twice the posterior's.
+    spreads = [fit.functions(line.x).std(axis=(0, 1)).mean().item() for fit in (short, reference)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=4 / (2 * 4 * chains.WINDOW) ** 0.5)
+
+
+def test_another_seed_gives_other_draws_and_cannot_resume(line, reference):
+    assert not pc.fit(MODEL, line, "hmc", draws=100, seed=1).weights().equals(reference.weights())
+    with pytest.raises(pc.InputError, match="another model, data, seed"):
+        pc.fit(MODEL, line, "hmc", seed=1, resume=reference)
+    with pytest.raises(pc.InputError, match="another model, data, seed"):
+        pc.fit(MODEL, pc.Dataset(line.x, line.y + 1), "hmc", resume=reference)
+
+
+def test_a_divergence_sends_every_chain_back_to_warm_up(line, reference, monkeypatch):
+    review = chains.Chains._review_warm_up
+
+    def reckless(self):
+        review(self)
+        if self.shared.warm and not self.shared.restarts:
+            self.shared.step *= 4
+
+    monkeypatch.setattr(chains.Chains, "_review_warm_up", reckless)
+    posterior = pc.fit(MODEL, line, "hmc", draws=100)
+    settings = posterior.record.settings
+    assert settings["restarts_after_divergence"] == 1
+    assert settings["warm_up"] > reference.record.settings["warm_up"]
+    assert posterior.shape == (4, 100)
+    assert not posterior.to_arviz()["sample_stats"]["diverging"].any()
+    assert "after a divergence" in posterior.record.status
+
+
+@pytest.mark.usefixtures("a_second_for_each_transition")
+def test_draws_are_not_traded_for_a_warm_up_that_cannot_finish(line, monkeypatch):
+    advance = chains.Chains.advance
+
+    def diverge_late(self, iterations):
+        advance(self, iterations)
+        self.shared.divergences += self.shared.elapsed == 400
+
+    monkeypatch.setattr(chains.Chains, "advance", diverge_late)
+    posterior = pc.fit(MODEL, line, "hmc", budget=700)
+    assert (posterior.shape, posterior.converged) == ((4, 400), False)
+    assert "diverged" in posterior.record.status
+
+
+def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
+    advance = chains.Chains.advance
+
+    def one_is_late(self, iterations):
+        advance(self, iterations)
+        if self.shared.warm and self.shared.elapsed <= 900:
+            self.kept["log_likelihood"][0, -chains.WINDOW :] -= 100
+
+    prompt = pc.fit(MODEL, line, "hmc")
+    monkeypatch.setattr(chains.Chains, "advance", one_is_late)
+    late = pc.fit(MODEL, line, "hmc")
+    assert (prompt.converged, late.converged) == (True, True)
+    assert late.record.settings["warm_up"] >= prompt.record.settings["warm_up"] + 700
+    assert late.shape == (4, late.record.settings["draws"])
+
+
+def test_trimming_and_thinning_keep_the_draws_that_the_clock_names(line):
+    problem = Problem.pose(MODEL, line)
+    sampler = chains.Chains(problem, problem.x, 2, 0, jax.devices("cpu")[0])
+    sampler.capacity, every = 30, []
+    while sampler.shared.draws < 150:
+        sampler.decide()
+        for _ in range(chains.WINDOW):
+            sampler.advance(1)
+            every += [sampler.state["log_likelihood"][0]] * sampler.shared.warm
+        if sampler.shared.warm and sampler.shared.elapsed in (20, 80):
+            sampler.keep_last(sampler.shared.elapsed - (7 if sampler.shared.elapsed == 20 else 33))
+    clock = sampler.shared
+    assert (clock.skipped, clock.thinning) == (40, 8)
+    assert sampler.kept["log_likelihood"][0].tolist() == every[40::8]
+
+
+def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
+    monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
+    thinned = pc.fit(MODEL, line, "hmc", draws=100)
+    assert thinned.record.settings["thinning"] == 4
+    np.testing.assert_array_equal(thinned.weights()["w0"], reference.weights()["w0"][:, ::4])
+
+
+@pytest.mark.filterwarnings("error:HMC needs")
+def test_a_hopeless_budget_is_reported_before_sampling(line, monkeypatch):
+    monkeypatch.setattr(chains.Chains, "advance", lambda *_: pytest.fail("sampled first"))
+    with pytest.raises(UserWarning, match=r"needs at least .*narrower network.*no reference"):
+        pc.fit(MODEL, line, "hmc", budget=1e-3)
+
+
+def test_weights_have_the_stated_names_and_axes(reference):
+    shapes = {name: array.shape for name, array in reference.weights().items()}
+    lead = (4, 100)
+    assert shapes == {
+        "w0": (*lead, 2, 3),
+        "b0": (*lead, 3),
+        "w1": (*lead, 3, 1),
+        "b1": (*lead, 1),
+        "noise_sd": (*lead, 1),
+    }
+    assert reference.functions(np.zeros((5, 2))).sizes == {
+        "chain": 4,
+        "draw": 100,
+        "point": 5,
+        "output": 1,
+    }
+
+
+def test_an_uncertified_reference_warns_when_it_predicts(reference):
+    with pytest.warns(UserWarning, match="uncertified reference"):
+        reference.predict(np.zeros((1, 2)))
+
+
+def test_tuning_scores_held_out_rows_and_refits_on_all(line, monkeypatch):
+    trained_on, scored_on = [], []
+    start, likelihood = DropoutStack.__init__, DropoutStack.log_likelihood
+
+    def spy_on_start(self, problem, choices, rows):
+        trained_on.append(rows.tolist())
+        start(self, problem, choices, rows)
+
+    def spy_on_likelihood(self, values, rows, masks):
+        if masks[1].shape[-2] == 1:
+            scored_on[:] = rows.tolist()
+        return likelihood(self, values, rows, masks)
+
+    monkeypatch.setattr(DropoutStack, "__init__", spy_on_start)
+    monkeypatch.setattr(DropoutStack, "log_likelihood", spy_on_likelihood)
+    tuned = pc.fit(MODEL, line, "dropout", max_steps=400)
+    for training, validation in zip(trained_on[0], scored_on, strict=True):
+        assert sorted(training + validation) == list(range(40))
+    assert trained_on[1] == [list(range(40))]
+
+    table = tuned.groups["tuning"].to_dataframe()
+    assert tuple(table["drop_rate"]) == dropout.RATES
+    rate = table["drop_rate"][table["log_likelihood"].idxmax()]
+    assert tuned.weights().identical(
+        pc.fit(MODEL, line, "dropout", drop_rate=rate, max_steps=400).weights()
+    )
+
+
+def test_halving_keeps_each_candidate_with_its_own_weights(line, monkeypatch):
+    """With nothing to learn between the scorings, a finalist's score must stay what it was."""
+    problem = Problem.pose(MODEL, line)
+    choices = [Candidate((0.0, rate)) for rate in (0.7, 0.01, 0.5, 0.05, 0.6, 0.1, 0.8)]
+    monkeypatch.setattr(tuning, "HALVING_DRAWS", 400)
+    with isolated(problem.network, 0, "cpu"):
+        search = tuning.Search(problem, choices, np.random.default_rng(0))
+        options = dropout.Options(max_steps=200).checked(problem)
+        values = search.stack.train(options, tuning.SCHEDULE).values
+        assert search._halve(values, cycles=1) is None
+        going_on = search._halve(values, cycles=2)
+        before = search.scores.copy()
+        assert sorted(search.live) == sorted(np.argsort(-before)[:4])
+        np.testing.assert_allclose(
+            search._score(values[going_on], 400), before[search.live], atol=0.03
+        )
+        assert not np.allclose(search._score(values[:20], 400), before[search.live], atol=0.03)
+
+
+def test_cycles_shorter_than_an_epoch_are_skipped():
+    fit = pc.fit(*one_weight(500), "dropout", drop_rate=0, batch_size=1, max_steps=900)
+    assert fit.groups["training"]["step"].to_numpy().tolist() == [800, 900]
+
+
+def test_the_choice_is_the_best_finalist(line, monkeypatch):
+    monkeypatch.setattr(loop, "FIRST_CYCLE", 10)
+    tuned = pc.fit(MODEL, line, "dropout", max_steps=150)
+    finalists = tuned.groups["tuning"].to_dataframe().query("finalist")
+    assert len(finalists) == tuning.FINALISTS
+    best = finalists.loc[finalists["log_likelihood"].idxmax(), "drop_rate"]
+    assert tuned.record.settings["drop_rate"][-1] == best
+
+
+def test_a_learned_scale_is_chosen_for_dropout_and_has_a_factor_in_vi(line):
+    model = pc.Model([3], prior={"weight_sd": "learned"})
+    chosen = pc.fit(model, line, "dropout", drop_rate=0.01, max_steps=400)
+    assert np.unique(chosen.weights()["weight_sd0"]).item() == pytest.approx(
+        chosen.record.settings["weight_sd"]
+    )
+    assert chosen.groups["tuning"].sizes["candidate"] == len(dropout.WEIGHT_SDS)
+    assert pc.fit(model, line, "meanfield", max_steps=100).weights()["weight_sd1"].std() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("options", "dropped"),
+    [
+        ({"drop_rate": 0.25}, [0, 0.25, 0.25]),
+        ({"drop_rate": 0.25, "drop_inputs": True}, [0.25, 0.25, 0.25]),
+        ({"drop_rate": [0.1, 0, 0.5]}, [0.1, 0, 0.5]),
+    ],
+)
+def test_whole_units_are_dropped_at_the_stated_rates(line, options, dropped):
+    weights = pc.fit(pc.Model([4, 3]), line, "dropout", max_steps=5, **options).weights()
+    for layer, rate in enumerate(dropped):
+        silent = weights[f"w{layer}"].to_numpy() == 0
+        assert (silent.any(axis=-1) == silent.all(axis=-1)).all()
+        assert silent.mean() == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("nuts", {}, "dropout, meanfield, hmc"),
+        (
+            "dropout",
+            {"droprate": 0.1},
+            "Unknown dropout option 'droprate'; use one of: .*drop_rate",
+        ),
+        ("meanfield", {"budget": 5}, "Unknown meanfield option"),
+        ("dropout", {"drop_rate": 1}, "below 1"),
+        ("dropout", {"drop_rate": [0.1]}, "2 weight layers"),
+        ("dropout", {"drop_inputs": "yes"}, "true or false"),
+        ("meanfield", {"batch_size": -1}, "whole number"),
+        ("meanfield", {"draws": 10**9}, "at most"),
+        ("dropout", {"restarts": 10**6}, "at most"),
+        ("hmc", {"chains": 10**6}, "at most"),
+        ("hmc", {"budget": 0}, "positive number of seconds"),
+        ("hmc", {"seed": -1}, "at least 0"),
+        ("hmc", {"probes": np.zeros((3, 5))}, "5 columns"),
+        ("hmc", {"resume": "runs/a"}, "earlier hmc fit"),
+    ],
+)
+def test_bad_options_are_refused(line, method, options, message):
+    with pytest.raises(pc.InputError, match=message):
+        pc.fit(MODEL, line, method, **options)
+
+
+def test_a_cycle_that_blows_up_or_ends_worse_is_not_convergence():
+    def converged(*objectives):
+        values, problem = iter(objectives), Problem.pose(*one_weight(20))
+        options = loop.TrainingOptions(max_steps=400 * (2 ** len(objectives) - 1)).checked(problem)
+        arguments = (
+            lambda v, _: 0 * v,
+            lambda _: torch.tensor([next(values)]),
+            problem.network,
+            20,
+        )
+        return loop.train(torch.zeros(1, 1), *arguments, options, loop.Schedule("", 0.1)).converged
+
+    assert converged(5.0, 5.0)
+    assert converged(5.0, np.nan, 4.0, 4.0)
+    assert not converged(5.0, np.nan, np.nan)
+    assert not converged(5.0, 6.0)
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
+@pytest.mark.parametrize("method", ["dropout", "meanfield"])
+def test_a_diverging_loss_is_an_error_not_a_nan(method):
+    model = pc.Model([], standardize=False, likelihood={"noise_sd": 1e-30})
+    with pytest.raises(pc.InputError, match="diverged"):
+        pc.fit(model, one_weight(20)[1], method)
+
+
+@pytest.mark.parametrize("method", ["dropout", "meanfield"])
+def test_torch_fits_leave_the_callers_state_alone(line, method):
+    expected = pc.fit(MODEL, line, method, max_steps=20).weights()
+    torch.set_default_dtype(torch.float64)
+    try:
+        before = torch.get_rng_state(), torch.get_num_threads()
+        with torch.inference_mode():
+            assert pc.fit(MODEL, line, method, max_steps=20).weights().identical(expected)
+        assert torch.equal(torch.get_rng_state(), before[0])
+        assert (torch.get_num_threads(), torch.get_default_dtype()) == (before[1], torch.float64)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("flushing", [False, True])
+def test_training_leaves_subnormal_numbers_as_the_caller_had_them(line, flushing):
+    tiny = torch.tensor(1e-40)
+    flushing &= torch.set_flush_denormal(flushing)
+    try:
+        pc.fit(MODEL, line, "dropout", drop_rate=0.1, max_steps=20)
+        vanishes = bool(2 * tiny == 0)
+    finally:
+        torch.set_flush_denormal(False)
+    assert vanishes == flushing
+
+
+def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
+    jax.config.update("jax_enable_x64", True)
+    try:
+        assert pc.fit(MODEL, line, "hmc", draws=100).weights().identical(reference.weights())
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
+    monkeypatch.setattr("ppl_compare.methods.dropout.WEIGHT_SDS", (12.0,))  # so that it overfits
+    x = rng.normal(size=(100, 30))
+    data, model = (
+        pc.Dataset(x, x[:, 0] + rng.normal(size=100)),
+        pc.Model([10], prior={"weight_sd": "learned"}),
+    )
+    options = {"drop_rate": 0.002, "max_steps": 400, "restarts": 1}
+    trained, tuned = (
+        pc.fit(model, data, "dropout", tune_freely=on, **options) for on in (False, True)
+    )
+    assert trained.noise().max() < 0.5 < 1 < tuned.noise().min() < 2.5
+    with pytest.raises(pc.InputError, match='are "learned"'):
+        pc.fit(pc.Model(), data, "dropout", tune_freely=True)
+
+
+def test_vi_finds_a_signal_in_the_difference_of_two_nearly_equal_inputs(monkeypatch):
+    common, signal, noise = np.random.default_rng(0).normal(size=(3, 1_000))
+    data = pc.Dataset(np.c_[common, common + 0.02 * signal], signal + 0.1 * noise)
+    model = pc.Model([10], prior={"weight_sd": "learned"})
+
+    def fitted_noise():
+        return np.median(pc.fit(model, data, "meanfield", max_steps=2_800).noise())
+
+    # The sd of 1,000 normal draws has a relative standard error of 1/√2000.
+    assert fitted_noise() == pytest.approx(0.1, rel=4 / np.sqrt(2_000))
+    monkeypatch.setattr(meanfield, "FLAT", 0)  # with no second start, it calls all of y noise
+    assert fitted_noise() > 0.9
+
+
+def test_vi_keeps_a_flat_fit_of_data_that_have_no_signal(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(300, 3))
+    data, model = pc.Dataset(values[:, :2], values[:, 2]), pc.Model([4])
+    monkeypatch.setattr(meanfield, "FLAT", np.inf)
+    challenged = pc.fit(model, data, "meanfield")
+    monkeypatch.setattr(meanfield, "FLAT", 0)
+    assert challenged.record.settings == pc.fit(model, data, "meanfield").record.settings

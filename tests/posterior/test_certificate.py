@@ -1,0 +1,122 @@
+"""Each condition of the certificate can fail alone. This file runs under ArviZ 0.23 and 1.x."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import autoregressive, linear, posterior_of
+
+import ppl_compare as pc
+from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.certificate import certify, shortfall
+from ppl_compare.posterior.monitor import monitored
+
+NAMES = [f"q{index}" for index in range(40)]
+
+
+@pytest.fixture
+def good(rng):
+    return rng.normal(size=(4, 1_000, 40))
+
+
+def failures(values, **options):
+    certificate = certify(values, NAMES, **options)
+    assert certificate.certified == (not certificate.failures)
+    return " ".join(certificate.failures)
+
+
+def test_independent_draws_are_certified(good):
+    assert not failures(good)
+    assert shortfall(good) < 1
+
+
+def test_three_chains_are_too_few(good):
+    assert "3 chains" in failures(good[:3])
+
+
+def test_one_divergence_is_too_many(good):
+    assert "diverged" in failures(good, divergences=1)
+
+
+def test_warm_up_draws_do_not_count(good):
+    assert "warm-up" in failures(good, warm=False)
+
+
+def test_a_nan_is_named(good):
+    good[2, 5, 7] = np.nan
+    assert "q7 is not finite" in failures(good)
+
+
+def test_a_twentieth_of_the_quantities_may_have_a_high_rhat(good):
+    # A wider chain raises the folded R-hat, and leaves the bulk ESS alone.
+    good[0, :, :2] *= 1.6
+    assert not failures(good)
+    assert shortfall(good) <= 1
+    good[0, :, 2] *= 1.6
+    assert "R-hat is above 1.01 for 3 of 40 quantities" in failures(good)
+
+
+def test_no_quantity_may_have_a_very_high_rhat(good):
+    good[0, :, 9] += 1
+    assert "for q9, above 1.05" in failures(good)
+    assert certify(good, NAMES).worst[0] == "q9"
+    assert shortfall(good) > 1
+
+
+def test_slow_chains_lack_ess(good, rng):
+    good[..., 3] = autoregressive(rng, (4, 1_000), 0.9)
+    assert "bulk ESS" in failures(good)
+
+
+def test_a_sticky_tail_lacks_tail_ess(good):
+    good[:, 200:225, 4] = good[:, 700:725, 4] = 3 + 0.01 * good[:, :25, 4]
+    assert "tail ESS" in failures(good)
+
+
+def test_ess_is_that_of_the_closed_form(rng):
+    ess = arviz_api.bulk_ess(autoregressive(rng, (4, 2_000, 30), 0.5))
+    assert ess.mean() == pytest.approx(8_000 / 3, abs=4.5 * ess.std() / np.sqrt(30))
+
+
+def test_tail_ess_looks_at_the_outer_twentieths(rng):
+    draws = autoregressive(rng, (4, 500, 1), 0.7)
+    tails = [(draws <= np.quantile(draws, probability)) * 1.0 for probability in (0.05, 0.95)]
+    assert arviz_api.tail_ess(draws).item() == pytest.approx(
+        min(arviz_api.bulk_ess(tail).item() for tail in tails), rel=0.01
+    )
+
+
+def test_what_is_constant_by_construction_is_exempt(rng):
+    posterior = posterior_of(
+        linear(1), pc.Dataset([0.0, 1.0], [0.0, 1.0]), {"w0": rng.normal(size=(4, 500, 1, 1))}
+    )
+    probes = {"train": np.array([[0.0], [1.0]])}
+    values, names = monitored(
+        posterior.bound, posterior.encoding, posterior.draws, rng.normal(size=(4, 500)), probes
+    )
+    assert names == ["f at train point 1", "the log-likelihood"]
+    assert certify(values, names).certified
+
+
+def test_a_posterior_opens_in_arviz(rng):
+    draws = {"w0": rng.normal(3, 1, (4, 200, 2, 1))}
+    container = posterior_of(linear(2), pc.Dataset(np.eye(2), [0.5, 1.0]), draws).to_arviz()
+    table = arviz_api.load().summary(container, round_to="none")
+    assert table["mean"].tolist() == pytest.approx(draws["w0"].mean(axis=(0, 1)).ravel())
+
+
+def test_where_arviz_can_make_no_cache_the_error_names_the_fix(tmp_path):
+    (tmp_path / "file").touch()
+    code = "from ppl_compare.posterior.arviz_api import load; load().rhat"
+    environment = {
+        **os.environ,
+        "XDG_CACHE_HOME": str(tmp_path / "file/cache"),
+        "MPLCONFIGDIR": str(tmp_path),
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
+    # Only some releases of ArviZ need a cache.
+    assert done.returncode == 0 or "set XDG_CACHE_HOME" in done.stderr

@@ -1,0 +1,149 @@
+"""A run's folder holds one whole run, and nothing of the user's is lost to it."""
+
+import errno
+import itertools
+import os
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import ppl_compare as pc
+from ppl_compare.report import page
+from ppl_compare.store import compilation, folder
+
+MODEL = pc.Model([])
+
+
+@pytest.fixture(scope="module")
+def runs(line, tmp_path_factory):
+    """Two results, and a folder that holds the first."""
+    options = {"meanfield": {"max_steps": 5, "draws": 20}}
+    old = pc.compare(MODEL, line, methods=["gp", "meanfield"], options=options)
+    new = pc.compare(MODEL, line, methods=["gp"], seed=1, options={"gp": {"draws": 20}})
+    return old, new, old.save(tmp_path_factory.mktemp("old")).parent
+
+
+@pytest.fixture
+def stored(runs, tmp_path):
+    return shutil.copytree(runs[2], tmp_path / "run")
+
+
+def contents(path):
+    return {each.relative_to(path): each.read_bytes() for each in path.rglob("*") if each.is_file()}
+
+
+def failing_at(count, function):
+    calls = itertools.count()
+
+    def failing(*arguments):
+        if next(calls) >= count:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return function(*arguments)
+
+    return failing
+
+
+@pytest.mark.parametrize("count", [0, 2, 7])
+def test_a_full_disk_leaves_the_old_run_as_it_was(count, runs, stored, monkeypatch):
+    before = contents(stored)
+    monkeypatch.setattr(os, "fsync", failing_at(count, os.fsync))
+    with pytest.raises(pc.InputError, match=r"No space left.*intact"):
+        runs[1].save(stored, overwrite=True)
+    assert contents(stored) == before
+
+
+@pytest.mark.parametrize("moved", [0, 3])
+def test_a_fault_while_files_are_moved_leaves_the_new_run_whole(
+    moved, runs, stored, monkeypatch, call
+):
+    with monkeypatch.context() as patch:
+        # Eight files are written first, and each of those is a move too.
+        patch.setattr(Path, "replace", failing_at(8 + moved, Path.replace))
+        with pytest.raises(pc.InputError, match=r"new run .* is whole"):
+            runs[1].save(stored, overwrite=True)
+    assert pc.load(stored).summary == runs[1].summary
+    assert call("report", stored)[0] == 0
+    assert {path.name for path in stored.glob("[!.]*.nc")} == {"data.nc", "gp.nc"}
+    assert not (stored / folder.INCOMING).exists()
+    assert pc.load(stored).summary == runs[1].summary
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize(
+    "name",
+    ["gp.nc", "data.nc", "summary.json", "report.html", "table.tex", "figures/functions.png"],
+)
+def test_a_users_own_file_is_never_replaced(name, overwrite, runs, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(pc.InputError, match="not written by a run"):
+        runs[1].save(tmp_path, overwrite=overwrite)
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_nor_one_that_is_named_as_their_method(line, tmp_path):
+    reference = pc.compare(MODEL, line, methods=["hmc"], options={"hmc": {"draws": 20}})
+    judged = reference.judge(reference.posteriors["hmc"], "mine")
+    xr.Dataset({"a": ("b", [1.0])}).to_netcdf(tmp_path / "mine.nc", engine="h5netcdf")
+    before = (tmp_path / "mine.nc").read_bytes()
+    for result in (None, reference):
+        result and result.save(tmp_path)
+        with pytest.raises(pc.InputError, match=r"mine\.nc was not written by a run"):
+            judged.save(tmp_path, overwrite=True)
+        assert (tmp_path / "mine.nc").read_bytes() == before
+
+
+def test_a_replaced_run_takes_only_its_own_files_with_it(runs, stored, call):
+    theirs = [stored / "figures/chains.png", stored / "meanfield.nc", stored / "notes.txt"]
+    for path in theirs:
+        path.write_bytes(b"\x89HDF mine")
+    runs[1].save(stored, overwrite=True)
+    assert call("report", stored)[0] == 0
+    assert [path.read_bytes() for path in theirs] == [b"\x89HDF mine"] * 3
+    assert not (stored / "figures/training.png").exists()
+
+
+@pytest.mark.parametrize("name", ["summary.json", "gp.nc", "data.nc", "report.html"])
+def test_a_damaged_run_can_be_replaced(name, runs, stored):
+    (stored / name).write_text("torn")
+    runs[0].save(stored, overwrite=True)
+    assert pc.load(stored).summary == runs[0].summary
+
+
+def test_the_folder_knows_every_figure():
+    assert tuple(page.FIGURES) == folder.FIGURES
+
+
+def test_a_half_written_compilation_is_removed(tmp_path):
+    from jax._src.compilation_cache import compress_executable
+
+    whole = compress_executable(zlib.compress(bytes(range(256))))
+    for name, content in (("a", whole), ("b", whole[:-9]), ("c", b"")):
+        (tmp_path / f"{name}-cache").write_bytes(content)
+        compilation.remove_damaged(tmp_path)
+    assert [path.name for path in tmp_path.glob("*-cache")] == ["a-cache"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nothing_of_a_left_out_column_is_stored(line, tmp_path):
+    people = {"email": [f"p{i}@example.org" for i in range(40)], "patient_id": range(7_000, 7_040)}
+    data = pc.Dataset(line.inputs.assign(**people, clinic="Harley Street"), line.y)
+    result = pc.compare(MODEL, data, methods=["hmc"], options={"hmc": {"draws": 20}})
+    result.judge(result.posteriors["hmc"].functions(result.points).to_numpy()).save(tmp_path)
+    for content in contents(tmp_path).values():
+        assert b"example.org" not in content
+        assert b"Harley" not in content
+    for name in ("data.nc", "yours.nc"):
+        with xr.open_datatree(tmp_path / name, engine="h5netcdf") as tree:
+            rows = [group["x"][:, 2:] for group in tree.children.values() if "x" in group]
+            assert rows
+            assert all(each.isnull().all() for each in rows)
+    loaded = pc.load(tmp_path)
+    assert len(loaded.posteriors["yours"].predict(result.test.inputs)) == 4
+    assert (
+        loaded.judge(lambda table: table[["dose"]].T, "again").summary["methods"]["again"]["rmse"]
+        > 0
+    )

@@ -13,8 +13,9 @@ test: $(INSTALLED)
 
 # The model, the readers, the store, the distances, and each method against its closed forms.
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile tests/data tests/model tests/posterior tests/store \
-		tests/checks/test_fidelity.py tests/methods/test_closed_forms.py
+	$(BIN)/pytest -n 2 --dist loadfile -k 'not run_to_a_report' tests/methods/test_closed_forms.py \
+		tests/model/test_model.py tests/data tests/posterior tests/store/test_folder.py \
+		tests/checks/test_fidelity.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

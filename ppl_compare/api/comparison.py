@@ -11,7 +11,7 @@ from ppl_compare.api.summary import summarise
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.checks.registry import Checks
-from ppl_compare.data.dataset import Dataset, split
+from ppl_compare.data.dataset import Dataset, require_dataset, split
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem, is_classification
 from ppl_compare.errors import InputError, require_count, require_positive, unknown
@@ -114,8 +114,8 @@ class Comparison:
         by_class, kind = is_classification(model, data), "random" if test is None else "given"
         if test is None:
             data, test = split(data, test_fraction, seed, by_class=by_class)
-        elif not isinstance(test, Dataset):
-            raise InputError(f"test must be a Dataset(x, y), not a {type(test).__name__}.")
+        else:
+            require_dataset("test", test)
         problem = Problem.pose(model, data)
         test = None if test is None else problem.encoding.align(test)
         usual = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)

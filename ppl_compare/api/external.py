@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
@@ -42,8 +42,7 @@ def is_module(fitted: Any) -> bool:
 
 
 def require_rows_of(reference: Posterior, rows: Dataset) -> None:
-    if not isinstance(rows, Dataset):
-        raise InputError(f"trained_on must be a Dataset(x, y), not a {type(rows).__name__}.")
+    require_dataset("trained_on", rows)
     if not reference.was_fitted_to(reference.encoding.align(rows)):
         raise InputError(
             f"It was trained on {len(rows):,} rows that are not HMC's; fit HMC to those, with "

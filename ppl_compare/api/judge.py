@@ -9,7 +9,7 @@ from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.checks.registry import Checks
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.probes import make_probes, read_probes
 from ppl_compare.errors import InputError, require_count, require_positive
 from ppl_compare.numerics import default_errstate
@@ -48,11 +48,9 @@ class Judge:
             raise InputError(
                 "The reference needs at least 2 chains, to measure its floor; use hmc."
             )
-        if not isinstance(test, Dataset | None):
-            raise InputError(f"test must be a Dataset(x, y), not a {type(test).__name__}.")
         seed = reference.record.seed if seed is None else require_count("seed", seed, 0)
         self.reference, self._train, encoding = reference, reference.train, reference.encoding
-        test = None if test is None else encoding.align(test)
+        test = None if test is None else encoding.align(require_dataset("test", test))
         usual = make_probes(encoding, self._train.x, None if test is None else test.x, seed)
         regions = usual if probes is None else read_probes(encoding, probes)
         tolerance = require_positive("tolerance", tolerance)

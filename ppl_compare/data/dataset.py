@@ -141,6 +141,12 @@ def split(
     return data.take(np.sort(order[count:])), data.take(np.sort(order[:count]))
 
 
+def require_dataset(name: str, rows: object) -> Dataset:
+    if not isinstance(rows, Dataset):
+        raise InputError(f"{name} must be a Dataset(x, y), not a {type(rows).__name__}.")
+    return rows
+
+
 def published_split(data: Dataset, number: int) -> tuple[Dataset, Dataset]:
     """The 90/10 splits of the UCI benchmark as Gal and Ghahramani ran it, for any data.
 

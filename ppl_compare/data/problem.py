@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset, fingerprint
+from ppl_compare.data.dataset import Dataset, fingerprint, require_dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.schema import Schema
 from ppl_compare.errors import InputError
@@ -95,8 +95,7 @@ def reading_of(learned: Encoding | Schema) -> dict[str, Any]:
 def is_classification(model: Model, data: Dataset) -> bool:
     if not isinstance(model, Model):
         raise InputError(f"model must be a Model, such as Model.load('mlp-50'), not {model!r}.")
-    if not isinstance(data, Dataset):
-        raise InputError(f"data must be a Dataset(x, y), not a {type(data).__name__}.")
+    require_dataset("data", data)
     stated = model.likelihood.stated
     labels = LIKELIHOODS[stated].takes_labels if stated else data.categorical
     if data.task and labels != data.categorical:

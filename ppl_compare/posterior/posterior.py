@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_compare import progress
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.fingerprints import are_training_rows
 from ppl_compare.data.tables.reading import names
@@ -252,9 +252,7 @@ class Posterior(ABC):
         return are_training_rows(data, known, self.encoding, self.model.standardize)
 
     def _aligned(self, rows: Dataset) -> Dataset:
-        if not isinstance(rows, Dataset):
-            raise InputError(f"The rows must be a Dataset(x, y), not a {type(rows).__name__}.")
-        return self.encoding.align(rows)
+        return self.encoding.align(require_dataset("The rows", rows))
 
     def _matrix(self, x: Any, number: Sequence[str]) -> np.ndarray:
         encoding = replace(self.encoding, numbers=(*self.encoding.numbers, *names(number)))

@@ -39,7 +39,7 @@ class Series:
         return {
             "train_rmse": rms(f["train"].mean(axis=0) - self.train.y),
             "rmse": rms(predicted.mean - y),
-            "log_likelihood": predicted.log_density(y).mean(),
+            "log_likelihood": predicted.log_scores(y)["joint"].mean(),
             "coverage": (np.abs(predicted.cdf(y) - 0.5) <= 0.475).mean(),
             "noise_sd": np.median(noise),
             "sd_train": sd["train"].mean(),

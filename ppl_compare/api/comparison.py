@@ -13,7 +13,8 @@ from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset, require_dataset, split
 from ppl_compare.data.probes import Probes, make_probes, read_probes
-from ppl_compare.data.problem import Problem, is_classification
+from ppl_compare.data.problem import Problem
+from ppl_compare.data.targets import likelihood_of
 from ppl_compare.errors import InputError, require_count, require_positive, unknown
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import METHODS, known_methods
@@ -111,7 +112,8 @@ class Comparison:
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods)
         check_option_tables(options, names)
-        by_class, kind = is_classification(model, data), "random" if test is None else "given"
+        by_class = likelihood_of(model, data).takes_labels and len(data.targets) == 1
+        kind = "random" if test is None else "given"
         if test is None:
             data, test = split(data, test_fraction, seed, by_class=by_class)
         else:
@@ -149,20 +151,11 @@ class Comparison:
         rows = None if self.test is None else [self.test.x, self.test.y]
         return digest(sorted(map(key, self.plans.values())), rows, self.probes, self.tolerance)
 
-    def describe(self) -> str:
-        data, network, encoding = self.problem.data, self.problem.network, self.problem.encoding
-        task = "regression on"
-        if encoding.classes:
-            task = f"classification into {len(encoding.classes)} classes of"
-        return (
-            f"{data.name}: {task} {', '.join(encoding.targets)}, from {len(data):,} training rows; "
-            f"{network.describe()} of {network.size:,} parameters."
-        )
-
     def setting(self, reference: Posterior | None) -> Setting:
         return Setting(
-            reference, self.test, self.probes, self.test_points, self.tolerance, self.seed
-        )
+            reference, self.test, self.probes, self.test_points, self.tolerance, self.seed,
+            self.problem.data,
+        )  # fmt: skip
 
     def run(self, cache: Cache) -> Result:
         fits = {}

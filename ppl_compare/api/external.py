@@ -11,7 +11,7 @@ from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
-from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior

@@ -54,7 +54,9 @@ class Judge:
         usual = make_probes(encoding, self._train.x, None if test is None else test.x, seed)
         regions = usual if probes is None else read_probes(encoding, probes)
         tolerance = require_positive("tolerance", tolerance)
-        self._checks = Checks(Setting(reference, test, regions, usual.get("test"), tolerance, seed))
+        self._checks = Checks(
+            Setting(reference, test, regions, usual.get("test"), tolerance, seed, self._train)
+        )
 
     @property
     def probes(self) -> dict[str, pd.DataFrame]:

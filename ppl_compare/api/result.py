@@ -90,7 +90,9 @@ class Result(Run):
         if may_have_seen := is_module(draws) and test is not None and not given:
             test = None
         rows = None if test is None else held_out_probes(test.x, summary["seed"])
-        setting = Setting(reference, test, self.probes, rows, summary["tolerance"], summary["seed"])
+        setting = Setting(
+            reference, test, self.probes, rows, summary["tolerance"], summary["seed"], self.train
+        )
         entry = entry_of(added, Checks(setting))
         if may_have_seen:
             entry["predictive_reason"] = MAY_HAVE_SEEN

@@ -1,7 +1,7 @@
 """What every check gives: entries of summary.json, from posteriors and rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,10 @@ class Setting:
     test_points: np.ndarray | None  # the inputs at which the predictive verdict is taken
     tolerance: float
     seed: int
+    train: Dataset | None = None
+    groups: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # each test row's label, by column
 
 
 class Check:

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Context, Option
 
 from ppl_compare.api.comparison import method_names
-from ppl_compare.api.grids import cell, runner
+from ppl_compare.api.grids import axes, cell, runner
 from ppl_compare.cli import options as o
 from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, say
 from ppl_compare.data.catalogue import CATALOGUE, load_data
@@ -24,6 +24,7 @@ def grid(
         list[str] | None,
         Option(metavar="NAME|FILE", help="A model; repeat for several.  [default: mlp-50]"),
     ] = None,
+    likelihood: o.Likelihood = None,
     methods: o.Methods = o.ALL_METHODS,
     splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
     seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
@@ -51,13 +52,14 @@ def grid(
 ) -> None:
     """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
     names, reading = method_names(methods), o.reading_options(context)
+    models = axes.models(model or "mlp-50")
     table = runner.grid(
         [
             load_data(name) if name in CATALOGUE else load_data(name, target, task=task, **reading)
             for name in data
         ],
         folder=out,
-        models=model or "mlp-50",
+        models={name: each.with_likelihood(likelihood) for name, each in models.items()},
         methods=names,
         splits=splits,
         seeds=seeds,

@@ -10,6 +10,7 @@ from ppl_compare.api.comparison import DEFAULT_METHODS
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import METHODS
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 
 ALL_METHODS = ",".join(DEFAULT_METHODS)
 
@@ -30,6 +31,10 @@ Budget = Annotated[
 Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
 Task = Annotated[
     str | None, Option(metavar="regression|classification", help="Overrides the guess.")
+]
+Likelihood = Annotated[
+    str | None,
+    Option(metavar="KIND", help=f"In place of the model's: one of {', '.join(LIKELIHOODS)}."),
 ]
 
 Encoding = Annotated[

@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 
 from ppl_compare import progress
 from ppl_compare.api.comparison import Comparison, method_names
+from ppl_compare.api.description import first_line
 from ppl_compare.api.result import store
 from ppl_compare.cli import options as o
 from ppl_compare.cli.status import INCONCLUSIVE, UNFAITHFUL
@@ -43,6 +44,7 @@ def run(
     model: Annotated[
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
+    likelihood: o.Likelihood = None,
     methods: o.Methods = o.ALL_METHODS,
     drop_rate: o.DropRate = None,
     drop_inputs: o.DropInputs = False,
@@ -83,7 +85,8 @@ def run(
     configure_jax()
     with progress.shown():
         reading = o.reading_options(context)
-        network, rows = Model.load(model), load_data(data, target, task=task, **reading)
+        network = Model.load(model).with_likelihood(likelihood)
+        rows = load_data(data, target, task=task, **reading)
         comparison = Comparison.prepare(
             network,
             rows,
@@ -101,7 +104,7 @@ def run(
         )
         with folder.claimed():
             folder.require_room(names, None if overwrite else identity, former)
-            progress.notice(comparison.describe())
+            progress.notice(first_line(comparison.problem))
             cache = Cache(folder.unfinished, elsewhere=list(dict.fromkeys([folder, earlier])))
             result = comparison.run(cache)
             store(result, folder)

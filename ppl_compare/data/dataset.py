@@ -11,6 +11,8 @@ import pandas as pd
 from ppl_compare.data.identifiers import identifiers
 from ppl_compare.data.schema import LABELLED, Schema
 from ppl_compare.data.sentinels import refuse_sentinels
+from ppl_compare.data.tables.cells import folded
+from ppl_compare.data.tables.parsing import Kind
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Column, Table, as_array
 from ppl_compare.errors import InputError, require_fraction, unknown
@@ -18,6 +20,8 @@ from ppl_compare.seeds import generator
 
 MAX_CODES = 10  # whole numbers with more values than this are not taken for class labels
 TASKS = ("regression", "classification")
+ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "present", "positive", "pos", "1"), 1.0)
+ANSWERS |= dict.fromkeys(("no", "n", "false", "f", "absent", "negative", "neg", "0"), 0.0)
 PANDAS = pd.DataFrame | pd.Series
 
 
@@ -29,7 +33,7 @@ class Dataset:
             (rows, channels, height, width).
         y: (rows,) or (rows, outputs). Text, boolean and categorical targets are classes, and so
             are two whole numbers, and integers that count up from 0 or 1 to at most 10 values.
-            Other numbers are regressed on.
+            Other numbers are regressed on. One of several targets may be blank (NaN) in a row.
         name: what reports call the data.
         task: "regression" or "classification". It overrides that guess, as a likelihood does.
         reading: the options of `load_data`, such as `missing=-999`.
@@ -37,6 +41,8 @@ class Dataset:
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
     identifiers: tuple[str, ...] = ()  # features that name their rows, which no fit uses
+    _lines: np.ndarray | None = None  # of each row, where it was read
+    _line_name = "row"
 
     def __init__(
         self, x: Any, y: Any, *, name: str = "data", task: str | None = None, **reading: Any
@@ -64,6 +70,7 @@ class Dataset:
         columns = _target_columns(outputs, task, from_file=isinstance(y, Table))
         self.y, self.categorical = _target_values(outputs, columns, task)
         self.schema = schema.noting(outputs, columns)
+        self.note_places(outputs)
         for index, feature in enumerate(self.features):
             if not self.image and feature not in self.schema.numbers:
                 refuse_sentinels(inputs, feature, Column(schema.kind(index), self.x[:, index]))
@@ -110,8 +117,19 @@ class Dataset:
     def take(self, rows: np.ndarray) -> "Dataset":
         """The data set of the given rows."""
         part = copy.copy(self)
-        part.x, part.y = self.x[rows], self.y[rows]
+        part.x, part.y, part._lines = self.x[rows], self.y[rows], self.places[rows]
         return part
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's number, from 1, in the file or the array that it came from."""
+        return np.arange(len(self)) + 1 if self._lines is None else self._lines
+
+    def place(self, row: int, target: int) -> str:
+        return f"column {self.targets[target]!r}, {self._line_name} {self.places[row]}"
+
+    def note_places(self, table: Table) -> None:
+        self._lines, self._line_name = table.lines, table.line_name
 
 
 def split(
@@ -230,20 +248,33 @@ def _with_options(inputs: Table, outputs: Table, reading: Reading) -> tuple[Tabl
     return inputs, outputs
 
 
+def number_column(table: Table, name: str, kind: Kind = "number") -> Column:
+    """A target as numbers. A column of yeses and noes holds ones and zeros."""
+    if kind == "number" and table.kind(name) == "category":
+        codes, labels = table.labels(name)
+        words = [folded(label) for label in labels]
+        known = [word in ANSWERS or table.reading.marks_no_label(word) for word in words]
+        if all(known):
+            return Column(kind, np.array([ANSWERS.get(word, np.nan) for word in words])[codes])
+    return table.column(name, kind)
+
+
 def _target_columns(table: Table, task: str | None, from_file: bool) -> dict[str, Column]:
-    numeric, columns = task == "regression" or len(table.names) > 1, {}
+    several, columns = len(table.names) > 1, {}
     for name in table.names:
         if (kind := table.kind(name)) == "date":
             raise InputError(f"The target {name!r} holds dates; give it as a number of days.")
-        if numeric:
+        if several or task == "regression":
             kind = "time" if kind == "time" else "number"
         elif not from_file and _is_text_of_labels(table, name):
             kind = "category"
-        columns[name] = table.column(name, kind)
-        if len(missing := np.flatnonzero(np.isnan(columns[name].values))):
-            raise InputError(
-                f"The target is missing in {table.place(name, missing[0])}; mend or drop that row."
-            )
+        columns[name] = (number_column if several else Table.column)(table, name, kind)
+    blank = np.isnan([column.values for column in columns.values()]).all(axis=0)
+    if blank.any():
+        raise InputError(
+            f"{'Every' if several else 'The'} target is missing in "
+            f"{table.place(table.names[0], int(blank.argmax()))}; mend or drop that row."
+        )
     return columns
 
 
@@ -266,13 +297,15 @@ def _target_values(
     """The matrix `y`, and whether it holds classes."""
     values = np.column_stack([column.values for column in columns.values()])
     first, cells = columns[table.names[0]], table.cells.iloc[:, 0]
+    if len(columns) > 1:
+        return values, task == "classification"
     if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "biuf":
         return np.asarray(cells)[:, None], True
     if first.levels:
         return np.array(first.levels)[values.astype(int)], True
     if first.kind == "flag":
         return values.astype(bool), True
-    if task or len(columns) > 1 or first.kind == "time":
+    if task or first.kind == "time":
         return values, task == "classification"
     integers = cells.infer_objects().dtype.kind != "f"
     return values, are_two_classes(values) or (integers and are_codes(values))

@@ -12,11 +12,20 @@ from ppl_compare.data.precision import is_constant
 from ppl_compare.data.schema import Schema, Styles, positions
 from ppl_compare.data.sentinels import are_unusual
 from ppl_compare.data.tables.parsing import GUESSED
+from ppl_compare.data.targets import (
+    Label,
+    classes_of,
+    require_every_target,
+    require_suitable,
+    standard_units,
+)
 from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.model.likelihoods.base import Likelihood, Units
+from ppl_compare.model.likelihoods.location import moments
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.model.networks.base import Image
 
-MAX_CLASSES = MAX_LEVELS = 1_000
-Label = str | int | float | bool
+MAX_LEVELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -40,25 +49,28 @@ class Encoding:
     indicates: tuple[int, ...] = ()  # the level for which it is 1, or −1 if it is a number
     fill: tuple[float, ...] = ()  # in place of a missing value
     image: Image | None = None
-    missing: tuple[str, ...] = ()  # this and the rest are as in `Schema`
+    missing: tuple[str, ...] = ()  # this and the next three are as in `Schema`
     times: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     styles: Styles = ()
+    kind: str = ""  # of the likelihood, unless it is the task's default
 
     @classmethod
     def learn(
-        cls, data: Dataset, *, categorical: bool, standardize: bool, image: Image | None = None
+        cls,
+        data: Dataset,
+        likelihood: type[Likelihood],
+        *,
+        standardize: bool,
+        image: Image | None = None,
     ) -> "Encoding":
-        classes = _classes(data) if categorical else None
-        outputs = len(classes or data.targets)
-        y_mean, y_sd = np.zeros(outputs), np.ones(outputs)
-        if not categorical and data.y.dtype.kind not in "biuf":
-            raise InputError(
-                f"The target {data.targets[0]!r} holds text such as {str(data.y[0, 0])!r}, which "
-                'this likelihood cannot fit; use kind = "categorical" and no noise_sd.'
-            )
-        if standardize and not categorical:
-            y_mean, y_sd = _moments(_varying_target(data))
+        require_every_target(data)
+        classes = classes_of(data, likelihood)
+        if classes is None:
+            require_suitable(data, likelihood)
+        outputs = len(classes if classes and likelihood.one_hot else data.targets)
+        units = standard_units(data, likelihood) if standardize and not classes else None
+        y_mean, y_sd = units or ((0.0,) * outputs, (1.0,) * outputs)
         inputs = _pixels(data, image) if image else _inputs(data, standardize or data.from_table)
         used, indicates, fill, x_mean, x_sd = zip(*inputs, strict=True)
         if not standardize:
@@ -66,8 +78,9 @@ class Encoding:
         schema = data.schema.of_use(set(used), data.targets)
         encoding = cls(
             schema.features, schema.named, data.targets, classes, used, x_mean, x_sd,
-            tuple(y_mean.tolist()), tuple(y_sd.tolist()), schema.levels, schema.dates, indicates,
+            y_mean, y_sd, schema.levels, schema.dates, indicates,
             fill, image, schema.missing, schema.times, schema.numbers, schema.styles,
+            "" if likelihood.kind in DEFAULTS.values() else likelihood.kind,
         )  # fmt: skip
         # A 999 in the long tail of the training rows is a number in new rows too.
         tails = [
@@ -86,7 +99,16 @@ class Encoding:
 
     @property
     def task(self) -> str:
-        return "regression" if self.classes is None else "classification"
+        return "classification" if self.likelihood.takes_labels else "regression"
+
+    @property
+    def likelihood(self) -> type[Likelihood]:
+        default = DEFAULTS["regression" if self.classes is None else "classification"]
+        return LIKELIHOODS[self.kind or default]
+
+    @property
+    def units(self) -> Units:
+        return Units(self.y_mean, self.y_sd)
 
     @property
     def used_features(self) -> list[str]:
@@ -94,8 +116,8 @@ class Encoding:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """The name of each of the network's outputs."""
-        return self.targets if self.classes is None else tuple(map(str, self.classes))
+        """The name of each output of f."""
+        return tuple(map(str, self.classes or ())) if self.likelihood.one_hot else self.targets
 
     def columns(self, x: Any) -> np.ndarray:
         """New inputs as a matrix in the training order, still in the user's units."""
@@ -128,7 +150,9 @@ class Encoding:
         if set(order := positions(ours, theirs)) == set(range(len(ours))):
             aligned.y = data.y[:, np.array(order)]
         aligned.targets = self.targets
-        self.encode_y(aligned.y)
+        if self.classes is None:
+            require_suitable(aligned, self.likelihood)
+        self.observed(aligned.y)
         return aligned
 
     def blanked(self, x: np.ndarray) -> np.ndarray:
@@ -150,12 +174,8 @@ class Encoding:
         return encoded
 
     def encode_y(self, y: np.ndarray) -> np.ndarray:
-        """Standardised targets, or one-hot rows for classes."""
-        if self.classes is None:
-            if y.dtype.kind not in "biuf":
-                raise InputError(f"The target holds text such as {str(y[0, 0])!r}; give numbers.")
-            return (y - np.array(self.y_mean)) / self.y_sd
-        return np.eye(len(self.classes))[self.class_index(y)]
+        """As the likelihood takes them, in the network's units."""
+        return self.likelihood.encode(self.observed(y), self.units)
 
     def observed(self, y: np.ndarray) -> np.ndarray:
         """Targets as a predictive distribution takes them: numbers, or the positions of labels."""
@@ -187,35 +207,6 @@ class Encoding:
         return {i: fill + reach * np.array([-1, 0, 1]) for i, (fill, reach) in reaches.items()}
 
 
-def _classes(data: Dataset) -> tuple[Label, ...]:
-    if len(data.targets) > 1:
-        raise InputError("Classification takes one target column of labels; give only one.")
-    levels, name = np.unique(data.y), data.targets[0]
-    if levels.dtype.kind == "f" and (levels == np.round(levels)).all():
-        levels = levels.astype(int)
-    if len(levels) < 2:
-        raise InputError(
-            f"The target {name!r} has the single class {levels[0].item()!r} in the training rows; "
-            "give rows of at least two classes."
-        )
-    if len(levels) > MAX_CLASSES or (len(data) > 20 and len(levels) > len(data) / 2):
-        raise InputError(
-            f"The target {name!r} has {len(levels)} classes in {len(data)} rows, which looks like "
-            "numbers or identifiers; choose another target, or make it numeric and Gaussian."
-        )
-    return tuple(levels.tolist())
-
-
-def _varying_target(data: Dataset) -> np.ndarray:
-    y = data.y.astype(float)
-    if len(constant := np.flatnonzero([*map(is_constant, y.T)])):
-        raise InputError(
-            f"The target {data.targets[constant[0]]!r} is constant over the {len(y)} training "
-            "rows, so it cannot be standardised; choose another, or set standardize = false."
-        )
-    return y
-
-
 def _inputs(data: Dataset, skip_constant: bool) -> list[tuple[int, int, float, float, float]]:
     """For each input: its feature, the level that it indicates, its filling, mean and sd."""
     inputs: list[tuple[int, int, float, float, float]] = []
@@ -245,8 +236,8 @@ def _inputs(data: Dataset, skip_constant: bool) -> list[tuple[int, int, float, f
             inputs += [(index, level, share, share, 1.0) for level, share in shares]
         else:
             fill = float(np.median(known))
-            mean, sd = _moments(np.nan_to_num(column, nan=fill)[:, None])
-            inputs.append((index, -1, fill, mean.item(), sd.item()))
+            (mean,), (sd,) = moments(np.nan_to_num(column, nan=fill)[:, None])
+            inputs.append((index, -1, fill, mean, sd))
         if inputs and inputs[-1][0] == index and len(known) < len(column):
             filled.append(f"{name} ({len(column) - len(known):,})")
     if not inputs:
@@ -267,14 +258,8 @@ def _pixels(data: Dataset, image: Image) -> list[tuple[int, int, float, float, f
     if data.schema.levels or data.schema.dates or np.isnan(data.x).any():
         raise InputError("A convolution needs a number in every pixel; mend the inputs.")
     channels = data.x.reshape(len(data), image[0], -1).swapaxes(0, 1)
-    moments = [
+    scales = [
         (float(each.mean()), 1.0 if is_constant(each) else float(each.std())) for each in channels
     ]
     area = math.prod(image[1:])
-    return [(i, -1, moments[i // area][0], *moments[i // area]) for i in range(math.prod(image))]
-
-
-def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # Scaled first, so that squares of very large or small numbers stay finite.
-    size = np.abs(values).max(axis=0).clip(1e-300)
-    return (values / size).mean(axis=0) * size, (values / size).std(axis=0) * size
+    return [(i, -1, scales[i // area][0], *scales[i // area]) for i in range(math.prod(image))]

@@ -11,7 +11,7 @@ from ppl_compare.data.encoding import Encoding
 
 def row_fingerprint(x: np.ndarray, y: np.ndarray) -> str:
     """Of inputs and targets as the network sees them, in single precision."""
-    x, y = (np.ascontiguousarray(values, "<f4") for values in (x, y))
+    x, y = (np.ascontiguousarray(values, "<f4") for values in (x, np.where(y == y, y, np.inf)))
     # Adding zero gives it one sign.
     each = (zlib.crc32((b + 0).data, zlib.crc32((a + 0).data)) for a, b in zip(x, y, strict=True))
     return hashlib.sha256(np.sort(np.fromiter(each, "<u4")).data).hexdigest()[:32]

@@ -13,6 +13,7 @@ from ppl_compare.data.roles import dataset
 from ppl_compare.data.tables.cells import EPOCH
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import listed
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 
 
 def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str, Any]:
@@ -37,11 +38,12 @@ def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str,
 
 
 def _roles(data: Dataset) -> dict[str, Any]:
-    encoding = Encoding.learn(data, categorical=data.categorical, standardize=True)
+    task = "classification" if data.categorical else "regression"
+    encoding = Encoding.learn(data, LIKELIHOODS[DEFAULTS[task]], standardize=True)
     means = None if data.categorical else list(encoding.y_mean)
     return {
         "rows": len(data),
-        "task": "classification" if data.categorical else "regression",
+        "task": task,
         "targets": list(data.targets),
         "target_mean": means[0] if means and len(means) == 1 else means,
         "classes": encoding.classes,

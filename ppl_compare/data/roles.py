@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl_compare.data.dataset import Dataset, are_codes, are_two_classes
+from ppl_compare.data.dataset import Dataset, are_codes, are_two_classes, number_column
 from ppl_compare.data.identifiers import identifiers
 from ppl_compare.data.precision import is_constant
 from ppl_compare.data.schema import positions
@@ -21,13 +21,16 @@ def dataset(
     if like is not None:
         return _test_rows(table, dict(zip(like.targets, targets, strict=True)), name, like)
     columns = [table.column(target) for target in targets]
-    known = np.asarray(~np.isnan([column.values for column in columns]).any(axis=0))
-    table, values = _with_targets(table, targets, known), columns[0].values[known]
-    if any(is_constant(column.values[known]) for column in columns):
-        found = "a single class" if columns[0].kind == "category" else "a constant value"
-        if len(table) < 2:
-            raise InputError("One row is too few to fit; give more rows.")
-        raise InputError(f"The target {listed(targets)} has {found} in every row; choose another.")
+    present = ~np.isnan(np.column_stack([column.values for column in columns]))
+    table, values = _with_targets(table, targets, present), columns[0].values[present[:, 0]]
+    for target, column, known in zip(targets, columns, present.T, strict=True):
+        if not known.any():
+            raise InputError(f"No row has a value of {target}; choose another target.")
+        if is_constant(column.values[known]):
+            if len(table) < 2:
+                raise InputError("One row is too few to fit; give more rows.")
+            found = "a single class" if column.kind == "category" else "a constant value"
+            raise InputError(f"The target {target} has {found} in every row; choose another.")
     # A spreadsheet cannot tell 1 from 1.0, so whole numbers count however they are written.
     if task is None and len(columns) == 1 and columns[0].kind == "number":
         task = "classification" if are_two_classes(values) or are_codes(values) else "regression"
@@ -66,9 +69,13 @@ def _by_position(table: Table, name: str) -> str:
     return f"column{int(name)}" if counts else name
 
 
-def _with_targets(table: Table, targets: Sequence[str], known: np.ndarray) -> Table:
-    if not known.any():
+def _with_targets(table: Table, targets: Sequence[str], present: np.ndarray) -> Table:
+    """The rows that have any. `present` is (row, target)."""
+    if not (known := present.any(axis=1)).any():
         raise InputError(f"No row has a value of {listed(targets)}; choose another target.")
+    blanks = zip(targets, (~present[known]).sum(axis=0).tolist(), strict=True)
+    if partly := [f"{name} ({count:,})" for name, count in blanks if count]:
+        notify(f"Blank targets are left out, and the rest of their rows kept: {listed(partly)}.")
     if known.all():
         return table
     notify(f"Left out for having no target: {(~known).sum():,} of {len(table):,} rows.")
@@ -80,23 +87,25 @@ def _test_rows(table: Table, targets: dict[str, str], name: str, like: Dataset) 
     schema, names = like.schema, list(targets.values())
     recalled = schema.recalled(table, targets)
     if like.y.dtype.kind == "U":
-        y, known = _labels(recalled, names[0], np.unique(like.y).tolist())
+        y, present = _labels(recalled, names[0], np.unique(like.y).tolist())
     else:
-        columns = []
+        columns, read = [], number_column if len(names) > 1 else Table.column
         for (target, own), trained in zip(targets.items(), like.y.T, strict=True):
-            columns.append(recalled.column(own, "time" if target in schema.times else "number"))
+            columns.append(read(recalled, own, "time" if target in schema.times else "number"))
             if not like.categorical and target not in schema.numbers:
                 refuse_sentinels(recalled, own, columns[-1], trained)
         y = np.column_stack([column.values for column in columns])
-        known = ~np.isnan(y).any(axis=1)
+        present = ~np.isnan(y)
     levels = schema.levels or ((),) * len(like.features)
     needed = {index: range(len(own)) for index, own in enumerate(levels)}
-    x = schema.matrix(_with_targets(table, names, known), needed, lambda index: like.x[:, index])
+    table = _with_targets(table, names, present)
+    x = schema.matrix(table, needed, lambda index: like.x[:, index])
     task = "classification" if like.categorical else "regression"
     data = Dataset.of_checked(
-        x, y[known], schema=schema, targets=like.targets, task=task, name=name
+        x, y[present.any(axis=1)], schema=schema, targets=like.targets, task=task, name=name
     )
     data.from_table, data.task = True, None
+    data.note_places(table)
     return data
 
 
@@ -106,4 +115,4 @@ def _labels(table: Table, name: str, classes: list[str]) -> tuple[np.ndarray, np
     found = list(zip(labels, positions(labels, classes), strict=True))
     spelled = [label if at is None else classes[at] for label, at in found]
     known = [at is not None or not table.reading.marks_no_label(label) for label, at in found]
-    return np.array(spelled)[codes, None], np.array(known)[codes]
+    return np.array(spelled)[codes, None], np.array(known)[codes, None]

@@ -19,7 +19,7 @@ from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule
 from ppl_compare.methods.training.rates import RateOptions
 from ppl_compare.methods.training.tuning import FOLDS, Search
-from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
 from ppl_compare.model.torch_namespace import array

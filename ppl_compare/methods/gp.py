@@ -41,6 +41,8 @@ class Options:
             )
         if type(problem.likelihood) not in SOLVERS:
             raise InputError(f"gp takes no {problem.likelihood.kind} likelihood; leave it out.")
+        if np.isnan(problem.y).any():
+            raise InputError("gp takes no blank target; fit each target alone, or leave gp out.")
         if self.kernel not in tuple(KERNELS):
             raise unknown("kernel", self.kernel, KERNELS)
         if self.kernel != "network" and len(network.hidden) != 1:

@@ -92,8 +92,10 @@ class GuideStack(ElboStack):
         network, some = self.network, slice(None, None, math.ceil(len(self.x) / 500))
         u = self.unpack(values)[0][None, : network.size]
         f = array(self.bound.f(TORCH, network.weights(TORCH, u), self.x[some])[0])
-        size = array(self.y).std(0) if self.bound.likelihood.standardizes else 1.0
-        return bool((f.std(0) < FLAT * size).all())
+        likelihood = self.bound.likelihood
+        return bool(
+            (f.std(0)[: likelihood.outputs] < FLAT * likelihood.spread(self.problem.y)).all()
+        )
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         return torch.full_like(mean, math.log(FIRST_SD))

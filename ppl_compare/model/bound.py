@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from ppl_compare.model.likelihoods.base import Likelihood, Parameters
-from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
+from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
 from ppl_compare.model.namespace import Array, Namespace
 from ppl_compare.model.networks.base import Image, Masks, Network
 from ppl_compare.model.networks.registry import NETWORKS
@@ -24,14 +23,13 @@ class BoundModel:
     def of(
         cls,
         spec: Model,
-        task: str,
+        kind: type[Likelihood],
         inputs: int,
-        y_sd: tuple[float, ...],
+        units: Units,
         image: Image | None = None,
     ) -> Self:
-        """For so many `inputs`, and outputs that were each divided by `y_sd`."""
-        kind = LIKELIHOODS[spec.likelihood.kind or DEFAULTS[task]]
-        likelihood = kind.bind(spec.likelihood, y_sd, spec.single_logit)
+        """For so many `inputs`, and outputs in these `units`."""
+        likelihood = kind.bind(spec.likelihood, units, spec.single_logit)
         name, settings = spec.architecture
         network = NETWORKS[name].build(settings, inputs, likelihood.width, spec.prior, image)
         return cls(network, likelihood, spec)

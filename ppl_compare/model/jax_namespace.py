@@ -19,7 +19,11 @@ def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Arr
 JAX = Namespace(
     asarray=jnp.asarray,
     exp=jnp.exp,
+    expm1=jnp.expm1,
     log=jnp.log,
+    log1p=jnp.log1p,
+    lgamma=jax.lax.lgamma,
+    where=jnp.where,
     log_softmax=jax.nn.log_softmax,
     concatenate=partial(jnp.concatenate, axis=-1),
     rsqrt=jax.lax.rsqrt,

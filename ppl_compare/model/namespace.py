@@ -16,7 +16,11 @@ Elementwise = Callable[[Array], Array]
 class Namespace:
     asarray: Callable[[Any], Array]
     exp: Elementwise
+    expm1: Elementwise
     log: Elementwise
+    log1p: Elementwise
+    lgamma: Elementwise
+    where: Callable[[Array, Array, Array], Array]
     log_softmax: Elementwise  # over the last axis
     concatenate: Callable[[list[Array]], Array]  # along the last axis
     rsqrt: Elementwise
@@ -47,7 +51,11 @@ def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Arr
 NUMPY = Namespace(
     asarray=np.asarray,
     exp=np.exp,
+    expm1=np.expm1,
     log=np.log,
+    log1p=np.log1p,
+    lgamma=special.gammaln,
+    where=np.where,
     log_softmax=lambda a: special.log_softmax(a, axis=-1),
     concatenate=lambda parts: np.concatenate(parts, axis=-1),
     rsqrt=lambda a: a**-0.5,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from ppl_compare.errors import require_positive
 from ppl_compare.model.fields import LEARNED, assign, is_list
@@ -38,13 +38,36 @@ class Prior:
             assign(self, rows=require_positive("rows", self.rows))
 
 
-@dataclass(frozen=True)
-class HalfNormal:
-    """For a positive parameter. NumPyro has a distribution of this name and these arguments."""
-
-    scale: float
+class PositivePrior(Protocol):
+    """A dataclass with the name and the arguments of a distribution in NumPyro."""
 
     def log_prob_of_log(self, xp: Namespace, logs: Array) -> Array:
         """The density of the logarithms (..., count), summed over the last axis."""
+
+    def slope_of_log(self, xp: Namespace, logs: Array) -> Array:
+        """Its gradient."""
+
+
+@dataclass(frozen=True)
+class HalfNormal:
+    scale: float
+
+    def log_prob_of_log(self, xp: Namespace, logs: Array) -> Array:
         each = logs - 0.5 / self.scale**2 * xp.exp(2 * logs)
         return each.sum(-1) + logs.shape[-1] * (math.log(2 / self.scale) - HALF_LOG_2PI)
+
+    def slope_of_log(self, xp: Namespace, logs: Array) -> Array:
+        return 1 - xp.exp(2 * logs) / self.scale**2
+
+
+@dataclass(frozen=True)
+class Gamma:
+    concentration: float
+    rate: float
+
+    def log_prob_of_log(self, xp: Namespace, logs: Array) -> Array:
+        constant = self.concentration * math.log(self.rate) - math.lgamma(self.concentration)
+        return (self.concentration * logs - self.rate * xp.exp(logs) + constant).sum(-1)
+
+    def slope_of_log(self, xp: Namespace, logs: Array) -> Array:
+        return self.concentration - self.rate * xp.exp(logs)

@@ -23,7 +23,7 @@ from ppl_compare.errors import (
     require_positive,
     unknown,
 )
-from ppl_compare.model.likelihoods.base import LikelihoodSpec
+from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.priors import Prior
 
 CROSS_ENTROPY = "cross-entropy"

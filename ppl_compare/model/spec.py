@@ -8,8 +8,8 @@ from typing import Any
 
 from ppl_compare.errors import InputError, require_count, require_flag, unknown
 from ppl_compare.model.fields import assign, from_table, is_list
-from ppl_compare.model.likelihoods.base import LikelihoodSpec
-from ppl_compare.model.likelihoods.registry import LIKELIHOODS
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
+from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.networks.base import Image
 from ppl_compare.model.networks.convolution import Conv
 from ppl_compare.model.networks.registry import NETWORKS
@@ -34,8 +34,9 @@ class Model:
         standardize: whether inputs and numeric targets are centred and scaled by the training
             rows. The priors then apply in those units.
         prior: `weight_sd` (a number, one for each weight layer, or "learned") and `bias_sd`.
-        likelihood: `kind` ("gaussian" or "categorical"; by default it follows from the target),
-            `noise_sd` (a number in the target's units, or "learned") and `noise_prior_sd`.
+        likelihood: its `kind`, such as "poisson", which by default follows from the target. Or a
+            dict with that, `noise_sd` ("learned", or in the target's units a number or one for each
+            target), `noise_prior_sd`, and the kind's own keys.
         conv: convolutions before the hidden layers, each with `channels` and `kernel`, and
             optionally `stride`, `padding`, `activate`, `pool` and `pooling`.
         image: [channels, height, width], for flat rows that are not one square channel.
@@ -62,7 +63,7 @@ class Model:
         bias: bool = True,
         standardize: bool = True,
         prior: Prior | Mapping[str, Any] | None = None,
-        likelihood: LikelihoodSpec | Mapping[str, Any] | None = None,
+        likelihood: LikelihoodSpec | Mapping[str, Any] | str | None = None,
         conv: Sequence[Conv | Mapping[str, Any]] = (),
         image: Sequence[int] | None = None,
         single_logit: bool = False,
@@ -77,16 +78,12 @@ class Model:
             bias=require_flag("bias", bias),
             standardize=require_flag("standardize", standardize),
             prior=from_table(Prior, prior, "prior"),
-            likelihood=from_table(LikelihoodSpec, likelihood, "likelihood"),
+            likelihood=read_spec(likelihood),
             conv=tuple(from_table(Conv, table, "conv") for table in conv),
             image=sizes and tuple(sizes),
             single_logit=require_flag("single_logit", single_logit),
             network=network,
         )
-        if (kind := self.likelihood.kind) is not None:
-            if kind not in tuple(LIKELIHOODS):
-                raise unknown("likelihood kind", kind, LIKELIHOODS)
-            LIKELIHOODS[kind].check_spec(self.likelihood)
         scales, layers = self.prior.weight_sd, len(self.conv) + len(self.hidden) + 1
         if network is not None:
             name = network.get("kind") if isinstance(network, Mapping) else network
@@ -122,7 +119,7 @@ class Model:
         module: Any,
         *,
         prior: Prior | Mapping[str, Any] | None = None,
-        likelihood: LikelihoodSpec | Mapping[str, Any] | None = None,
+        likelihood: LikelihoodSpec | Mapping[str, Any] | str | None = None,
         recipe: Recipe | None = None,
         image: Sequence[int] | None = None,
     ) -> "Model":
@@ -144,10 +141,14 @@ class Model:
             model = replace(model, **layers.implied_by(recipe))
         kind = model.likelihood.stated
         return (
-            model
-            if not kind or LIKELIHOODS[kind].takes_labels
-            else replace(model, single_logit=False)
+            model if not kind or LIKELIHOODS[kind].one_hot else replace(model, single_logit=False)
         )
+
+    def with_likelihood(self, kind: str | None) -> "Model":
+        """The same model under another `kind` of likelihood, if one is given."""
+        if kind in (None, self.likelihood.kind):
+            return self
+        return replace(self, likelihood=read_spec(self.likelihood.to_dict() | {"kind": kind}))
 
     @property
     def architecture(self) -> tuple[str, dict[str, Any]]:
@@ -161,7 +162,7 @@ class Model:
 
         Stored fits are keyed on them, so one that is new or rare is left out unless it is used.
         """
-        stated = asdict(self)
+        stated = asdict(self) | {"likelihood": self.likelihood.to_dict()}
         if self.prior.rows is None:
             del stated["prior"]["rows"]
         unused = [*LAYER_KEYS] if self.network else ["network"]

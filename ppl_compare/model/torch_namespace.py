@@ -33,7 +33,11 @@ def _max_pool(h: torch.Tensor, size: int) -> torch.Tensor:
 TORCH = Namespace(
     asarray=tensor,
     exp=torch.exp,
+    expm1=torch.expm1,
     log=torch.log,
+    log1p=torch.log1p,
+    lgamma=torch.lgamma,
+    where=torch.where,
     # Classes are moved off the last axis, where torch is slow on so few.
     log_softmax=lambda a: torch.log_softmax(a.mT, dim=-2).mT,
     concatenate=lambda parts: torch.cat(parts, -1),

@@ -25,7 +25,8 @@ class Evaluator:
         draws: int,
         units: Encoding | None = None,
     ) -> None:
-        self.bound, self.draws, self.units = bound, draws, units
+        self.bound, self.draws = bound, draws
+        self.units = units and bound.likelihood.f_units(units.units)
         self.blocks = bound.network.blocks(weights, masks, draws)
 
     @classmethod
@@ -52,7 +53,7 @@ class Evaluator:
         return f
 
     def _room(self, x: np.ndarray) -> np.ndarray:
-        return np.empty((self.draws, len(x), self.bound.likelihood.outputs))
+        return np.empty((self.draws, len(x), self.bound.likelihood.functions))
 
     def _tiles(self, x: np.ndarray) -> list[slice]:
         size = self.bound.network.tile_rows
@@ -62,6 +63,6 @@ class Evaluator:
         for draws, outputs in self.blocks(x):
             block = self.bound.likelihood.to_f(NUMPY, outputs)
             if self.units:  # in place, while the block is in the processor's cache
-                block *= self.units.y_sd
-                block += self.units.y_mean
+                block *= self.units.sd
+                block += self.units.mean
             f[draws] = block

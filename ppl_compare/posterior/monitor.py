@@ -32,11 +32,12 @@ def monitored(
     x = encoding.encode_x(np.concatenate(list(probes.values())))
     suffixes = [f"[{output}]" * (likelihood.outputs > 1) for output in encoding.outputs]
     f = likelihood.judged(Evaluator.of(bound, draws)(x))
+    functions = likelihood.judged_names(encoding.outputs)
     names = [
-        f"f{suffix} at {region} point {index}"
+        f"f{f'[{function}]' * (likelihood.functions > 1)} at {region} point {index}"
         for region, points in probes.items()
         for index in range(len(points))
-        for suffix in suffixes[: f.shape[-1]]
+        for function in functions
     ]
     f = f.reshape(*log_likelihood.shape, -1)
     # Constant under the prior too, as f(0) is in a network without biases.

@@ -19,13 +19,14 @@ from ppl_compare.data.fingerprints import are_training_rows
 from ppl_compare.data.tables.reading import names
 from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.likelihoods.base import NOISE, Likelihood
+from ppl_compare.model.likelihoods.base import Likelihood
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Network, Weights
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior import export
+from ppl_compare.posterior import export, scores
 from ppl_compare.posterior.record import Record
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
@@ -72,13 +73,15 @@ class Posterior(ABC):
 
     @default_errstate
     def functions(self, x: Any, *, number: Sequence[str] = ()) -> xr.DataArray:
-        """f (chain, draw, point, output): no noise, in the user's units; logits for classes.
+        """f (chain, draw, point, output): no noise, in the user's units.
+
+        It is the mean of each target; or its log rate, its mean logarithm or its logits.
 
         Args:
             x: the inputs.
             number: columns in which a value such as -999 is a number, and no code for a gap.
         """
-        f = self.at(self._matrix(x, number))
+        f = self.at(self._matrix(x, number))[..., : self.likelihood.outputs]
         found = xr.DataArray(f, dims=("chain", "draw", "point", "output"), name="f")
         return export.numbered(found).assign_coords(output=[*self.encoding.outputs])
 
@@ -116,16 +119,10 @@ class Posterior(ABC):
 
         def each(predictive: Predictive, rows: slice) -> Columns:
             kinds.add(type(predictive))
-            return {
-                "log_density": predictive.log_density(y[rows]),
-                **predictive.row_scores(y[rows]),
-            }
+            return predictive.log_scores(y[rows]) | predictive.row_scores(y[rows])
 
-        rows, exact = self._by_row(test.x, each), self._exact_log_density(test.x, y)
-        density = rows["log_density"] if exact is None else exact
-        error = float(density.std(ddof=1) / np.sqrt(len(y))) if len(y) > 1 else None
-        found = {"log_likelihood": float(density.mean()), "log_likelihood_se": error}
-        return found | kinds.pop().scores(rows)
+        values = self._by_row(test.x, each) | self._exact_log_scores(test.x, y)
+        return scores.pooled_and_by_target(kinds.pop(), values, y, self.encoding.targets)
 
     def weights(self) -> xr.Dataset:
         """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
@@ -135,10 +132,21 @@ class Posterior(ABC):
         """For dropout, the one network whose weights are scaled by their keep probabilities."""
         raise InputError("This posterior has no masks to average over; use a whole dropout fit.")
 
-    def noise(self) -> np.ndarray:
-        """The noise sd (chain × draw, 1, output), in the user's units."""
-        if (noise := self.likelihood_parameters().get(NOISE)) is None:
-            raise InputError(f"A {self.likelihood.kind} likelihood has no noise.")
+    @default_errstate
+    def noise(self, x: Any = None) -> np.ndarray:
+        """The noise sd (chain × draw, row, output), in the user's units.
+
+        Args:
+            x: the inputs, which a heteroscedastic model needs. Without them there is one row.
+        """
+        if x is None:
+            noise = self.likelihood_parameters().get(NOISE)
+        elif hasattr(predictive := self.predictive_at(self._matrix(x, ())), "noise"):
+            return np.broadcast_to(predictive.noise, predictive.f.shape)
+        if x is not None or noise is None:
+            varies = self.likelihood.functions > self.likelihood.outputs
+            fault = "a noise for each input; give x" if varies else "no noise"
+            raise InputError(f"A {self.likelihood.kind} likelihood has {fault}.")
         return noise
 
     def take(self, *, chains: Any = slice(None), draws: Any = slice(None)) -> "Posterior":
@@ -193,7 +201,7 @@ class Posterior(ABC):
         return self.bound.likelihood
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        """`functions`, as a plain array."""
+        """`functions`, and any others that the likelihood takes, as a plain array."""
         return self._f(x).reshape(*self.shape, len(x), -1)
 
     def judged_at(self, x: np.ndarray) -> np.ndarray:
@@ -206,7 +214,7 @@ class Posterior(ABC):
     def map_predictive(self, x: np.ndarray, use: Callable[[Any, slice], Value]) -> list[Value]:
         """`use(predictive, rows)` for each chunk of any number of rows."""
         marginal_f, parameters = self._marginals(), self.likelihood_parameters()
-        size = max(1, CHUNK_VALUES // (math.prod(self.shape) * self.likelihood.outputs))
+        size = max(1, CHUNK_VALUES // (math.prod(self.shape) * self.likelihood.functions))
 
         def work(start: int) -> Value:
             rows = slice(start, start + size)
@@ -264,7 +272,7 @@ class Posterior(ABC):
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def _unit(self, name: str) -> Any:
-        return self.encoding.y_sd if name in self.likelihood.in_target_units else 1.0
+        return self.encoding.y_sd if name == NOISE else 1.0
 
     # What a subclass gives. Only `_f` is needed.
 
@@ -284,9 +292,9 @@ class Posterior(ABC):
         groups.pop("sampler", None)  # the chains cannot go on from a part of them
         return replace(self, draws=some, groups=groups)
 
-    def _exact_log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-        """The predictive log density of each row, where there is a closed form for it."""
-        return None
+    def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
+        """`Predictive.log_scores`, where they have a closed form."""
+        return {}
 
     def knows(self, x: np.ndarray) -> bool:
         """Whether it can give f at all these rows."""

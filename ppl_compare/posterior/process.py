@@ -15,7 +15,8 @@ from scipy.special import logsumexp
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.predictive import Columns
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.kernel import Kernel, squared_exponential
 from ppl_compare.model.priors import HALF_LOG_2PI
 from ppl_compare.model.spectrum import Spectrum
@@ -57,10 +58,10 @@ class ProcessPosterior(Posterior):
 
     kind: ClassVar[str] = "process"
 
-    def _exact_log_density(self, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
         """Given a draw's scales and noise, a new target is Gaussian, far beyond any draw of f."""
         if not self.likelihood.quadratic:
-            return None
+            return {}
         if self.train is None:
             raise InputError("gp is scored from its training rows; give them to load_posterior.")
         encoding, noise = self.encoding, self.noise()[:, 0] / self.encoding.y_sd
@@ -83,11 +84,13 @@ class ProcessPosterior(Posterior):
                 prior = part.kernel.variance(x[rows])[:, None, None]
                 variance = (prior - np.tensordot(cross**2, inverse, 1)).clip(0) + pairs[:, 1] ** 2
                 each = -0.5 * ((y[rows, None] - mean) ** 2 / variance + np.log(variance))
-                sums.append(logsumexp((each - HALF_LOG_2PI).sum(axis=-1), axis=1, b=counts))
+                each -= HALF_LOG_2PI + np.log(encoding.y_sd)
+                both = np.dstack([np.nansum(each, axis=-1), each])
+                sums.append(logsumexp(both, axis=1, b=counts[:, None]))
             return np.concatenate(sums)
 
-        total = logsumexp(thread_map(log_sum, self._conditionals), axis=0)
-        return total - np.log(len(noise)) - np.log(encoding.y_sd).sum()
+        total = logsumexp(thread_map(log_sum, self._conditionals), axis=0) - np.log(len(noise))
+        return {"joint": total[:, 0], "alone": total[:, 1:]}
 
     def with_parameters(self, parameters: Mapping[str, np.ndarray]) -> Self:
         fitted = {FITTED_NOISE: self._fitted_noise()} if NOISE in parameters else {}

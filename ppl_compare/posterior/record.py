@@ -21,3 +21,4 @@ class Record:
     key: str = ""  # a hash of all that determines the draws, where the fit is stored
     cpu_seconds: float = 0.0  # of all threads, where it is stored
     rows: str = ""  # a hash of the training rows; format 1 has none
+    finite: bool = False  # the draws are the whole distribution, as an ensemble's members are

@@ -30,8 +30,12 @@ def along_slices(run: Run) -> Figure:
                 _draw(ax, line, posterior, style.colour(method))
             _mark_rows(ax, line, run, lead)
             _label(ax, line, encoding.schema)
-        output = style.shortened(encoding.outputs[line.output], 24)
-        row[0].set_ylabel(f"probability of {output}" if encoding.classes else output)
+        output = encoding.outputs[line.output]
+        if encoding.classes and not lead.likelihood.one_hot:
+            output = str(encoding.classes[1])
+        row[0].set_ylabel(
+            "probability of " * lead.likelihood.takes_labels + style.shortened(output, 24)
+        )
     for ax, method in zip(axes[0], posteriors, strict=True):
         ax.set_title(title(method), color=style.colour(method), fontweight="bold")
     handles, labels = axes[0, 0].get_legend_handles_labels()
@@ -52,7 +56,7 @@ def _label(ax: Any, line: Slice, schema: Schema) -> None:
 
 def _draw(ax: Any, line: Slice, posterior: Posterior, colour: str) -> None:
     along, predictive = line.x[:, line.feature], posterior.predictive_at(line.x)
-    values = posterior.likelihood.response(predictive.f)[..., line.output]
+    values = predictive.means[..., line.output]
     if (interval := predictive.interval(0.95)) is not None:
         outer = (edge[:, line.output] for edge in interval)
         ax.fill_between(along, *outer, color=colour, alpha=0.13, lw=0, label="95% of observations")
@@ -76,5 +80,6 @@ def _mark_rows(ax: Any, line: Slice, run: Run, posterior: Posterior) -> None:
     if len(encoding.used_features) > 1:
         sns.rugplot(x=along, height=0.03, alpha=0.25, expand_margins=False, **look)
     else:
-        y = encoding.decode_f(encoding.encode_y(train.y[rows]))[:, line.output]
+        labels = posterior.likelihood.takes_labels
+        y = (encoding.encode_y if labels else encoding.observed)(train.y[rows])[:, line.output]
         sns.scatterplot(x=along, y=y, s=7, linewidth=0, alpha=0.7, zorder=3, **look)

@@ -33,9 +33,9 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
 
     features = _candidates(train, lead)
     means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)
-    change = np.array([np.ptp(mean, axis=0) for mean in means]) / encoding.y_sd  # (feature, output)
+    change = np.array([np.ptp(mean, axis=0) for mean in means])  # (feature, output)
     outputs = lead.likelihood.outputs
-    if encoding.classes or outputs == 1:
+    if lead.likelihood.one_hot or outputs == 1:
         pairs = [(index, change[index].argmax()) for index in np.argsort(-change.max(axis=1))]
         if outputs == 2:
             pairs = [(index, 1) for index, _ in pairs]
@@ -49,7 +49,7 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
 
 def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
     """(draw, point, output): the mean of the target, or the class probabilities."""
-    return posterior.likelihood.response(posterior.predictive_at(x).f)
+    return posterior.predictive_at(x).means
 
 
 def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:

@@ -16,6 +16,8 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods.process.laplace import Laplace
 from ppl_compare.methods.process.regression import Regression
 from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import Units
+from ppl_compare.model.likelihoods.gaussian import Gaussian
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.kernel import EXPECTATIONS, Kernel
 from ppl_compare.model.spec import ACTIVATIONS
@@ -25,7 +27,7 @@ RAW = {"standardize": False}
 
 
 def network(hidden, **settings):
-    return BoundModel.of(pc.Model(hidden, **settings), "regression", 2, (1.0,)).network
+    return BoundModel.of(pc.Model(hidden, **settings), Gaussian, 2, Units((0.0,), (1.0,))).network
 
 
 def from_the_prior(net, count, rng):
@@ -148,7 +150,9 @@ def test_rows_far_beyond_every_draw_have_the_closed_forms_score(noise, rng):
     each = [given(first, 0) + given(second, 1) for first, second in fit.noise()[:, 0]]
     expected = (logsumexp(each, axis=0) - np.log(len(each))).mean()
     assert result.summary["methods"]["gp"]["log_likelihood"] == pytest.approx(expected, rel=1e-5)
-    by_draws = np.concatenate(fit.map_predictive(far, lambda f, rows: f.log_density(wanted[rows])))
+    by_draws = np.concatenate(
+        fit.map_predictive(far, lambda f, rows: f.log_scores(wanted[rows])["joint"])
+    )
     assert by_draws.mean() < 10 * expected < 0
 
 

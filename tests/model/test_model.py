@@ -134,7 +134,7 @@ def test_named_models_load_and_survive_a_round_trip():
         ("[prior]\nweight_sd = 'learn'", '"learned"'),
         ("[prior]\nweight_sd = [1, 2, 3]", "2 weight layers"),
         ("[prior]\nbias_sd = nan", "positive number"),
-        ("[likelihood]\nkind = 'poisson'", "gaussian, categorical"),
+        ("[likelihood]\nkind = 'weibull'", "gaussian, heteroscedastic"),
         ("[likelihood]\nkind = 'categorical'\nnoise_sd = 1", "no noise"),
         ("hidden = [", "cannot be read as TOML"),
     ],

@@ -9,9 +9,8 @@ from support import linear, matches
 
 import ppl_compare as pc
 from ppl_compare.model.likelihoods.base import Likelihood
-from ppl_compare.model.likelihoods.predictive import NumericPredictive
+from ppl_compare.model.likelihoods.numeric import NumericPredictive
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS
-from ppl_compare.seeds import stratified_uniform
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,8 @@ class Gumbel(Likelihood):
 
     kind = "gumbel"
 
-    def log_prob(self, xp, f, y, parameters):
-        return (f - y - xp.exp(f - y)).sum(-1)
+    def log_densities(self, xp, f, y, parameters):
+        return f - y - xp.exp(f - y)
 
     def predictive(self, f, parameters):
         return GumbelMixture(f)
@@ -30,28 +29,21 @@ class Gumbel(Likelihood):
 @dataclass(frozen=True)
 class GumbelMixture(NumericPredictive):
     @property
-    def mean(self):
-        return self.f.mean(axis=0) + np.euler_gamma
+    def means(self):
+        return self.f + np.euler_gamma
 
     @property
-    def sd(self):
-        return np.sqrt(self.f.var(axis=0) + np.pi**2 / 6)
+    def variances(self):
+        return np.full_like(self.f, np.pi**2 / 6)
 
-    def by_draw(self, y):
-        return stats.gumbel_r.logpdf(y - self.f).sum(-1)
+    def log_densities(self, y):
+        return stats.gumbel_r.logpdf(y - self.f)
 
     def cdf(self, y):
         return stats.gumbel_r.cdf(y - self.f).mean(axis=0)
 
     def sample(self, rng):
-        return self.f + stats.gumbel_r.ppf(stratified_uniform(rng, *self.f.shape))
-
-    def quantile(self, probability):
-        return np.quantile(self.sample(np.random.default_rng(0)), probability, axis=0)
-
-    def crps(self, y):
-        one, other = (self.sample(np.random.default_rng(seed)) for seed in (0, 1))
-        return np.abs(one - y).mean(axis=0) - 0.5 * np.abs(one - other[::-1]).mean(axis=0)
+        return rng.gumbel(self.f)
 
 
 GUMBEL = {"likelihood": {"kind": "gumbel"}}

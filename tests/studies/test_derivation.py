@@ -14,6 +14,8 @@ from support import STANDARD_ERRORS, one_weight
 
 import ppl_compare as pc
 from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.likelihoods.base import Units
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 
 
 def divergence(size, sigma, keep, k, form="exact"):
@@ -124,7 +126,8 @@ def test_torchs_own_loss_is_the_objective_of_the_implied_model(conventions, rng)
     """Up to a factor and a constant, whatever the weights and masks."""
     recipe, classes = recipe_for(conventions), conventions["loss"] == "cross-entropy"
     model = recipe.model(pc.Model([5]), inputs=3)
-    bound = BoundModel.of(model, "classification" if classes else "regression", 3, (1.0, 1.0))
+    kind = LIKELIHOODS["categorical" if classes else "gaussian"]
+    bound = BoundModel.of(model, kind, 3, Units((0.0, 0.0), (1.0, 1.0)))
     network, x = bound.network, rng.normal(size=(4, 3))
     y = np.eye(2)[[0, 1, 1, 0]] if classes else rng.normal(size=(4, 2))
     loss = torch.nn.functional.cross_entropy if classes else torch.nn.functional.mse_loss

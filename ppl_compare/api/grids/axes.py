@@ -18,11 +18,13 @@ from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import known_methods, method_for
+from ppl_compare.model.likelihoods.registry import DEFAULTS
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.keys import digest
 
 Item = TypeVar("Item", Dataset, Model)
+USUAL = (None, *DEFAULTS.values())  # likelihoods that a name leaves out
 MOST_CELLS = 100_000
 MOST_SPLITS = 10_000  # each is drawn after all those before it
 
@@ -43,7 +45,10 @@ def datasets(given: Any) -> dict[str, Dataset]:
 def models(given: Any) -> dict[str, Model]:
     def name(stated: Any, model: Model) -> str:
         widths = "x".join(map(str, model.hidden))
-        return Path(stated).stem if stated is not model else f"mlp-{widths}" if widths else "linear"
+        if stated is not model:
+            return Path(stated).stem
+        kind = model.likelihood.kind
+        return (f"mlp-{widths}" if widths else "linear") + f"-{kind}" * (kind not in USUAL)
 
     return _named(given, Model, "models", Model.load, name)
 

@@ -151,7 +151,7 @@ def _by_total_variation(
         theirs.likelihood.response(b.f).reshape(*theirs.shape, len(x), -1),
         rng,
     )
-    agree = a.probabilities.argmax(axis=1) == b.probabilities.argmax(axis=1)
+    agree = a.probabilities.argmax(axis=-1) == b.probabilities.argmax(axis=-1)
     error = np.abs(a.mutual_information - b.mutual_information)
     return verdict.class_verdict(variation), {
         **_with_interval("total_variation", variation["mean"]),

@@ -86,7 +86,11 @@ class Table:
 
     def place(self, name: str, row: int) -> str:
         number = row + 1 if self.lines is None else self.lines[row]
-        return f"column {name!r}, {'line' if 'separator' in self.facts else 'row'} {number}"
+        return f"column {name!r}, {self.line_name} {number}"
+
+    @property
+    def line_name(self) -> str:
+        return "line" if "separator" in self.facts else "row"
 
     def column(self, name: str, kind: Kind | None = None) -> Column:
         """As what it holds; or as a `kind`, which it must then be."""

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.likelihoods.base import NOISE
 from ppl_compare.model.likelihoods.categorical import Categorical
 from ppl_compare.model.likelihoods.gaussian import Gaussian
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor
@@ -32,17 +32,17 @@ BACKWARD = {
 
 
 def for_stack(bound: BoundModel, replicas: int) -> "Backprop | None":
-    """For dense layers under a Gaussian or a categorical likelihood."""
-    network, likelihood = bound.network, bound.likelihood
-    if type(network) is Layers and not network.conv and type(likelihood) in (Gaussian, Categorical):
-        return Backprop(network, likelihood, replicas)
+    """For dense layers, under any likelihood."""
+    if type(network := bound.network) is Layers and not network.conv:
+        return Backprop(network, bound.likelihood, replicas)
     return None
 
 
 class Backprop:
     """Reads `weights` (replica, size), which the caller refills before each call.
 
-    Their layout is that of z, but they hold the weights themselves, and then any log noise.
+    Their layout is that of z, but they hold the weights themselves, and then the likelihood's
+    log parameters.
     """
 
     def __init__(self, network: Layers, likelihood: Any, replicas: int) -> None:
@@ -62,11 +62,15 @@ class Backprop:
         return torch.cat([group(x[at].mT, y[at].mT, masks(at)) for at, group in groups])
 
     def less_own_prior(self, gradient: torch.Tensor) -> torch.Tensor:
-        """With that of a learned noise's log prior taken off, in place."""
-        if self.likelihood.size:
-            size, scale = self.network.size, self.likelihood.noise_prior_sd
-            squares = (self.weights[:, size:] * 2).exp_()
-            gradient[:, size:].add_(squares.sub_(scale**2), alpha=scale**-2)
+        """With that of the likelihood's own log prior taken off, in place."""
+        logs = self.weights[:, (size := self.network.size) :]
+        for prior, own, of in zip(
+            self.likelihood.priors.values(),
+            self.likelihood.split(logs).values(),
+            self.likelihood.split(gradient[:, size:]).values(),
+            strict=True,
+        ):
+            of.sub_(prior.slope_of_log(TORCH, own))
         return gradient
 
     def _groups_for(self, rows: int) -> list[tuple[slice, "_Group"]]:
@@ -87,7 +91,7 @@ class _Group:
         self.w = [views[f"w{layer}"] for layer in range(network.depth)]
         self.b = [views[f"b{layer}"][..., None] for layer in range(network.depth * network.bias)]
         self.transposed = [w.mT for w in self.w]
-        self.log_noise = values[:, network.size :, None]
+        self.logs = values[:, network.size :]
         self.unused = torch.zeros(replicas, network.parameters["w0"].start)  # learned scales
         self.precision = tensor(likelihood.fixed.get(NOISE, [1.0]))[:, None] ** -2
 
@@ -108,18 +112,7 @@ class _Group:
             inputs.append(h)
             h = torch.baddbmm(self.b[layer], w, h) if self.b else torch.bmm(w, h)
 
-        parts = []
-        if (likelihood := self.likelihood).width < likelihood.outputs:  # a single logit
-            gradient = y[:, 1:] - h.sigmoid()
-        elif type(likelihood) is Categorical:
-            gradient = y - h.softmax(1)
-        elif likelihood.size:
-            residual = y - h
-            gradient = residual * (self.log_noise * -2).exp_()
-            parts.append(residual.mul_(gradient).sum(-1).sub_(y.shape[-1]))
-        else:
-            gradient = (y - h).mul_(self.precision)
-
+        gradient, *parts = self._at_outputs(h, y)
         for layer in reversed(range(network.depth)):
             if self.b:
                 parts.append(gradient.sum(-1))
@@ -131,3 +124,22 @@ class _Group:
                     gradient if mask is None else gradient.mul_(mask), a, h
                 )
         return torch.cat([self.unused, *reversed(parts)], 1)
+
+    def _at_outputs(self, h: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """The gradient at the outputs, and then at any log parameters."""
+        if type(likelihood := self.likelihood) is Categorical:
+            return (y[:, 1:] - h.sigmoid() if likelihood.single_logit else y - h.softmax(1),)
+        if not isinstance(likelihood, Gaussian):
+            with torch.enable_grad():
+                h, logs = h.requires_grad_(), self.logs.detach().requires_grad_()
+                f, own = likelihood.to_f(TORCH, h.mT), likelihood.split(logs.exp())
+                total = likelihood.log_prob(TORCH, f, y.mT, own).sum()
+            return torch.autograd.grad(total, [h, logs] if likelihood.size else h)
+        residual = y - h
+        count: Any = y.shape[-1]
+        if likelihood.outputs > 1:  # some may be blank
+            residual, count = torch.where(known := y == y, residual, 0), known.sum(-1)
+        if not likelihood.size:
+            return (residual.mul_(self.precision),)
+        gradient = residual * (self.logs[..., None] * -2).exp_()
+        return gradient, residual.mul_(gradient).sum(-1).sub_(count)

@@ -5,7 +5,6 @@ far faster than the rest. Each change here slows some of them, and has a constan
 posterior is the same.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -65,16 +64,16 @@ def choose(problem: Problem) -> Coordinates:
     """Tuned for layers under a Gaussian likelihood. For any other model, z is left as it is."""
     network, likelihood = problem.network, problem.likelihood
     stride = np.ones(problem.bound.size, np.float32)
-    if type(network) is not Layers or type(likelihood) is not Gaussian:
+    if type(network) is not Layers or not isinstance(likelihood, Gaussian):
         return Coordinates(stride)
-    noise = likelihood.largest_noise(problem.y)
-    noise_is_known = not likelihood.size or problem.rows >= 2 * network.inputs + 10
+    noise, rows = likelihood.largest_noise(problem.y), (problem.y == problem.y).sum(axis=0)
+    noise_is_known = not likelihood.size or rows.min() >= 2 * network.inputs + 10
     if network.is_linear and not network.scales and noise_is_known:
-        stride[network.size :] = 1 / math.sqrt(2 * problem.rows)
+        stride[network.size :] = 1 / np.sqrt(2 * rows[: likelihood.size])
         return Coordinates(stride, None, None, *_whitened_regression(problem, network, noise))
-    stride[network.size :] = np.clip(3 / math.sqrt(2 * problem.rows), NOISE_STRIDE, 1)
+    stride[network.size :] = np.clip(3 / np.sqrt(2 * rows), NOISE_STRIDE, 1)[: likelihood.size]
     stride[: len(network.scales)] = SCALE_STRIDE
-    spread = 2 * np.maximum(noise, 1) / math.sqrt(problem.rows)
+    spread = 2 * np.maximum(noise, 1) / np.sqrt(rows)
     levelled = network.bias and (spread < network.prior.bias_sd).all()
     level_step = spread.astype(np.float32) if levelled else None
     return Coordinates(stride, level_step, _damping(network, problem.x))
@@ -118,12 +117,16 @@ def _whitened_regression(
     design = problem.x.astype(float) * network.parameters["w0"].sd
     if network.bias:
         design = np.column_stack([design, np.full(problem.rows, network.prior.bias_sd)])
-    eigenvalues, axes = np.linalg.eigh(design.T @ design)
-    for _ in range(10 if learns_noise else 1):
-        precision = 1 + np.maximum(eigenvalues, 0)[:, None] / noise**2
-        mean = axes @ (axes.T @ design.T @ y / noise**2 / precision)
-        if learns_noise:
-            freedom = problem.rows - (1 - 1 / precision).sum(axis=0)
-            noise = np.sqrt(((y - design @ mean) ** 2).sum(axis=0) / freedom).clip(1e-6)
-    root = axes / np.sqrt(precision.T)[:, None]
-    return root.astype(np.float32), np.vstack([mean, np.log(noise)]).astype(np.float32)
+    roots, centres = [], []
+    for column, sd in zip(y.T, noise, strict=True):
+        x, known = design[column == column], column[column == column]
+        eigenvalues, axes = np.linalg.eigh(x.T @ x)
+        for _ in range(10 if learns_noise else 1):
+            precision = 1 + np.maximum(eigenvalues, 0) / sd**2
+            mean = axes @ (axes.T @ (x.T @ known) / sd**2 / precision)
+            if learns_noise:
+                freedom = len(x) - (1 - 1 / precision).sum()
+                sd = max(np.sqrt(((known - x @ mean) ** 2).sum() / freedom), 1e-6)
+        roots.append(axes / np.sqrt(precision))
+        centres.append([*mean, np.log(sd)])
+    return np.array(roots, np.float32), np.array(centres, np.float32).T

@@ -59,7 +59,7 @@ def compiled(
     layer = fused.FusedLayer(UNITS[network.activation], len(target.x), *network.widths)
     small = layer.outputs == 1 and layer.hidden <= MOST_UNITS_IN_ONE_CALL
     levelled = target.coordinates.level_step is not None
-    if one_call and small and levelled and type(bound.likelihood) is Gaussian:
+    if one_call and small and levelled and isinstance(bound.likelihood, Gaussian):
         return regression.energy(network, bound.likelihood, layer, *target, beta, corner)
     packed = layer.pack(target.x)
 

@@ -1,12 +1,13 @@
 """Regression under one kernel: exact, with a learned noise integrated on a fine grid."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.priors import HalfNormal
 from ppl_compare.model.spectrum import Spectrum
 from ppl_compare.seeds import stratified_normal, stratified_uniform
 
@@ -63,9 +64,7 @@ class Regression:
         found = {"latent": latent, "latent_sd": np.full(count, kept)}
         return found | ({NOISE: noise} if self.learns_noise else {})
 
-    def _grid(
-        self, y: np.ndarray, least: float, prior: HalfNormal
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _grid(self, y: np.ndarray, least: float, prior: Any) -> tuple[np.ndarray, np.ndarray]:
         """A wide pass finds the mass, and a narrow one resolves it."""
         low, high = np.log([least, 10 * max(least, prior.scale, np.sqrt((y**2).mean()))])
         for _ in range(2):

@@ -131,10 +131,12 @@ class DropoutStack:
         """(replica, row), for `rows` (fold, row)."""
         return self.bound.log_likelihood(TORCH, self.parameters(values), *self._take(rows), masks)
 
-    def errors(self, values: torch.Tensor, rows: torch.Tensor, masks: Masks) -> torch.Tensor:
-        """y − f, (replica, row, output)."""
+    def f_and_y(
+        self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each (replica, row, output)."""
         x, y = self._take(rows)
-        return y - self.bound.f(TORCH, self.parameters(values), x, masks)
+        return self.bound.f(TORCH, self.parameters(values), x, masks), y
 
     def masks(self, uniforms: Iterable[torch.Tensor | None]) -> Masks:
         """(replica, row, unit) for each site, from uniform numbers (unit, row)."""

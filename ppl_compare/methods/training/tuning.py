@@ -16,7 +16,7 @@ import xarray as xr
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
-from ppl_compare.model.likelihoods.base import NOISE
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 from ppl_compare.seeds import stratified_uniform
@@ -99,15 +99,19 @@ class Search:
                 total = torch.logaddexp(total, stack.log_likelihood(values, self.held_out, mask))
             mean = total.view(len(self.rows), len(self.live), -1).mean((0, 2))
         scores = array(mean.nan_to_num(-math.inf, neginf=-math.inf))
-        self.scores[self.live] = scores - math.log(draws) - np.log(self.problem.encoding.y_sd).sum()
+        y, encoding = self.problem.y[array(self.held_out).ravel()], self.problem.encoding
+        gain = np.nansum(self.problem.likelihood.log_jacobian(y, encoding.units), axis=1).mean()
+        self.scores[self.live] = scores - math.log(draws) + gain
         return self.scores[self.live]
 
     def _with_the_best_noise(self, values: torch.Tensor, masks: list[Masks]) -> torch.Tensor:
         """Each candidate's score at the noise that suits its validation rows, which it keeps."""
-        errors = torch.stack([self.stack.errors(values, self.held_out, mask) for mask in masks])
-        errors = errors.unflatten(1, (len(self.rows), -1))
-        rmse = errors.mean(0).square().mean((0, 2)).sqrt().clamp_min(1e-6)  # (candidate, output)
-        score = partial(self.problem.likelihood.log_prob, TORCH, errors, 0.0)
+        fits = [self.stack.f_and_y(values, self.held_out, mask) for mask in masks]
+        f = torch.stack([f for f, _ in fits]).unflatten(1, (len(self.rows), -1))
+        y = fits[0][1].unflatten(0, (len(self.rows), -1))
+        # For each candidate and output. One with no validation value keeps the target's own sd.
+        rmse = (y - f.mean(0)).square().nanmean((0, 2)).sqrt().nan_to_num(1).clamp_min(1e-6)
+        score = partial(self.problem.likelihood.log_prob, TORCH, f, y)
         by_share = [
             score({NOISE: float(share) * rmse}).logsumexp(0).mean((0, 2)) for share in NOISE_SHARES
         ]

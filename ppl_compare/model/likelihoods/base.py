@@ -1,80 +1,77 @@
 """What every likelihood gives. No code outside a likelihood's file asks which one it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ppl_compare.errors import InputError, require_positive
-from ppl_compare.model.fields import LEARNED, assign, is_list
 from ppl_compare.model.likelihoods.predictive import Predictive
+from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
-from ppl_compare.model.priors import HalfNormal
+from ppl_compare.model.priors import PositivePrior
 
-NOISE = "noise_sd"
 Parameters = Mapping[str, Array]
+Symptom = Literal["uneven", "tails", "narrow", "skew", "negative"]
 
 
-@dataclass(frozen=True)
-class LikelihoodSpec:
-    """The table [likelihood] of a model.
+class Units(NamedTuple):
+    """For each output, f in the user's units is `mean + sd * f` in the network's."""
 
-    Args:
-        kind: "gaussian" or "categorical". Left out, it follows from the target.
-        noise_sd: "learned", or a number in the target's own units.
-        noise_prior_sd: the scale of a learned noise's half-normal prior, in standardised units
-            where the model standardises.
-    """
-
-    kind: str | None = None
-    noise_sd: float | Literal["learned"] = "learned"
-    noise_prior_sd: float = 1.0
-
-    def __post_init__(self) -> None:
-        if is_list(self.noise_sd) or self.noise_sd != LEARNED:
-            assign(self, noise_sd=require_positive("noise_sd", self.noise_sd, ' or "learned"'))
-        assign(self, noise_prior_sd=require_positive("noise_prior_sd", self.noise_prior_sd))
-
-    @property
-    def stated(self) -> str | None:
-        """The kind, where the model settles it, as a fixed noise does too."""
-        return self.kind or ("gaussian" if self.noise_sd != LEARNED else None)
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
     """p(y | f, its own parameters), for data of one shape.
 
-    f and y are (..., row, output) in the network's units; labels are one-hot. Each of its own
-    parameters is positive and has a value for each output, (..., output). Methods move their
-    logarithms. A subclass needs `log_prob` and `predictive`; the rest have defaults.
+    f and y are (..., row, output) in the network's units. f may go on with further functions, such
+    as a scale. Each of its own parameters is positive and has a value for each output,
+    (..., output); methods move their logarithms. A subclass needs `log_densities` and
+    `predictive`; the rest have defaults.
     """
 
     kind: ClassVar[str]
+    keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}  # its own fields, each with its check
+    mends: ClassVar[tuple[Symptom, ...]] = ()  # of other likelihoods' fits, the likeliest first
+    takes: ClassVar[str] = "numbers"  # what `suits` accepts, in words
     takes_labels: ClassVar[bool] = False
-    standardizes: ClassVar[bool] = False  # whether its targets may be centred and scaled
-    in_target_units: ClassVar[tuple[str, ...]] = ()  # the parameters that scale with the target
+    one_hot: ClassVar[bool] = False  # whether its outputs are the classes of a single target
+    has_noise: ClassVar[bool] = False  # whether it takes noise_sd, which scales with the target
     quadratic: ClassVar[bool] = False  # in f, so that it has an `expected_log_prob`
     distance: ClassVar[str] = "wasserstein"  # or "total-variation": between two predictions
     error_score: ClassVar[str] = "rmse"
     judged_name: ClassVar[str] = "f"
 
-    outputs: int  # of f: one for each target, or each class
+    outputs: int  # one for each target, or each class
 
     @classmethod
-    def bind(cls, spec: LikelihoodSpec, y_sd: tuple[float, ...], single_logit: bool) -> Self:
-        """For data whose outputs were each divided by `y_sd`."""
-        return cls(len(y_sd))
+    def bind(cls, spec: LikelihoodSpec, units: Units, single_logit: bool) -> Self:
+        return cls(len(units.sd), **spec.settings)
+
+    # Its targets, (row, target) in the user's units. A blank is NaN.
 
     @classmethod
-    def check_spec(cls, spec: LikelihoodSpec) -> None:
-        if spec.noise_sd != LEARNED:
-            raise InputError(f"A {cls.kind} likelihood has no noise: leave noise_sd out.")
+    def suits(cls, y: np.ndarray) -> np.ndarray:
+        """For each value, whether it can occur."""
+        return np.ones(y.shape, bool)
 
-    def check_targets(self, y: np.ndarray) -> None:  # noqa: B027
-        """Raise InputError for targets, in the user's units, that it cannot take."""
+    @classmethod
+    def standard_units(cls, y: np.ndarray) -> Units | None:
+        """Those in which f is about 0 ± 1, for a model that standardises."""
+        return None
+
+    @classmethod
+    def encode(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        """As `log_densities` takes them."""
+        return y
+
+    @classmethod
+    def log_jacobian(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        """For each encoded value, what a log density gains in the user's units."""
+        return 0 * y
 
     # The network's outputs
 
@@ -83,13 +80,25 @@ class Likelihood(ABC):
         """How many outputs the network needs."""
         return self.outputs
 
+    @property
+    def functions(self) -> int:
+        """How many f has."""
+        return max(self.outputs, self.width)
+
     def to_f(self, xp: Namespace, outputs: Array) -> Array:
         """From the network's outputs (..., width)."""
         return outputs
 
+    def f_units(self, units: Units) -> Units:
+        """With those of any further functions."""
+        return units
+
     def judged(self, f: np.ndarray) -> np.ndarray:
         """The part of f that data can tell, on which chains and methods are compared."""
         return f
+
+    def judged_names(self, outputs: Sequence[str]) -> list[str]:
+        return list(outputs)
 
     @property
     def contrasts(self) -> np.ndarray:
@@ -97,13 +106,12 @@ class Likelihood(ABC):
         return np.eye(self.width)
 
     def response(self, f: np.ndarray) -> np.ndarray:
-        """The mean of y given f, which plots show."""
         return f
 
     @property
     def given_widths(self) -> tuple[int, ...]:
         """The numbers of outputs that draws from another library may have."""
-        return (self.outputs,)
+        return (self.width,)
 
     def read_draws(self, given: np.ndarray) -> np.ndarray:
         """f, from such draws."""
@@ -112,7 +120,7 @@ class Likelihood(ABC):
     # Its own parameters
 
     @property
-    def priors(self) -> Mapping[str, HalfNormal]:
+    def priors(self) -> Mapping[str, PositivePrior]:
         """Of those that are learned."""
         return {}
 
@@ -132,6 +140,11 @@ class Likelihood(ABC):
             for i, name in enumerate(self.priors)
         }
 
+    def value(self, xp: Namespace, parameters: Parameters, name: str) -> Array:
+        """Of a learned or a fixed one, (..., 1, output), which broadcasts over rows."""
+        found = parameters[name] if name in parameters else xp.asarray(self.fixed[name])
+        return found[..., None, :]
+
     def log_prior(self, xp: Namespace, logs: Array) -> Array:
         """The density of the logarithms (..., size)."""
         terms = [
@@ -142,8 +155,12 @@ class Likelihood(ABC):
     # The density
 
     @abstractmethod
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        """log p(y | f) for each value, (..., row, output). None is blank."""
+
     def log_prob(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
-        """log p(y | f) for each row, (..., row)."""
+        """log p(y | f) for each row, (..., row), without its blanks."""
+        return self._sum(xp, y, lambda known: self.log_densities(xp, f, known, parameters))
 
     def expected_log_prob(
         self, xp: Namespace, mean: Array, variance: Array, y: Array, parameters: Parameters
@@ -158,10 +175,21 @@ class Likelihood(ABC):
         Both are in the user's units.
         """
 
-    # Rough sizes, which set starts and steps. They bear on speed alone.
+    def _sum(self, xp: Namespace, y: Array, terms: Callable[[Array], Array]) -> Array:
+        if self.outputs == 1 or self.one_hot:  # every row has a value
+            return terms(y).sum(-1)
+        known = y == y
+        # A NaN would reach the gradient even from the branch that is not taken.
+        return xp.where(known, terms(xp.where(known, y, 1.0)), 0.0).sum(-1)
+
+    # Rough sizes, from the encoded targets, which set starts and steps. They bear on speed alone.
 
     def output_scale(self, y: np.ndarray) -> np.ndarray | float:
         """How large the network's outputs must be to fit y."""
+        return 1.0
+
+    def spread(self, y: np.ndarray) -> np.ndarray | float:
+        """How much each output's f would vary over the rows if it explained much of y."""
         return 1.0
 
     def start(self, y: np.ndarray, share: float = 1.0) -> np.ndarray:

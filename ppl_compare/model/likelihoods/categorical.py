@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,8 +10,9 @@ from scipy.linalg import helmert
 from scipy.special import entr, log_softmax, softmax
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.likelihoods.base import Likelihood, LikelihoodSpec, Parameters
+from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive
+from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
 
 CONFIDENCE_BINS = 10
@@ -21,6 +23,7 @@ HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second cl
 class Categorical(Likelihood):
     kind: ClassVar[str] = "categorical"
     takes_labels: ClassVar[bool] = True
+    one_hot: ClassVar[bool] = True
     distance: ClassVar[str] = "total-variation"
     error_score: ClassVar[str] = "accuracy"
     judged_name: ClassVar[str] = "centred logits"
@@ -28,13 +31,17 @@ class Categorical(Likelihood):
     single_logit: bool = False  # the network gives only the log odds of the second of two classes
 
     @classmethod
-    def bind(cls, spec: LikelihoodSpec, y_sd: tuple[float, ...], single_logit: bool) -> Self:
-        if single_logit and len(y_sd) > 2:
+    def bind(cls, spec: LikelihoodSpec, units: Units, single_logit: bool) -> Self:
+        if (classes := len(units.sd)) > 2 and single_logit:
             raise InputError(
-                f"The network has a single logit, but the target has {len(y_sd)} classes; "
+                f"The network has a single logit, but the target has {classes} classes; "
                 'give it an output for each, or use task="regression".'
             )
-        return cls(len(y_sd), single_logit)
+        return cls(classes, single_logit)
+
+    @classmethod
+    def encode(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        return np.eye(len(units.sd))[y]
 
     @property
     def width(self) -> int:
@@ -46,6 +53,9 @@ class Categorical(Likelihood):
     def judged(self, f: np.ndarray) -> np.ndarray:
         """The logits less their mean. Of two, the second only mirrors the first."""
         return (f - f.mean(axis=-1, keepdims=True))[..., : 1 if self.outputs == 2 else None]
+
+    def judged_names(self, outputs: Sequence[str]) -> list[str]:
+        return list(outputs[: 1 if self.outputs == 2 else None])
 
     @property
     def contrasts(self) -> np.ndarray:
@@ -67,8 +77,8 @@ class Categorical(Likelihood):
             )
         return given * HALVES.astype(float) if single else given
 
-    def log_prob(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
-        return (y * xp.log_softmax(f)).sum(-1)
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return y * xp.log_softmax(f)
 
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "CategoricalMixture":
         return CategoricalMixture(f)
@@ -79,9 +89,25 @@ class Categorical(Likelihood):
 
 @dataclass(frozen=True)
 class CategoricalMixture(Predictive):
+    """A question is a target, and its answers are its classes."""
+
     @property
+    def logits(self) -> np.ndarray:
+        """(draw, row, question, answer)."""
+        return self.f[:, :, None]
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        return softmax(self.logits, axis=-1)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.chances[:, :, 0]
+
+    @cached_property
     def probabilities(self) -> np.ndarray:
-        return softmax(self.f, axis=-1).mean(axis=0)
+        """(row, question, answer)."""
+        return self.chances.mean(axis=0)
 
     @property
     def entropy(self) -> np.ndarray:
@@ -90,47 +116,53 @@ class CategoricalMixture(Predictive):
     @property
     def mutual_information(self) -> np.ndarray:
         """The part of the entropy, in nats, that knowing the weights would remove."""
-        within = entr(softmax(self.f, axis=-1)).sum(axis=-1).mean(axis=0)
-        return np.maximum(self.entropy - within, 0)
+        return np.maximum(self.entropy - entr(self.chances).sum(axis=-1).mean(axis=0), 0)
 
     @property
     def ambiguity(self) -> np.ndarray:
-        return self.entropy
+        return self.entropy.sum(axis=-1)
 
-    def by_draw(self, y: np.ndarray) -> np.ndarray:
-        return log_softmax(self.f, axis=-1)[:, np.arange(len(y)), y]
+    def answers(self, y: np.ndarray) -> np.ndarray:
+        """The position of each observed answer, (row, question)."""
+        return y.reshape(len(y), -1).astype(float)
+
+    def log_densities(self, y: np.ndarray) -> np.ndarray:
+        answers = self.answers(y)
+        at = np.nan_to_num(answers).astype(int)[None, ..., None]
+        return np.take_along_axis(log_softmax(self.logits, axis=-1), at, -1)[..., 0] + 0 * answers
 
     def columns(self, outputs: Sequence[Any], level: float) -> Columns:
-        probabilities = self.probabilities
+        probabilities = self.probabilities[:, 0]
         return {
             "label": np.array(outputs)[probabilities.argmax(axis=1)],
             **{f"p_{name}": probabilities[:, k] for k, name in enumerate(outputs)},
-            "entropy": self.entropy,
-            "mutual_information": self.mutual_information,
+            "entropy": self.entropy[:, 0],
+            "mutual_information": self.mutual_information[:, 0],
         }
 
     def row_scores(self, y: np.ndarray) -> Columns:
-        probabilities = self.probabilities
+        probabilities, answers = self.probabilities, self.answers(y)
+        observed = answers[..., None] == np.arange(probabilities.shape[-1])
         return {
-            "correct": probabilities.argmax(axis=1) == y,
-            "confidence": probabilities.max(axis=1),
-            "brier": ((probabilities - np.eye(probabilities.shape[1])[y]) ** 2).sum(axis=1),
+            "correct": probabilities.argmax(axis=-1) == answers,
+            "confidence": probabilities.max(axis=-1),
+            "brier": ((probabilities - observed) ** 2).sum(axis=-1),
             "mutual_information": self.mutual_information,
         }
 
     @staticmethod
-    def scores(rows: Columns) -> dict[str, Any]:
-        bins = np.minimum(rows["confidence"] * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+    def scores(values: Columns) -> dict[str, Any]:
+        bins = np.minimum(values["confidence"] * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
         counts = np.bincount(bins)
         stated, observed = (
-            np.bincount(bins, rows[name])[counts > 0] / counts[counts > 0]
+            np.bincount(bins, values[name])[counts > 0] / counts[counts > 0]
             for name in ("confidence", "correct")
         )
         counts = counts[counts > 0]
         return {
-            "accuracy": float(rows["correct"].mean()),
-            "brier": float(rows["brier"].mean()),
-            "mutual_information": float(rows["mutual_information"].mean()),
+            "accuracy": float(values["correct"].mean()),
+            "brier": float(values["brier"].mean()),
+            "mutual_information": float(values["mutual_information"].mean()),
             "calibration": {
                 "stated": stated.tolist(),
                 "observed": observed.tolist(),

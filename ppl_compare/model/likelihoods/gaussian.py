@@ -1,110 +1,57 @@
 """y ~ N(f, noise_sd²), with a noise for each output that is fixed or learned."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ppl_compare.model.likelihoods.base import NOISE, Likelihood, LikelihoodSpec, Parameters
-from ppl_compare.model.likelihoods.predictive import NumericPredictive
+from ppl_compare.model.likelihoods.base import Parameters
+from ppl_compare.model.likelihoods.location import LocationScale
+from ppl_compare.model.likelihoods.numeric import NumericPredictive
+from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
-from ppl_compare.model.priors import HALF_LOG_2PI, HalfNormal
+from ppl_compare.model.priors import HALF_LOG_2PI
 from ppl_compare.seeds import stratified_normal
 
 
-def normal_log_prob(xp: Namespace, y: Array, mean: Array, sd: Array) -> Array:
-    """log N(y; mean, sd²), summed over the last axis."""
-    return -(0.5 * ((y - mean) / sd) ** 2 + (xp.log(sd) + HALF_LOG_2PI)).sum(-1)
+def normal_log_density(xp: Namespace, y: Array, mean: Array, sd: Array) -> Array:
+    return -0.5 * ((y - mean) / sd) ** 2 - (xp.log(sd) + HALF_LOG_2PI)
 
 
 @dataclass(frozen=True)
-class Gaussian(Likelihood):
+class Gaussian(LocationScale):
+    """The tuned paths take a subclass too, so one may only add a term in y to the density."""
+
     kind: ClassVar[str] = "gaussian"
-    standardizes: ClassVar[bool] = True
-    in_target_units: ClassVar[tuple[str, ...]] = (NOISE,)
     quadratic: ClassVar[bool] = True
 
-    fixed_noise: tuple[float, ...] | None = None  # for each output, in the network's units
-    noise_prior_sd: float = 1.0
-
-    @classmethod
-    def bind(cls, spec: LikelihoodSpec, y_sd: tuple[float, ...], single_logit: bool) -> Self:
-        noise = spec.noise_sd
-        fixed = None if isinstance(noise, str) else tuple(noise / sd for sd in y_sd)
-        return cls(len(y_sd), fixed, spec.noise_prior_sd)
-
-    @classmethod
-    def check_spec(cls, spec: LikelihoodSpec) -> None:
-        """It takes every key."""
-
-    @property
-    def priors(self) -> Mapping[str, HalfNormal]:
-        return {} if self.fixed_noise else {NOISE: HalfNormal(self.noise_prior_sd)}
-
-    @property
-    def fixed(self) -> Mapping[str, tuple[float, ...]]:
-        return {NOISE: self.fixed_noise} if self.fixed_noise else {}
-
-    def log_prob(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
-        return normal_log_prob(xp, y, f, self._noise(xp, parameters)[..., None, :])
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return normal_log_density(xp, y, f, self.value(xp, parameters, NOISE))
 
     def expected_log_prob(
         self, xp: Namespace, mean: Array, variance: Array, y: Array, parameters: Parameters
     ) -> Array:
-        # With the rows last, as local reparameterisation holds them.
-        sd, squares = self._noise(xp, parameters)[..., None], (y.mT - mean.mT) ** 2 + variance.mT
-        return (-HALF_LOG_2PI - xp.log(sd) + squares * (-0.5 / sd**2)).sum(-2)
+        loss = 0.5 / self.value(xp, parameters, NOISE) ** 2 * variance
+        return self._sum(xp, y, lambda y: self.log_densities(xp, mean, y, parameters) - loss)
 
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "GaussianMixture":
         return GaussianMixture(f, parameters[NOISE])
 
-    def output_scale(self, y: np.ndarray) -> np.ndarray:
-        size = np.sqrt((y.astype(float) ** 2).mean(axis=0))
-        return np.where(size > 0, size, 1.0)
-
-    def start(self, y: np.ndarray, share: float = 1.0) -> np.ndarray:
-        return np.log(share * self.largest_noise(y))[: self.size]
-
-    def signal(self, y: np.ndarray) -> float:
-        return float(((y / self.largest_noise(y)) ** 2).mean())
-
-    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
-        """A network leaves less unexplained than a linear fit does."""
-        if self.fixed_noise:
-            return min(self.fixed_noise)
-        rows = slice(None, None, max(1, len(x) // 5_000))
-        design = np.column_stack([x[rows], np.ones(len(x[rows]))])
-        if len(design) < 2 * design.shape[1]:
-            return 1.0
-        fitted = design @ np.linalg.lstsq(design, y[rows])[0]
-        return max(0.01, float((y[rows] - fitted).std(axis=0).min()))
-
-    @property
-    def easier(self) -> tuple[str, ...]:
-        return () if self.fixed_noise else ("a fixed, larger noise_sd",)
-
-    def largest_noise(self, y: np.ndarray) -> np.ndarray:
-        """The fixed noise, or the most that a learned one has to explain."""
-        if self.fixed_noise:
-            return np.array(self.fixed_noise)
-        return np.where((spread := y.std(axis=0)) > 0, spread, 1.0)
-
-    def _noise(self, xp: Namespace, parameters: Parameters) -> Array:
-        return parameters[NOISE] if NOISE in parameters else xp.asarray(self.fixed_noise)
-
 
 @dataclass(frozen=True)
 class GaussianMixture(NumericPredictive):
-    noise: np.ndarray  # (draw, 1, output)
+    noise: np.ndarray  # (draw, row or 1, output)
 
     @property
-    def sd(self) -> np.ndarray:
-        return np.sqrt(self.f.var(axis=0) + (self.noise**2).mean(axis=0))
+    def variances(self) -> np.ndarray:
+        return self.noise**2
 
-    def by_draw(self, y: np.ndarray) -> np.ndarray:
-        return normal_log_prob(NUMPY, y, self.f, self.noise)
+    def log_densities(self, y: np.ndarray) -> np.ndarray:
+        return normal_log_density(NUMPY, y, self.f, self.noise)
+
+    def comparable(self, rng: np.random.Generator, reference: Any) -> np.ndarray:
+        return self.sample(rng)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         return self.f + self.noise * stratified_normal(rng, *self.f.shape)

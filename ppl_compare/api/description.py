@@ -1,0 +1,38 @@
+"""What a run takes its data to be, in words."""
+
+import numpy as np
+
+from ppl_compare.data.dataset import MAX_CODES
+from ppl_compare.data.problem import Problem
+
+
+def first_line(problem: Problem) -> str:
+    data, network, encoding = problem.data, problem.network, problem.encoding
+    task = f"{problem.likelihood.kind} regression on" if encoding.kind else "regression on"
+    if problem.likelihood.takes_labels:
+        task = "a yes or no for each of"
+    if encoding.classes:
+        task = f"classification into {len(encoding.classes)} classes of"
+    return (
+        f"{data.name}: {task} {', '.join(encoding.targets)}, from {len(data):,} training rows; "
+        f"{network.describe()} of {network.size:,} parameters. {other_readings(problem) or ''}"
+    ).strip()
+
+
+def other_readings(problem: Problem) -> str | None:
+    """For whole numbers whose meaning was guessed: what else they could be."""
+    data = problem.data
+    if data.task or problem.bound.spec.likelihood.stated or data.y.dtype.kind not in "iuf":
+        return None
+    values = np.unique(data.y[data.y == data.y])
+    if len(values) < 3 or values[0] < 0 or (values % 1).any():
+        return None
+    few = len(values) <= MAX_CODES and len(data.targets) == 1
+    if not (few or values[0] == 0):
+        return None
+    counts = "for counts, give --likelihood poisson or negative-binomial"
+    if data.categorical:
+        taken, others = "classes", f"{counts}; for ratings, --likelihood gaussian"
+    else:
+        taken, others = "measurements", counts + "; for classes, --task classification" * few
+    return f"The whole numbers {values[0]:.0f} to {values[-1]:.0f} are taken as {taken}; {others}."

@@ -1,0 +1,69 @@
+"""Each target is a yes or a no, with the log odds f. Given f they are independent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from ppl_compare.errors import InputError
+from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
+from ppl_compare.model.likelihoods.categorical import HALVES, CategoricalMixture
+from ppl_compare.model.likelihoods.predictive import Columns, by_target
+from ppl_compare.model.namespace import Array, Namespace
+
+
+@dataclass(frozen=True)
+class Bernoulli(Likelihood):
+    kind: ClassVar[str] = "bernoulli"
+    takes: ClassVar[str] = "0 and 1, or yes and no"
+    takes_labels: ClassVar[bool] = True
+    distance: ClassVar[str] = "total-variation"
+    error_score: ClassVar[str] = "accuracy"
+    judged_name: ClassVar[str] = "the logit"
+
+    @classmethod
+    def suits(cls, y: np.ndarray) -> np.ndarray:
+        return np.isin(y, (0, 1))
+
+    @classmethod
+    def encode(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        return y.reshape(len(y), -1).astype(float)
+
+    def read_draws(self, given: np.ndarray) -> np.ndarray:
+        if given.min() >= 0 and given.max() <= 1:
+            raise InputError("The draws are probabilities; give logits, log(p / (1 − p)).")
+        return given
+
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return -xp.softplus((1 - 2 * y) * f)
+
+    def predictive(self, f: np.ndarray, parameters: Parameters) -> "BernoulliLabels":
+        return BernoulliLabels(f)
+
+    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
+        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
+
+
+@dataclass(frozen=True)
+class BernoulliLabels(CategoricalMixture):
+    @property
+    def logits(self) -> np.ndarray:
+        return self.f[..., None] * HALVES
+
+    @property
+    def means(self) -> np.ndarray:
+        return expit(self.f)
+
+    def columns(self, outputs: Sequence[Any], level: float) -> Columns:
+        if self.f.shape[-1] == 1:  # `outputs` are then the two classes
+            return super().columns(outputs, level)
+        yes = self.probabilities[..., 1]
+        values = {"label": (yes > 0.5).astype(int), "p": yes, "entropy": self.entropy}
+        return by_target(values | {"mutual_information": self.mutual_information}, outputs)
+
+    def row_scores(self, y: np.ndarray) -> Columns:
+        """The Brier score of a label is by custom that of its yes alone."""
+        scores = super().row_scores(y)
+        return scores | {"brier": scores["brier"] / 2}

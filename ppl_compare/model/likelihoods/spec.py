@@ -1,0 +1,45 @@
+"""The table [likelihood] of a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ppl_compare.errors import require_positive
+from ppl_compare.model.fields import LEARNED, assign, is_list
+
+NOISE = "noise_sd"
+COMMON_KEYS = ("kind", NOISE, "noise_prior_sd")
+
+
+@dataclass(frozen=True)
+class LikelihoodSpec:
+    """
+    Args:
+        kind: a name in the registry. Left out, it follows from the target.
+        noise_sd: "learned"; or in the target's own units, a number or one for each target.
+        noise_prior_sd: the scale of a learned noise's half-normal prior, in standardised units
+            where the model standardises.
+        settings: the keys that only this kind has.
+    """
+
+    kind: str | None = None
+    noise_sd: float | tuple[float, ...] | Literal["learned"] = "learned"
+    noise_prior_sd: float = 1.0
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        noise: Any = self.noise_sd
+        if is_list(noise) and len(noise):
+            assign(self, noise_sd=tuple(require_positive("Each noise_sd", sd) for sd in noise))
+        elif is_list(noise) or noise != LEARNED:
+            other = ', one such number a target, or "learned"'
+            assign(self, noise_sd=require_positive(NOISE, noise, other))
+        assign(self, noise_prior_sd=require_positive("noise_prior_sd", self.noise_prior_sd))
+
+    @property
+    def stated(self) -> str | None:
+        """The kind, where the model settles it, as a fixed noise does too."""
+        return self.kind or ("gaussian" if self.noise_sd != LEARNED else None)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in COMMON_KEYS} | dict(self.settings)

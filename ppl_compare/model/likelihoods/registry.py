@@ -15,6 +15,7 @@ from ppl_compare.model.likelihoods import (
     log_normal,
     negative_binomial,
     poisson,
+    student_t,
 )
 from ppl_compare.model.likelihoods.base import Likelihood, Symptom
 from ppl_compare.model.likelihoods.spec import COMMON_KEYS, LikelihoodSpec
@@ -22,6 +23,7 @@ from ppl_compare.model.likelihoods.spec import COMMON_KEYS, LikelihoodSpec
 KINDS: tuple[type[Likelihood], ...] = (
     gaussian.Gaussian,
     heteroscedastic.Heteroscedastic,
+    student_t.StudentT,
     log_normal.LogNormal,
     poisson.Poisson,
     negative_binomial.NegativeBinomial,

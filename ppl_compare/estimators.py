@@ -26,6 +26,7 @@ class _Estimator(BaseEstimator):
         model: Model | str | Path = "mlp-50",
         method: str = "dropout",
         *,
+        likelihood: str | None = None,
         options: Mapping[str, Any] | None = None,
         random_state: int | np.random.RandomState | None = 0,
         number: Sequence[str] = (),
@@ -34,11 +35,13 @@ class _Estimator(BaseEstimator):
         Args:
             model: a `Model`, the name of one, or the path of its TOML file.
             method, options: as for `ppl_compare.fit`.
+            likelihood: a kind, such as "poisson", in place of the model's.
             random_state: the seed of the fit.
             number: columns ("x0", "x1", ..., "y") in which a code such as -999 is a real number.
         """
         self.model = model
         self.method = method
+        self.likelihood = likelihood
         self.options = options
         self.random_state = random_state
         self.number = number
@@ -49,12 +52,19 @@ class _Estimator(BaseEstimator):
         return tags
 
     def _validated(self, x: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
-        return validate_data(
+        """One of several targets may be blank, which scikit-learn's own check would refuse."""
+        blank = np.asarray(pd.isna(y))
+        if gaps := blank.ndim == 2 and blank.any() and not blank.all(axis=1).any():
+            y = np.where(blank, 0, y).astype(float)
+        x, y = validate_data(
             self, x, y, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=2, **checks
         )
+        return x, np.where(blank, np.nan, y) if gaps else y
 
-    def _fit(self, data: Dataset) -> Self:
+    def _fit(self, data: Dataset, usual: str | None = None) -> Self:
+        """`usual` is the likelihood, if neither the estimator nor its model names one."""
         model = self.model if isinstance(self.model, Model) else Model.load(self.model)
+        model = model.with_likelihood(self.likelihood or model.likelihood.kind or usual)
         if "seed" in (self.options or {}):
             raise InputError("The seed is no option of an estimator; give random_state.")
         seed: Any = self.random_state
@@ -95,11 +105,17 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Classification of numeric inputs.
 
-    After `fit`, `posterior_` holds the `Posterior`, whose classes are positions in `classes_`.
+    y is one column of labels, or several of 0 and 1 (multi-label), which take the Bernoulli
+    likelihood. After `fit`, `posterior_` holds the `Posterior`, whose classes are positions in
+    `classes_`.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        x, y = self._validated(X, y)
+        several = np.asarray(y).shape[1:2] > (1,)
+        x, y = self._validated(X, y, multi_output=several)
+        if several:
+            self.classes_ = np.arange(y.shape[1])
+            return self._fit(Dataset(x, y, task="classification", number=self.number), "bernoulli")
         check_classification_targets(y)
         self.classes_, positions = np.unique(y, return_inverse=True)
         return self._fit(Dataset(x, positions, task="classification", number=self.number))
@@ -108,5 +124,5 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
         return self._table(X).filter(regex="^p_").to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        labels = self._table(X).filter(regex="^label").to_numpy(copy=True)
+        return labels if labels.shape[1] > 1 else self.classes_[labels[:, 0]]

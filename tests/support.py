@@ -98,6 +98,9 @@ def random_problem(rng, model, outputs=1, classes=0, rows=23, inputs=3):
         if classes
         else rng.normal(size=(rows, outputs))
     )
+    if kind := model.likelihood.kind:
+        y = y > 0 if kind == "bernoulli" else np.ceil(np.exp(y))
+        y = np.where(np.arange(rows)[:, None] % 5 == np.arange(outputs) - 1, np.nan, y)
     return Problem.pose(model, pc.Dataset(rng.normal(size=(rows, inputs)), y))
 
 
@@ -143,4 +146,17 @@ VARIANTS = {
         0,
     ),
     "linear": (pc.Model([], likelihood={"noise_prior_sd": 2.5}), 2, 0),
+}
+# The other likelihoods. With two outputs, the second has blanks.
+OTHER_LIKELIHOODS = {
+    name: (pc.Model([5], likelihood=likelihood), outputs, 0)
+    for name, likelihood, outputs in [
+        ("blanks", "gaussian", 2),
+        ("heteroscedastic", {"kind": "heteroscedastic", "scale": "sd"}, 2),
+        ("log-normal", "log-normal", 1),
+        ("student-t", "student-t", 2),
+        ("poisson", "poisson", 1),
+        ("negative-binomial", "negative-binomial", 2),
+        ("bernoulli", "bernoulli", 2),
+    ]
 }

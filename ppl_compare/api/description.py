@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ppl_compare.data.catalogue import CATALOGUE
 from ppl_compare.data.dataset import MAX_CODES
 from ppl_compare.data.problem import Problem
 
@@ -23,6 +24,8 @@ def other_readings(problem: Problem) -> str | None:
     """For whole numbers whose meaning was guessed: what else they could be."""
     data = problem.data
     if data.task or problem.bound.spec.likelihood.stated or data.y.dtype.kind not in "iuf":
+        return None
+    if data.name in CATALOGUE and not data.from_table:
         return None
     values = np.unique(data.y[data.y == data.y])
     if len(values) < 3 or values[0] < 0 or (values % 1).any():

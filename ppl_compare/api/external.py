@@ -134,7 +134,8 @@ def _of_module(module: Any, reference: Posterior, train: Dataset, record: Record
         raise InputError(
             "The network ends in probabilities, but the task is regression; change one."
         )
-    model = Model(**layers.settings(reference.encoding.image, {"kind": likelihood.kind}))
+    stated = {"kind": likelihood.kind, **reference.model.likelihood.settings}
+    model = Model(**layers.settings(reference.encoding.image, stated))
     problem, weights = Problem.pose(model, train), layers.weights()
     _require_numbers(problem)
     network = problem.network

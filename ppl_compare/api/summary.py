@@ -32,6 +32,7 @@ def summarise(
         "data": {
             "name": train.name,
             "task": some.encoding.task,
+            "likelihood": some.likelihood.kind,
             "train_rows": len(train),
             "test_rows": 0 if setting.test is None else len(setting.test),
             "features": some.encoding.used_features,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.posterior.record import REFERENCE
 
 Summary = Mapping[str, Any]
@@ -104,3 +105,27 @@ def overview(summary: Summary) -> tuple[list[str], list[list[str]]]:
         rows.append([method, *words, distance, *figures, f"{entry['seconds']:.0f}"])
     titles = (MAIN_SCORES[key] for key in scores)
     return ["method", "functions", "predictions", "distance", *titles, "seconds"], rows
+
+
+def likelihood(summary: Summary) -> dict[str, Any]:
+    """The keys of the model's likelihood that bear on it."""
+    kind = summary["data"].get("likelihood") or DEFAULTS[summary["data"]["task"]]
+    stated, noisy = summary["model"]["likelihood"] | {"kind": kind}, LIKELIHOODS[kind].has_noise
+    return {key: value for key, value in stated.items() if noisy or not key.startswith("noise")}
+
+
+def by_target(summary: Summary) -> list[tuple[str, str, Summary]]:
+    """Each method's scores on each target that has test values."""
+    return [
+        (method, target, own)
+        for method, entry in summary["methods"].items()
+        for target, own in entry.get("by_target", {}).items()
+        if own["rows"]
+    ]
+
+
+def advice(summary: Summary) -> list[str]:
+    """On the choice of likelihood: the reference's, or else the first method's that has any."""
+    methods = summary["methods"]
+    entries = [methods[REFERENCE]] if REFERENCE in methods else methods.values()
+    return [entry["support_note"] for entry in entries if "support_note" in entry][:1]

@@ -61,6 +61,8 @@ def print_summary(summary: Summary) -> None:
         for reason in dict.fromkeys((entry["reason"], entry["predictive_reason"])):
             console.print(Padding(reason, (0, 0, 0, 2), expand=False))
         console.print()
+    for note in tables.advice(summary):
+        console.print(f"{printable(note)}\n")
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")
         console.print(Padding(test["reason"], (0, 0, 1, 2), expand=False))

@@ -9,7 +9,7 @@ import pyro
 import pytest
 import torch
 from pyro.infer import Trace_ELBO
-from support import VARIANTS, agree, random_problem
+from support import OTHER_LIKELIHOODS, VARIANTS, agree, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import meanfield, mixture
@@ -32,6 +32,7 @@ WIDE = {
         0,
     ),
 }
+EVERY = VARIANTS | WIDE | OTHER_LIKELIHOODS
 
 
 @pytest.mark.parametrize(
@@ -64,11 +65,9 @@ def test_fused_layer_and_its_gradient(unit, rows, inputs, hidden, outputs, rng):
         np.testing.assert_allclose(found, expected, atol=1e-4 * max(1, np.abs(expected).max()))
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, *WIDE, "tanh"])
+@pytest.mark.parametrize("variant", [*EVERY, "tanh"])
 def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
-    problem = random_problem(
-        rng, *(VARIANTS | WIDE).get(variant, (pc.Model([6], activation="tanh"), 1, 3))
-    )
+    problem = random_problem(rng, *EVERY.get(variant, (pc.Model([6], activation="tanh"), 1, 3)))
     bound, target = (
         problem.bound,
         surrogate.Target(problem.x, problem.y, coordinates.choose(problem)),
@@ -88,7 +87,7 @@ def test_the_surrogate_tends_to_the_numpyro_model(variant, rng):
 
 @pytest.mark.parametrize("variant", ["relu", *WIDE])
 def test_the_regression_kernel_is_the_plain_surrogate(variant, rng):
-    problem = random_problem(rng, *(VARIANTS | WIDE)[variant], rows=530, inputs=5)
+    problem = random_problem(rng, *EVERY[variant], rows=530, inputs=5)
     bound, chosen = problem.bound, coordinates.choose(problem)
     target = surrogate.Target(problem.x, problem.y, chosen)
     z = 0.7 * rng.normal(size=(2, len(chosen.stride)))
@@ -107,7 +106,7 @@ def test_the_regression_kernel_is_the_plain_surrogate(variant, rng):
 
 @pytest.mark.parametrize("variant", ["relu", "tanh-deep-learned", "linear", *WIDE])
 def test_the_change_of_coordinates_has_a_constant_jacobian(variant, rng):
-    problem = random_problem(rng, *(VARIANTS | WIDE)[variant])
+    problem = random_problem(rng, *EVERY[variant])
     bound, target = (
         problem.bound,
         surrogate.Target(problem.x, problem.y, coordinates.choose(problem)),
@@ -127,12 +126,12 @@ def test_the_change_of_coordinates_has_a_constant_jacobian(variant, rng):
     assert np.ptp(np.linalg.slogdet(np.asarray(jacobians, dtype=float))[1]) < 1e-3
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, *OTHER_LIKELIHOODS])
 @pytest.mark.parametrize("folds", [1, 2])
 @pytest.mark.parametrize("cached", [1, 10**6], ids=["in groups", "at once"])
 def test_dropouts_written_gradient_is_autograds(variant, folds, cached, rng, monkeypatch):
     monkeypatch.setattr("ppl_compare.methods.kernels.backprop.CACHED_VALUES", cached)
-    problem = random_problem(rng, *VARIANTS[variant])
+    problem = random_problem(rng, *EVERY[variant])
     layers = problem.network.depth
     choices = [Candidate((0.3,) * layers, 0.5), Candidate((0.0, *[0.1] * (layers - 1)), 4.0)]
     stack = DropoutStack(problem, choices, torch.arange(20).view(folds, -1))
@@ -147,10 +146,10 @@ def test_dropouts_written_gradient_is_autograds(variant, folds, cached, rng, mon
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * float(expected.abs().max()))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "blanks"])
 @pytest.mark.usefixtures("one_torch_thread")
 def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
-    problem = random_problem(rng, *VARIANTS[variant])
+    problem = random_problem(rng, *EVERY[variant])
     stack, rows = meanfield.GuideStack(problem), torch.arange(problem.rows)
     size, repeats, copies = len(stack.units), 60, 200
     values = torch.tensor(
@@ -170,9 +169,9 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
 
 
 @pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.SCHEDULE.label)
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "heteroscedastic", "negative-binomial"])
 def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
-    problem, records, recorded = random_problem(rng, *VARIANTS[variant]), [], replay.recorded
+    problem, records, recorded = random_problem(rng, *EVERY[variant]), [], replay.recorded
     options = method.Options(max_steps=12, draws=5)
     plain = method.fit(problem, 0, options.checked(problem))
     monkeypatch.setattr(elbo, "PLAIN_STEPS", 3)
@@ -230,6 +229,6 @@ def test_kernels_that_fail_give_way_to_the_plain_path(kernels, cause, line, monk
 @pytest.mark.filterwarnings("error:HMC runs without")
 @pytest.mark.parametrize("variant", ["relu", "single-logit", "wide-tanh-learned"])
 def test_sound_kernels_pass_their_check(variant, rng):
-    problem = random_problem(rng, *(VARIANTS | WIDE)[variant])
+    problem = random_problem(rng, *EVERY[variant])
     chains = Chains(problem, problem.x[:1], 1, 0, jax.devices("cpu")[0])
     assert chains.transitions is transition.compiled(problem.bound, surrogate.compiled)

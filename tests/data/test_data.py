@@ -1,4 +1,4 @@
-"""Arrays, encodings, splits and probe points."""
+"""Arrays, encodings and splits."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,6 @@ from support import posterior_of
 
 import ppl_compare as pc
 from ppl_compare.data.dataset import split
-from ppl_compare.data.probes import make_probes
 from ppl_compare.data.problem import Problem
 
 X = np.arange(12.0).reshape(6, 2) ** 2
@@ -142,44 +141,3 @@ def test_a_split_is_seeded_and_keeps_every_class():
         assert (test.y == "few").sum() in (5, 6)
     assert (split(data, 0.3, 0)[1].x == split(data, 0.3, 0)[1].x).all()
     assert (split(data, 0.3, 0)[1].x != split(data, 0.3, 1)[1].x).any()
-
-
-def probes_of(x, test=None):
-    encoding = Problem.pose(
-        pc.Model(standardize=bool(np.ptp(x))), pc.Dataset(x, np.arange(len(x)) / 2)
-    ).encoding
-    return make_probes(encoding, x, test, 0)
-
-
-def test_probe_regions_lie_where_they_say(rng):
-    x = np.column_stack(
-        [
-            rng.choice([-1, 1], 900) * rng.uniform(2, 3, 900),
-            50 + 0.1 * rng.choice([-1, 1], 900) * rng.uniform(2, 3, 900),
-        ]
-    )
-    probes = probes_of(x, x[:7])
-    assert list(probes) == ["train", "test", "between", "beyond"]
-    assert all(len(points) <= 200 for points in probes.values())
-
-    def radius(points):
-        return np.linalg.norm((points - x.mean(axis=0)) / x.std(axis=0), axis=1)
-
-    assert radius(probes["between"]).max() < 0.3
-    np.testing.assert_allclose(radius(probes["beyond"]), 1.5 * radius(x).max())
-
-
-def test_indicator_columns_stay_valid(rng):
-    x = np.column_stack([rng.normal(size=50), np.eye(3)[rng.integers(3, size=50)]])
-    for points in probes_of(x).values():
-        assert np.isin(points[:, 1:], (0, 1)).all()
-        assert (points[:, 1:].sum(axis=1) == 1).all()
-
-
-def test_a_column_of_two_values_is_a_category():
-    for points in probes_of(pc.load_data("diabetes").x).values():
-        assert set(points[:, 1]) == {1, 2}
-
-
-def test_an_empty_region_is_left_out():
-    assert list(probes_of(np.full((9, 1), 2.0))) == ["train"]

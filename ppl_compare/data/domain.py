@@ -78,8 +78,8 @@ class Domain:
         """
         if (along := self.levels.get(feature)) is None:
             first, last = np.nanmin(train[:, feature]), np.nanmax(train[:, feature])
-            ends = np.array([first, last]) + margin * (last - first) * np.array([-1, 1])
-            along = np.linspace(*ends.clip(self.low[feature], self.high[feature]), points)
+            reach, low, high = margin * (last - first), self.low[feature], self.high[feature]
+            along = np.linspace(max(first - reach, low), min(last + reach, high), points)
             along = np.unique(along.round() if self.whole[feature] else along)
         rows = np.tile(row, (len(along), 1))
         flags = [index for index, values in self.levels.items() if values.tolist() == [0, 1]]

@@ -1,6 +1,6 @@
 """One model, one data set, every method, and a verdict for each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,6 @@ from ppl_compare import progress as bars
 from ppl_compare.api.result import Result
 from ppl_compare.api.summary import summarise
 from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset, require_dataset, split
 from ppl_compare.data.probes import Probes, make_probes, read_probes
@@ -20,9 +19,9 @@ from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import METHODS, known_methods
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.store import format_1
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.keys import digest, key_of
 
@@ -126,7 +125,7 @@ class Comparison:
         diagnosed = dict(regions)
         if probes is not None and "test" in usual:
             diagnosed["held-out"] = usual["test"]
-        shared = {REFERENCE: {"budget": budget, "probes": diagnosed}}
+        shared = {REFERENCE: {"budget": budget, "probes": diagnosed, "tolerance": tolerance}}
         plans = {
             name: Plan.of(
                 problem,
@@ -141,15 +140,9 @@ class Comparison:
     @cached_property
     def identity(self) -> str:
         """Equal for two comparisons that differ at most in their budget."""
-        return self._identity(key_of)
-
-    @cached_property
-    def format_1_identity(self) -> str:
-        return self._identity(format_1.key_of)
-
-    def _identity(self, key: Callable[[Plan], str]) -> str:
         rows = None if self.test is None else [self.test.x, self.test.y]
-        return digest(sorted(map(key, self.plans.values())), rows, self.probes, self.tolerance)
+        keys = sorted(map(key_of, self.plans.values()))
+        return digest(keys, rows, self.probes, self.tolerance)
 
     def setting(self, reference: Posterior | None) -> Setting:
         return Setting(
@@ -192,3 +185,5 @@ def check_option_tables(options: Mapping[str, Any], labels: Sequence[str]) -> No
             raise unknown("method in options", label, labels)
         if not isinstance(given, Mapping):
             raise InputError(f"options[{label!r}] must be a dict of that method's options.")
+        if label == REFERENCE and "tolerance" in given:
+            raise InputError(f"{label} takes the run's tolerance; leave it out of the options.")

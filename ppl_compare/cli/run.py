@@ -1,5 +1,6 @@
 """ppl-compare run"""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -22,6 +23,7 @@ from ppl_compare.errors import InputError, unknown
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.terminal import print_summary
+from ppl_compare.store import format_1
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
 from ppl_compare.store.folder import Folder
@@ -98,14 +100,18 @@ def run(
             options=options,
             device=device,
         )
-        identity, former = comparison.identity, comparison.format_1_identity
-        folder, earlier = (
-            Folder(out or Path("runs", f"{rows.name}-{each[:8]}")) for each in (identity, former)
-        )
+        identity, runs = comparison.identity, Path("runs")
+        folder = Folder(out or runs / f"{rows.name}-{identity[:8]}")
         with folder.claimed():
-            folder.require_room(names, None if overwrite else identity, former)
+            same = [
+                Folder(path)
+                for path in ([out] if out else sorted(runs.glob(f"{glob.escape(rows.name)}-*")))
+                if format_1.holds_run(path, comparison.plans, comparison.test, comparison.tolerance)
+            ]
+            folder.require_room(names, None if overwrite or folder in same else identity)
             progress.notice(first_line(comparison.problem))
-            cache = Cache(folder.unfinished, elsewhere=list(dict.fromkeys([folder, earlier])))
+            checkpoints = sorted(folder.unfinished.glob("*.nc"))
+            cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
             result = comparison.run(cache)
             store(result, folder)
             cache.forget(result.posteriors.values())

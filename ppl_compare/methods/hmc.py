@@ -20,9 +20,11 @@ from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.parallel import one_blas_thread
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import Certificate, certify, shortfall
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.start import start_of
 from ppl_compare.posterior.weights import WeightPosterior
 
 REVISION = 2
@@ -42,6 +44,7 @@ class Options:
     probes: Any = None  # where to diagnose: a table of inputs, or one for each region
     resume: Posterior | None = None  # an earlier fit of the same model, data and seed
     device: str = "cpu"
+    tolerance: float = TOLERANCE  # the floor must be below it
 
     def checked(self, problem: Problem) -> "Options":
         if self.resume is not None and "sampler" not in getattr(self.resume, "groups", ()):
@@ -51,6 +54,7 @@ class Options:
             self,
             device=str(device),
             budget=require_positive("budget", self.budget, " of seconds"),
+            tolerance=require_positive("tolerance", self.tolerance),
             chains=require_count("chains", self.chains, 2, MOST_CHAINS),
             draws=None if self.draws is None else require_count("draws", self.draws),
             probes=None if self.probes is None else read_probes(problem.encoding, self.probes),
@@ -98,7 +102,8 @@ def can_go_on(stored: Posterior, options: Options) -> bool:
     if record.certificate is None:  # a checkpoint
         return True
     finished = record.converged or record.settings["draws"] == options.draws
-    return not finished and record.seconds < options.budget
+    hopeless = forecast.dead_end(record.certificate, record.settings["thinning"])
+    return not (finished or hopeless) and record.seconds < options.budget
 
 
 class _Run:
@@ -146,13 +151,24 @@ class _Run:
         due = shared.warm and shared.elapsed == self._next_check()
         if not due or shared.divergences or self.options.draws:
             return None
-        if not settled(self.chains.kept["log_likelihood"]):
-            self.chains.keep_last(max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * shared.elapsed)))
-            return None
         values, names = self._monitored()
-        self.expected = shared.skipped + shared.draws * (factor := shortfall(values))
-        certificate = self._certify(values, names) if factor <= 1 else None
-        return certificate if certificate and certificate.certified else None
+        start = start_of(values, shared.thinning)
+        # A mode that a chain has left stays among the draws, as evidence against the certificate.
+        if not start.is_mode:
+            if not settled(self.chains.kept["log_likelihood"]):
+                kept = max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * shared.elapsed))
+                self.chains.keep_last(kept)
+                return None
+            if start.draws:
+                dropped = min(2 * start.draws * shared.thinning, shared.draws // 2)
+                self.chains.keep_last(shared.draws - dropped)
+                return None
+            self.expected = shared.skipped + shared.draws * (factor := shortfall(values))
+            if factor > 1:
+                return None
+        certificate = self._certify(values, names)
+        over = certificate.certified or forecast.dead_end(certificate, shared.thinning)
+        return certificate if over else None
 
     def can_finish(self, pace: float) -> bool:
         """Whether the budget has room at `pace` seconds a transition. If not, say so once."""
@@ -231,7 +247,10 @@ class _Run:
 
     def _certify(self, values: np.ndarray, names: list[str]) -> Certificate:
         shared = self.chains.shared
-        return certify(values, names, divergences=shared.divergences, warm=shared.warm)
+        return certify(
+            values, names, divergences=shared.divergences, warm=shared.warm,
+            thinning=shared.thinning, tolerance=self.options.tolerance,
+        )  # fmt: skip
 
     def _status(self, certificate: Certificate) -> str:
         restarts = self.chains.shared.restarts
@@ -240,14 +259,10 @@ class _Run:
             "and the draws before that count as warm-up."
         ) * (restarts > 0)
         if certificate.certified:
-            return (
-                f"Certified on {certificate.quantities} quantities: R-hat at most "
-                f"{certificate.rhat_max:.3f}, bulk ESS at least {certificate.ess_bulk_min:.0f}, "
-                f"tail ESS at least {certificate.ess_tail_min:.0f}, no divergence.{again}"
-            )
+            return certificate.status + again
         capped = self.draws_allowed() <= 0
         advice = forecast.advice(self.chains, certificate, self.seconds(), capped)
-        return f"Uncertified: {'; '.join(certificate.failures)}.{again} {advice}"
+        return f"{certificate.status}{again} {advice}"
 
 
 def _check_counts(count: int) -> Iterator[int]:

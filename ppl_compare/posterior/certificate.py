@@ -1,7 +1,7 @@
 """Whether a set of chains has earned the name of reference."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -10,6 +10,8 @@ import numpy as np
 
 from ppl_compare.errors import listed
 from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.floor import TOLERANCE, floor
+from ppl_compare.posterior.start import start_of
 
 MIN_CHAINS = 4
 MIN_DRAWS = 8  # below this, split R-hat and ESS mean nothing
@@ -33,12 +35,35 @@ class Certificate:
     ess_bulk_min: float | None = None
     ess_tail_min: float | None = None
     worst: tuple[str, ...] = ()  # the names of the slowest quantities, slowest first
+    tolerance: float | None = None  # None in a stored certificate that took no floor
+    floor: float | None = None  # the largest, over the regions and the judged functions
+    start: int = 0  # how many of a chain's first draws lie where no chain goes later
+    left_mode: bool = False  # whether it stayed there for a time, rather than drifting in
+
+    @property
+    def status(self) -> str:
+        if not self.certified:
+            return f"Uncertified: {'; '.join(self.failures)}."
+        return (
+            f"Certified on {self.quantities} quantities: R-hat at most {self.rhat_max:.3f}, "
+            f"bulk ESS at least {self.ess_bulk_min:.0f}, "
+            f"tail ESS at least {self.ess_tail_min:.0f}, no divergence."
+        )
 
 
 def certify(
-    values: np.ndarray, names: Sequence[str], *, divergences: int = 0, warm: bool = True
+    values: np.ndarray,
+    names: Sequence[str],
+    *,
+    divergences: int = 0,
+    warm: bool = True,
+    thinning: int = 1,
+    tolerance: float = TOLERANCE,
 ) -> Certificate:
-    """Judge `values` (chain, draw, quantity). `warm` is false for draws taken during warm-up."""
+    """Judge `values` (chain, draw, quantity). `warm` is false for draws taken during warm-up.
+
+    The quantities named "PLACE point N" are a function in a region, and have a floor together.
+    """
     chains, draws, quantities = values.shape
     failures = []
     if not warm:
@@ -48,13 +73,15 @@ def certify(
     if divergences:
         failures.append(f"{divergences} of the transitions after warm-up diverged")
     if fault := _undefined(values, names):
-        return Certificate(False, (*failures, fault), chains, draws, quantities, divergences)
+        return Certificate(
+            False, (*failures, fault), chains, draws, quantities, divergences, tolerance=tolerance
+        )
 
     rhat = np.nan_to_num(arviz_api.rank_rhat(values), nan=math.inf, posinf=math.inf)
     bulk = np.nan_to_num(arviz_api.bulk_ess(values))
     tail = np.nan_to_num(arviz_api.tail_ess(values))
     if (high := int((rhat > RHAT_MOST).sum())) > SHARE_ALLOWED * quantities:
-        places = Counter(name.rsplit(" point ", 1)[0] for name in compress(names, rhat > RHAT_MOST))
+        places = Counter(map(_place, compress(names, rhat > RHAT_MOST)))
         where = listed((f"{place}: {count}" for place, count in places.most_common()), most=6)
         failures.append(
             f"R-hat is above {RHAT_MOST} for {high} of {quantities} quantities, "
@@ -67,12 +94,23 @@ def certify(
             failures.append(
                 f"{kind} ESS is {math.floor(ess.min())} for {names[ess.argmin()]}, below {MIN_ESS}"
             )
+    start = start_of(values, thinning)
+    if start.draws:
+        stay = "at a mode to which" if start.is_mode else "far out, where"
+        failures.append(
+            f"a chain spends its first {start.draws} of {draws} draws {stay} no chain returns"
+        )
+    highest, place = max(_floors(values, names), default=(None, ""))
+    if highest is not None and not highest < tolerance:
+        failures.append(
+            f"the floor is {highest:.3f} for {place}, not below the tolerance of {tolerance:g}"
+        )
     extremes = np.quantile(rhat, 0.95, method="inverted_cdf"), rhat.max(), bulk.min(), tail.min()
     rhat_95, rhat_max, bulk_min, tail_min = (float(x) if x < math.inf else None for x in extremes)
     worst = tuple(names[index] for index in np.argsort(bulk, kind="stable")[:5])
     return Certificate(
         not failures, tuple(failures), chains, draws, quantities, divergences,
-        rhat_95, rhat_max, bulk_min, tail_min, worst,
+        rhat_95, rhat_max, bulk_min, tail_min, worst, tolerance, highest, *start,
     )  # fmt: skip
 
 
@@ -112,6 +150,18 @@ def mixing_fault(values: np.ndarray, subject: str) -> str | None:
             f"{RHAT_ALL}. Sample for longer, or leave the chain axis out if they are no chains."
         )
     return None
+
+
+def _place(name: str) -> str:
+    return name.rsplit(" point ", 1)[0]
+
+
+def _floors(values: np.ndarray, names: Sequence[str]) -> list[tuple[float, str]]:
+    places = defaultdict(list)
+    for index, name in enumerate(names):
+        if (place := _place(name)) != name:
+            places[place].append(index)
+    return [(floor(values[..., own]), place) for place, own in places.items()]
 
 
 def _undefined(values: np.ndarray, names: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Fits stored under their keys, so that no work is done twice."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from ppl_compare import progress
 from ppl_compare.errors import InputError
 from ppl_compare.methods.plan import Plan
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.recertify import recertified
 from ppl_compare.store import format_1
 from ppl_compare.store.files import NewerFormatError, unwritable
 from ppl_compare.store.folder import Folder
@@ -27,6 +29,7 @@ class Cache:
 
     folder: Path | None = None
     elsewhere: Sequence[Folder] = ()  # finished runs, whose METHOD.nc may serve too
+    former: Sequence[Path] = ()  # fits of format 1, among which may be a reference's chains
 
     def path(self, key: str) -> Path:
         assert self.folder is not None
@@ -62,10 +65,12 @@ class Cache:
             write_posterior(self.path(posterior.record.key), posterior)
         return posterior
 
-    def finished_reference(self, key: str) -> Posterior:
+    def finished_reference(self, key: str, tolerance: float) -> Posterior:
         with self._holding(key):
             reference = read_posterior(self.path(key))
-        if reference.record.certificate is None:
+        certificate = reference.record.certificate
+        # A grid with a wider tolerance may share the folder.
+        if certificate is None or (reference.converged and (certificate.floor or 0) >= tolerance):
             raise InputError("Another run left the reference unfinished; run this one again.")
         return reference
 
@@ -100,20 +105,27 @@ class Cache:
             return None
         former = (key_of_draws(plan), format_1.key_of(plan))
         own = [self.path(each) for each in dict.fromkeys((key, *former))]
-        for path in (*own, *(folder.posterior(plan.name) for folder in self.elsewhere)):
+        runs = [folder.posterior(plan.name) for folder in self.elsewhere]
+        chains = (path for path in self.former if format_1.holds_chains_of(path, plan))
+        for path in itertools.chain(own, runs, chains):
             try:
                 stored = read_posterior(path)
             except InputError as error:  # missing or damaged: it is simply fitted again
                 if isinstance(error, NewerFormatError) and path in own:
                     raise
                 continue
-            if stored.record.key in former and format_of(path) == 1:
+            if format_of(path) == 1 and (
+                stored.record.key in former or format_1.holds_chains_of(path, plan)
+            ):
                 adopted = format_1.adopted(stored, plan)
             elif stored.record.key == key:  # the draws hold, however new rows are to be read
                 adopted = replace(stored, encoding=plan.problem.encoding)
             else:
                 continue
-            if (stored.record.key, stored.encoding) == (key, adopted.encoding):
+            certificate = stored.record.certificate
+            if certificate and certificate.tolerance != plan.options.tolerance:
+                adopted = recertified(adopted, plan.options.probes, plan.options.tolerance)
+            elif (stored.record.key, stored.encoding) == (key, adopted.encoding):
                 return stored
             return self._keep(plan.attached(adopted), key=key)
         return None

@@ -115,21 +115,15 @@ class Folder:
         finally:
             lock.release()
 
-    def require_room(
-        self, methods: Iterable[str], identity: str | None, format_1: str | None = None
-    ) -> None:
-        """Refuse to replace the user's files, or a run that has not this `identity`, if any.
-
-        A run of format 1 may instead have the identity `format_1`.
-        """
+    def require_room(self, methods: Iterable[str], identity: str | None) -> None:
+        """Refuse to replace the user's files, or a run that has not this `identity`, if any."""
         names = [SUMMARY, ROWS, REPORT, TABLE, *(f"{method}.nc" for method in methods)]
         empty = not (self.summary.exists() or self.rows.exists())
         self._refuse_foreign([*names, *(FIGURE_FILES if empty else ())])
         if identity is None or empty:
             return
         with suppress(InputError):
-            summary = self.read_summary()
-            if summary["run"] == identity or (summary["format"], summary["run"]) == (1, format_1):
+            if self.read_summary()["run"] == identity:
                 return
         raise InputError(
             f"{self.path} already holds a different run; choose another folder, or replace it "

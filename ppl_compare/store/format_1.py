@@ -1,20 +1,24 @@
 """The migration of what format 1 stored."""
 
-import warnings
+import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError
 from ppl_compare.methods.plan import Plan
-from ppl_compare.model.spec import Model
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.seeds import derive
+from ppl_compare.store.files import DAMAGE
 from ppl_compare.store.keys import key_of_draws
+from ppl_compare.store.rows import read_rows
 
 
 def key_of(plan: Plan) -> str:
@@ -23,6 +27,58 @@ def key_of(plan: Plan) -> str:
     if plan.name == "dropout" and plan.options.draws == usual_draws(network):
         plan = replace(plan, options=replace(plan.options, draws=network.affordable_draws))
     return key_of_draws(plan)
+
+
+def holds_chains_of(path: Path, plan: Plan) -> bool:
+    """Its key for HMC hashed probe points that are no longer made, so the contents must tell."""
+    if plan.name == REFERENCE:
+        with suppress(*DAMAGE):
+            *ours, draws = _chains(path.absolute(), path.stat().st_mtime_ns)
+            wanted = [
+                plan.problem.fingerprint,
+                plan.method.revision,
+                plan.seed,
+                plan.options.chains,
+            ]
+            return ours == [1, *wanted] and draws <= (plan.options.draws or draws)
+    return False
+
+
+@cache  # a grid may ask about each of its references for each of the others
+def _chains(path: Path, _modified: int) -> tuple:
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        stored, sampler = json.loads(tree.attrs["ppl_compare"]), tree["sampler"].attrs
+    seed, settings = stored["record"]["seed"], stored["record"]["settings"]
+    made = stored["format"], sampler["problem"], sampler["revision"], seed
+    return *made, settings["chains"], settings["draws"]
+
+
+def holds_run(
+    folder: Path, plans: Mapping[str, Plan], test: Dataset | None, tolerance: float
+) -> bool:
+    """Whether it is the run of this command. Its identity, too, hashed those probe points."""
+    with suppress(*DAMAGE):
+        summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+        methods = summary["methods"]
+        if (summary["format"], summary["tolerance"], {*methods}) != (1, tolerance, {*plans}):
+            return False
+        encoding = next(iter(plans.values())).problem.encoding
+        _, theirs, probes = read_rows(folder / "data.nc", summary["run"], encoding)
+        ours, stored = (
+            [] if each is None else [encoding.blanked(each.x), encoding.observed(each.y)]
+            for each in (test, theirs)
+        )
+        return (
+            {*probes} <= {"train", "test", "between", "beyond"}
+            and all(
+                np.array_equal(*pair, equal_nan=True) for pair in zip(ours, stored, strict=True)
+            )
+            and all(
+                methods[name]["key"] == key_of(plan) or holds_chains_of(folder / "hmc.nc", plan)
+                for name, plan in plans.items()
+            )
+        )
+    return False
 
 
 def adopted(stored: Posterior, plan: Plan) -> Posterior:
@@ -65,13 +121,3 @@ def migrated(posterior: Posterior) -> Posterior:
     same = all(np.array_equal(again[name], values) for name, values in draws.items())
     all_seen = all(mask is None or mask.any(axis=0).all() for mask in found.masks)
     return found if same and all_seen else posterior
-
-
-def row_is_outdated(method: str, model: Model, data: Dataset) -> bool:
-    """A grid's row is worked out again, from its stored fit, where that gives other figures."""
-    if method != "dropout":
-        return method == "gp"  # whose log-likelihood came from draws
-    with warnings.catch_warnings(action="ignore"), suppress(InputError):
-        network = Problem.pose(model, data).network
-        return network.affordable_draws < usual_draws(network)
-    return False

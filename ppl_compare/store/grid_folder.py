@@ -14,6 +14,7 @@ from ppl_compare.errors import InputError
 from ppl_compare.store import files
 
 HELD_OPEN = (errno.EACCES, errno.EPERM, errno.EBUSY)
+JUDGING = 2  # raised when the figures of a row change; older rows are then judged again
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,24 @@ class GridFolder:
         except OSError as error:
             raise files.unwritable(self.folder, error) from error
 
-    def read(self, key: str) -> tuple[dict[str, Any] | None, int]:
-        """A row and its format; None for one that is missing or damaged, and so is made again."""
-        with suppress(*files.DAMAGE):
-            stored = json.loads(self._path(key).read_text(encoding="utf-8"))
-            if stored["format"] <= files.FORMAT and stored["row"]["key"]:
-                return stored["row"], stored["format"]
-        return None, files.FORMAT
+    def read(self, key: str) -> dict[str, Any] | None:
+        """None for a row that is missing, damaged or outdated, and so is made again."""
+        stored = self._stored(self._path(key))
+        return stored["row"] if stored.get("judging") == JUDGING else None
 
     def write(self, key: str, row: dict[str, Any]) -> None:
-        files.write_bytes(
-            self._path(key), json.dumps({"format": files.FORMAT, "row": row}).encode()
-        )
+        stored = {"format": files.FORMAT, "judging": JUDGING, "row": row}
+        files.write_bytes(self._path(key), json.dumps(stored).encode())
+
+    def format_1_references(self) -> dict[str, Path]:
+        """The fits behind HMC's rows of format 1, by the key of the row."""
+        cells = {path.stem: self._stored(path) for path in sorted(self.folder.glob("cells/*.json"))}
+        return {
+            key: self.fits / f"{stored['row']['key']}.nc"
+            for key, stored in cells.items()
+            if stored.get("format") == 1
+            and str(stored["row"].get("status")).startswith(("Certified", "Uncertified"))
+        }
 
     def write_table(self, table: pd.DataFrame) -> bool:
         """False where another program holds it open, as a spreadsheet does on Windows."""
@@ -59,6 +66,13 @@ class GridFolder:
                 return False
             raise
         return True
+
+    def _stored(self, path: Path) -> dict[str, Any]:
+        with suppress(*files.DAMAGE):
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            if stored["format"] <= files.FORMAT and stored["row"]["key"]:
+                return stored
+        return {}
 
     def _path(self, key: str) -> Path:
         return self.folder / "cells" / f"{key}.json"

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ class Cell:
     fits: Path
     reference: str | None = None  # the key of the stored fit to judge against
     registered: RegisteredMethod | None = None  # which a worker has not heard of
+    former: Sequence[Path] = ()  # as for `Cache`
 
 
 def run_cell(cell: Cell) -> Row:
@@ -80,9 +81,9 @@ def _fit_and_judge(cell: Cell) -> Row:
         seed=cell.seed,
         options={cell.method: cell.options},
     )
-    cache = Cache(cell.fits)
+    cache = Cache(cell.fits, former=cell.former)
     posterior = cache.fit(comparison.plans[cell.method])
-    reference = cache.finished_reference(cell.reference) if cell.reference else None
+    reference = cache.finished_reference(cell.reference, cell.tolerance) if cell.reference else None
     reference = reference or (posterior if cell.method == REFERENCE else None)
     return _row(posterior, reference, entry_of(posterior, Checks(comparison.setting(reference))))
 

@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +16,19 @@ from ppl_compare.api.grids import axes
 from ppl_compare.api.grids.cell import EXTENT, LABELS, Cell, Row
 from ppl_compare.api.grids.table import table_of
 from ppl_compare.api.grids.workers import Cluster, Processes
-from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.data.problem import reading_of
 from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.methods.registry import REGISTERED
 from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import cores
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.store import format_1
 from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.interrupts import interrupts_deferred
 from ppl_compare.store.keys import digest
 
-JUDGING = "0.1.0"  # the release that last changed every row's figures; it is in each row's key
+KEY_VERSION = "0.1.0"  # in each row's key; while it stays, an outdated row is replaced in its file
 
 
 @default_errstate
@@ -92,7 +90,7 @@ def grid(
     for variant in variants.values():
         axes.check_options(variant, named_data, named_models, runs_here=scheduler is None)
     store.open()
-    rows = _stored_rows(jobs, store)
+    rows = {index: row for index, job in enumerate(jobs) if (row := store.read(job.key))}
     with bars.shown(progress):
         bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {folder}.")
         if _unfinished(jobs, rows):
@@ -133,7 +131,7 @@ def _jobs(
     reference = vars(variants[REFERENCE]) if REFERENCE in variants else None
     groups = itertools.product(datasets, splits, models, seeds)
     for group, (name, split, model, seed) in enumerate(groups):
-        shared = (JUDGING, contents[name], split, models[model].to_dict(), seed, tolerance)
+        shared = (KEY_VERSION, contents[name], split, models[model].to_dict(), seed, tolerance)
         for label, variant in variants.items():
             judged = reference is not None and label != REFERENCE
             yield _Job(
@@ -159,15 +157,6 @@ def _more(data: Any) -> list[Any]:
     return extras * any(extras) + [reading] * bool(reading)
 
 
-def _stored_rows(jobs: list[_Job], store: GridFolder) -> dict[int, Row]:
-    rows, outdated = {}, cache(format_1.row_is_outdated)
-    for index, job in enumerate(jobs):
-        row, version = store.read(job.key)
-        if row and not (version == 1 and outdated(job.cell.method, job.cell.model, job.cell.data)):
-            rows[index] = row
-    return rows
-
-
 def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:
     """With a cell goes its reference, whose fit may since have been deleted or sampled on."""
     todo = {i for i, job in enumerate(jobs) if not _stands(rows.get(i), _reference(job, rows))}
@@ -191,14 +180,17 @@ def _work(
     for index, job in enumerate(jobs):
         judged_by[job.after].append(index)
     ready = deque(index for index in judged_by[None] if index in todo)
-    done = 0
+    done, former = 0, store.format_1_references()
     with bars.bar("grid") as bar:
         while todo:
             bar.update(done, done + len(todo), f"{len(jobs) - len(todo)} of {len(jobs)} cells")
             while ready and pool.room:
                 job = jobs[index := ready.popleft()]
                 reference = None if job.after is None else rows[job.after].get("key")
-                pool.submit(index, replace(job.cell, reference=reference))
+                # Under another budget the row has another key, so any of them may be its chains.
+                fits = [former[job.key]] if job.key in former else [*former.values()]
+                fits *= job.cell.method == REFERENCE
+                pool.submit(index, replace(job.cell, reference=reference, former=fits))
             index, row = pool.finished()
             rows[index], job, done = row, jobs[index], done + 1
             following = [i for i in judged_by[index] if not _stands(rows.get(i), row)]

@@ -11,6 +11,7 @@ from ppl_compare.parallel import cores
 from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
 
 STUCK_RHAT = 1.5
+PATIENCE = 20  # times as long as a chain stayed at a mode, for any chain to return to it
 
 
 def least_pace(chains: Chains) -> float:
@@ -49,6 +50,8 @@ def advice(chains: Chains, certificate: Certificate, seconds: float, capped: boo
             f"Every move was rejected in {frozen} of the {chains.count} chains, so more sampling "
             f"is unlikely to help. Try an easier posterior: {easier}."
         )
+    if reason := dead_end(certificate, chains.shared.thinning):
+        return f"{reason} {otherwise}" if certificate.left_mode else reason
     if capped:
         return "Raise draws, or leave it out to sample until certified."
     if certificate.divergences:
@@ -59,8 +62,24 @@ def advice(chains: Chains, certificate: Certificate, seconds: float, capped: boo
         return f"The chains stay apart, so a larger budget may not be enough. {otherwise}"
     ess = max(1.0, min(certificate.ess_bulk_min, certificate.ess_tail_min or 1.0))
     factor = max(1.5, MIN_ESS / ess, (certificate.rhat_95 - 1) / (RHAT_MOST - 1))
+    if certificate.floor and certificate.tolerance:  # the floor falls as the root of the draws
+        factor = max(factor, (certificate.floor / certificate.tolerance) ** 2)
     budget = float(f"{1.2 * factor * seconds:.2g}")
     return f"A budget of about {budget:.0f} s should do, and continues this run. {otherwise}"
+
+
+def dead_end(certificate: Certificate, thinning: int) -> str | None:
+    """Why more sampling would not earn the certificate, if it would not."""
+    if certificate.left_mode and certificate.draws >= PATIENCE * certificate.start:
+        return (
+            "The chains seldom cross between modes and may have missed others, so more sampling "
+            "is unlikely to help."
+        )
+    too_high = (certificate.floor or 0) >= (certificate.tolerance or math.inf)
+    independent = (certificate.ess_bulk_min or 0) > certificate.chains * certificate.draws / 2
+    if too_high and len(certificate.failures) == 1 and thinning > 1 and independent:
+        return "No more draws can be kept, so the floor will not fall; use a larger tolerance."
+    return None
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,27 @@
+"""A stored reference, held to today's certificate and to a run's own tolerance."""
+
+from dataclasses import replace
+
+from ppl_compare.data.probes import Probes
+from ppl_compare.posterior.certificate import certify
+from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.posterior import Posterior
+
+
+def recertified(reference: Posterior, probes: Probes, tolerance: float) -> Posterior:
+    record, stats = reference.record, reference.groups["sample_stats"]
+    assert record.certificate is not None
+    log_likelihood = stats["log_likelihood"].to_numpy()
+    certificate = certify(
+        *monitored(reference.bound, reference.encoding, reference.draws, log_likelihood, probes),
+        divergences=record.certificate.divergences,
+        warm=record.settings["draws"] > 0,
+        thinning=record.settings["thinning"],
+        tolerance=tolerance,
+    )
+    same = not certificate.certified and certificate.failures == record.certificate.failures
+    status = record.status if same else certificate.status  # the former holds the sampler's advice
+    record = replace(
+        record, converged=certificate.certified, status=status, certificate=certificate
+    )
+    return replace(reference, record=record)

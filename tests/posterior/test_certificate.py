@@ -6,12 +6,15 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 from support import autoregressive, linear, posterior_of
 
 import ppl_compare as pc
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import certify, shortfall
+from ppl_compare.posterior.floor import floor
 from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.start import start_of
 
 NAMES = [f"q{index}" for index in range(40)]
 
@@ -73,6 +76,53 @@ def test_slow_chains_lack_ess(good, rng):
 def test_a_sticky_tail_lacks_tail_ess(good):
     good[:, 200:225, 4] = good[:, 700:725, 4] = 3 + 0.01 * good[:, :25, 4]
     assert "tail ESS" in failures(good)
+
+
+def test_the_floor_of_two_gaussian_halves_is_their_shift(rng):
+    values = rng.normal(size=(4, 5_000, 10))
+    values[2:] += 1
+    # In sds of the mixture. The shift's standard error is √(2 / 100,000).
+    assert floor(values) == pytest.approx(1 / np.sqrt(1.25), abs=4.5 * np.sqrt(2e-5))
+
+
+def test_each_function_in_each_region_needs_a_floor_below_the_tolerance(good):
+    names = [f"f[{'ab'[i % 2]}] at {'train' if i > 3 else 'beyond'} point {i}" for i in range(40)]
+    plain = certify(good, names)
+    assert plain.certified
+    assert not certify(good, names, tolerance=plain.floor).certified
+    good[0, 500:505, [1, 3]] = 15  # too few to move a rank statistic
+    (failure,) = certify(good, names).failures
+    assert "for f[b] at beyond, not below the tolerance of 0.25" in failure
+    assert floor(good) < 0.25
+
+
+@pytest.mark.parametrize(("draws", "sds"), [(1, 15), (8, 7)])
+def test_a_start_that_still_shows_bars_a_certificate(good, draws, sds):
+    good[2, :draws, 7] += sds
+    assert failures(good) == (
+        f"a chain spends its first {draws} of 1000 draws far out, where no chain returns"
+    )
+
+
+def test_a_stay_at_a_mode_is_told_from_a_way_in_and_from_a_mode_that_is_revisited(good):
+    drift = good.copy()
+    drift[0, :60, 0] += np.linspace(60, 5, 60)
+    assert not start_of(drift).is_mode
+    good[0, :30, 0] += 30
+    assert (start_of(good), start_of(good, thinning=2)) == ((30, False), (30, True))
+    good[3, 800:830, 0] += 30
+    assert start_of(good, thinning=2) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "most"),
+    [(lambda z: z, 0.001), (np.exp, 0.005), (lambda z: np.tan(np.pi * (ndtr(z) - 0.5)), 0.01)],
+    ids=["normal", "log-normal", "cauchy"],
+)
+def test_true_chains_seldom_seem_to_show_a_start(shape, most, rng):
+    starts = [start_of(shape(autoregressive(rng, (4, 300, 5), 0.5))) for _ in range(500)]
+    assert sum(each.draws > 0 for each in starts) <= 500 * most + 4 * np.sqrt(500 * most)
+    assert not any(each.is_mode for each in starts)
 
 
 def test_ess_is_that_of_the_closed_form(rng):

@@ -17,10 +17,13 @@ import torch
 from support import STORED_RUNS
 
 import ppl_compare as pc
+from ppl_compare.api.comparison import Comparison
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import user_code
 from ppl_compare.methods.plan import Plan
 from ppl_compare.store import format_1, netcdf
+from ppl_compare.store.cache import Cache
+from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import write_posterior
 
@@ -172,11 +175,57 @@ class TestFormat1:
         status, _, said = call(*command.split())
         assert (status, "going on from" in said) == (0, True)
 
-    def test_the_same_command_reuses_its_grid(self, call, here):
-        before = Path("grid/grid.csv").read_text()
-        command = "grid gap --model linear --methods meanfield,hmc --out grid"
-        assert call(*command.split())[:2] == (0, before)
-        assert not here
+    @pytest.mark.parametrize("budget", ["", "--budget 700"])
+    def test_its_grid_is_judged_again_from_its_fits(self, budget, call, here):
+        before = pd.read_csv("grid/grid.csv")
+        command = f"grid gap --model linear --methods meanfield,hmc --out grid {budget}"
+        for _ in range(2):
+            assert (call(*command.split())[0], len(here)) == (0, 2)
+        after, same = pd.read_csv("grid/grid.csv"), ["seconds", "log_likelihood", "certified"]
+        pd.testing.assert_frame_equal(after[same], before[same])
+        assert (after["distance_beyond"] != before["distance_beyond"]).all()
+
+    def test_it_keeps_its_verdicts_when_loaded(self):
+        stored, result = json.loads(Path("run/summary.json").read_text()), pc.load("run")
+        assert result.summary == stored
+        assert result.posteriors["hmc"].converged
+        assert result.posteriors["hmc"].record.certificate.floor is None
+
+    @pytest.mark.filterwarnings("ignore::UserWarning")
+    def test_another_command_is_another_run(self, call):
+        command = "run gap --model tiny.toml --methods hmc --out unfinished"
+        for change in ("--seed 1", "--test-fraction 0.2", "--model linear", "--methods hmc,gp"):
+            status, _, said = call(*command.split(), *change.split())
+            assert (status, "a different run" in said) == (2, True)
+
+    def test_its_reference_must_pass_todays_certificate(self, tmp_path):
+        (path,) = GridFolder(Path("grid")).format_1_references().values()
+        stored = pc.load_posterior(path)
+        stored.draws["w0"][0, :5] += 2  # a start that R-hat and ESS do not see
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(netcdf, "FORMAT", 1)
+            write_posterior(path, stored)
+
+        def reference(seed=0, **options):
+            train, test = pc.published_split(pc.load_data("gap"), 0)
+            plans = Comparison.prepare(
+                stored.model, train, test=test, methods=["hmc"], seed=seed, options={}, **options
+            ).plans
+            assert format_1.holds_chains_of(path, plans["hmc"]) == (seed == 0)
+            return seed or Cache(tmp_path / "fits", former=[path]).fit(plans["hmc"])
+
+        reference(seed=1)
+        assert stored.converged
+        assert "first 5 of" in reference(budget=1e-3).record.status
+        longer = reference()
+        assert longer.converged
+        assert longer.record.settings["warm_up"] == stored.record.settings["warm_up"] + 10
+        np.testing.assert_array_equal(longer.draws["w0"][:, :9], stored.draws["w0"][:, 10:19])
+        strict = reference(tolerance=0.001)
+        assert not strict.converged
+        assert "use a larger tolerance" in strict.record.status
+        with pytest.raises(pc.InputError, match="Another run"):
+            Cache(tmp_path / "fits").finished_reference(reference().record.key, 0.001)
 
     def test_its_grid_scores_gp_again(self, line, here):
         settings = {"folder": "process", "models": "linear", "methods": ["gp"]}

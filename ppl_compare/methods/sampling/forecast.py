@@ -58,7 +58,7 @@ def advice(chains: Chains, certificate: Certificate, seconds: float, capped: boo
         return f"A larger budget adapts again with smaller steps. {otherwise}"
     if not chains.shared.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
         return f"A larger budget continues this run. {otherwise}"
-    if certificate.rhat_95 > STUCK_RHAT:
+    if certificate.rhat_95 > STUCK_RHAT or certificate.left_mode:
         return f"The chains stay apart, so a larger budget may not be enough. {otherwise}"
     ess = max(1.0, min(certificate.ess_bulk_min, certificate.ess_tail_min or 1.0))
     factor = max(1.5, MIN_ESS / ess, (certificate.rhat_95 - 1) / (RHAT_MOST - 1))

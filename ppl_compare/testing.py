@@ -5,7 +5,8 @@ from typing import Any
 
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.external import as_posterior, distinct_rows, require_callable_on_a_table
-from ppl_compare.checks.fidelity.check import FidelityCheck, Judgement
+from ppl_compare.checks.base import Entries
+from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import cache_folder
@@ -79,19 +80,19 @@ def assert_faithful(
         posterior = as_posterior(
             method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd
         )
-    found = check.judge(posterior)
-    verdict = found.predictive if predictive else found.function
-    if verdict.word != "faithful":
+    found, prefix = check.of_method(posterior), "predictive_" * predictive
+    if (word := found[f"{prefix}verdict"]) != "faithful":
         subject = method if named else "The method"
         doubts = [fit.record.status for fit in (reference, posterior) if not fit.converged]
-        lines = [f"{subject} is {verdict.word}. {verdict.reason}", *doubts, *_regions(found, check)]
+        lines = [f"{subject} is {word}. {found[f'{prefix}reason']}", *doubts, *_regions(found)]
         raise AssertionError("\n".join(lines))
 
 
-def _regions(found: Judgement, check: FidelityCheck) -> list[str]:
+def _regions(found: Entries) -> list[str]:
     return [
-        f"  {name}: distance {each.distance.value:.2f} ({each.distance.low:.2f} to "
-        f"{each.distance.high:.2f}), floor {check.floor[name]:.2f}, {each.sd_ratio:.2f} times "
-        f"HMC's sd, mean {each.mean_shift:.2f} sds off"
-        for name, each in found.regions.items()
+        f"  {name}: distance {found['distance'][name]:.2f} ({low:.2f} to {high:.2f}), floor "
+        f"{found['floor'][name]:.2f}, {found['sd_ratio'][name]:.2f} times HMC's sd, mean "
+        f"{found['mean_shift'][name]:.2f} sds off, {found['mass_covered'][name]:.0%} of HMC's "
+        f"draws covered, joint distance {found['joint_distance'][name]:.2f}"
+        for name, (low, high) in found["distance_interval"].items()
     ]

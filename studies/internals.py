@@ -11,19 +11,16 @@ from typing import Any
 
 import numpy as np
 
+# `chain` measures between two approximations, in the sds of a third posterior.
+from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
+
 import ppl_compare as pc
 
 # `small_digits` compares predictions at all its 500 test rows, where `pc.Judge` samples 200.
 from ppl_compare.checks.base import Setting
 
-# `chain` lays draws out as the distance takes them.
-from ppl_compare.checks.fidelity.bootstrap import by_quantity
-
-# With `Setting`, for `small_digits`.
+# With `Setting`, for `small_digits` and `verdicts`.
 from ppl_compare.checks.fidelity.check import FidelityCheck
-
-# `chain` measures between two approximations, in the sds of a third posterior.
-from ppl_compare.checks.fidelity.distances import standardise, wasserstein
 
 # The figures mark the default tolerance, which the results do not record.
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
@@ -33,6 +30,12 @@ from ppl_compare.checks.mixture.folds import Aligner, Fold
 from ppl_compare.checks.mixture.matching import match
 from ppl_compare.checks.mixture.measures import MEASURES
 from ppl_compare.checks.mixture.sample import Layout
+
+# `verdicts` judges thousands of sets of draws at a run's usual points, and scores none of them.
+from ppl_compare.data.probes import make_probes
+
+# Its linear references are exact draws, which no fit gave.
+from ppl_compare.data.problem import Problem
 
 # `best_case` and `reinforcement` train in torch, under the settings that make a fit repeatable.
 from ppl_compare.methods.torch_scope import isolated
@@ -52,6 +55,11 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 # Fits outside a grid take a worker's threads, so that no result depends on the number of cores.
 from ppl_compare.parallel import cores, sharing_the_machine
 
+# With `Problem`, for `verdicts`.
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.tabulated import TabulatedPosterior
+from ppl_compare.posterior.weights import WeightPosterior
+
 # The figures lay out axes, and the tables write text and numbers, as the report does.
 from ppl_compare.report.latex import escaped
 from ppl_compare.report.style import GREY, INK, grid, log_axis
@@ -63,10 +71,9 @@ from ppl_compare.seeds import derive, generator, stratified_uniform
 __all__ = [
     "GREY", "INK", "MEASURES", "NUMPY", "SAVINGS", "TOLERANCE", "TORCH", "Aligner", "Array", "Fold",
     "GaussianMixture", "Layers", "Layout", "Namespace", "array", "by_quantity", "cores", "derive",
-    "escaped", "fidelity_at_every_row", "generator", "grid", "halves",
-    "isolated", "layers_of", "log_axis",
-    "match", "number", "redrawn", "sharing_the_machine", "standardise", "stratified_uniform",
-    "tensor", "wasserstein", "with_masks",
+    "escaped", "fidelity_at_every_row", "generator", "grid", "halves", "isolated", "layers_of",
+    "log_axis", "make_probes", "match", "number", "of_weights", "redrawn", "sharing_the_machine",
+    "standardise", "stratified_uniform", "tabulated", "tensor", "wasserstein", "with_masks",
 ]  # fmt: skip
 
 
@@ -94,6 +101,20 @@ def with_masks(
     for site, mask in zip(like.network.sites, masks, strict=True):
         draws[site.weights] = draws[site.weights] * mask[..., None]
     return replace(like.take(draws=[0]), draws=draws, groups={})
+
+
+def of_weights(model: pc.Model, train: pc.Dataset, draws: dict[str, np.ndarray]) -> pc.Posterior:
+    """Draws (chain, draw, ...) that are known to be the posterior's."""
+    problem, record = Problem.pose(model, train), Record("exact", 0, True, "Exact.", {})
+    return WeightPosterior(problem.bound, problem.encoding, draws, record, train=train)
+
+
+def tabulated(
+    f: np.ndarray, x: np.ndarray, like: pc.Posterior, parameters: Mapping[str, np.ndarray]
+) -> pc.Posterior:
+    """Draws (draw, point, output) at `x`, with the likelihood's parameters (draw, output)."""
+    found = TabulatedPosterior.of(f, x, like, Record("control", 0, True, "A control.", {}))
+    return found.with_parameters(parameters)
 
 
 def fidelity_at_every_row(

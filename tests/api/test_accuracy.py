@@ -35,7 +35,7 @@ def classification():
 def judged(result, posterior, reference=None):
     reference = reference or result.posteriors["hmc"]
     setting = Setting(reference, None, result.probes, result.probes["test"], 0.25, 0)
-    return FidelityCheck(setting).judge(posterior).summary()
+    return FidelityCheck(setting).of_method(posterior)
 
 
 def close_to_hmc(scores, hmc):
@@ -71,6 +71,14 @@ def test_approximations_are_too_narrow_in_a_gap(regression, method):
     assert entry["sd_ratio"]["between"] < 0.5
     assert entry["verdict"] == "unfaithful"
     assert entry["distance_interval"]["between"][0] > 0.25 > entry["floor"]["between"]
+    assert entry["mass_covered"]["between"] < 0.7
+
+
+def test_hmcs_own_draws_are_faithful_until_they_are_permuted_at_each_point(regression, rng):
+    f = np.concatenate(regression.posteriors["hmc"].functions(regression.points).to_numpy())
+    for draws, word in ((f, "faithful"), (rng.permuted(f, axis=0), "unfaithful")):
+        entry = regression.judge(draws).summary["methods"]["yours"]
+        assert (entry["verdict"], max(entry["distance"].values())) == (word, 0)
 
 
 def test_the_landmarks_span_the_scale(regression):

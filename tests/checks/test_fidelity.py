@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+from ppl_compare.posterior.floor import wasserstein
 from scipy import integrate, optimize, special, stats
 from sklearn import metrics
 from support import autoregressive, linear, posterior_of
 
 import ppl_compare as pc
-from ppl_compare.checks.fidelity import bootstrap, distances, verdict
-from ppl_compare.checks.fidelity.bootstrap import Estimate
+from ppl_compare.checks.fidelity import chances
+from ppl_compare.checks.fidelity.distances import Distances, Sample
+from ppl_compare.checks.fidelity.functions import Functions
+from ppl_compare.checks.fidelity.intervals import Estimate
+from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS, Criterion, decide
 from ppl_compare.model.likelihoods.categorical import CategoricalMixture
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 
@@ -17,58 +21,83 @@ def test_wasserstein_is_the_cheapest_matching(rng):
     a, b = rng.normal(size=4), rng.exponential(size=6)
     cost = (np.repeat(a, 3)[:, None] - np.repeat(b, 2)) ** 2
     expected = np.sqrt(cost[optimize.linear_sum_assignment(cost)].mean())
-    assert distances.wasserstein(a[None], b[None]).item() == pytest.approx(expected)
-    assert distances.wasserstein(
-        np.repeat(a, 3)[None], np.repeat(b, 2)[None]
-    ).item() == pytest.approx(expected)
+    assert wasserstein(a[None], b[None]).item() == pytest.approx(expected)
+    assert wasserstein(np.repeat(a, 3)[None], np.repeat(b, 2)[None]).item() == pytest.approx(
+        expected
+    )
 
 
-def test_distance_between_gaussians(rng):
-    reference = 1e6 + 1e-3 * rng.normal(size=(4, 1_000, 30, 1))
-    found = distances.fidelity(1e6 + 1e-3 * rng.normal(0.3, 0.6, (1, 3_000, 30, 1)), reference, rng)
-    assert found.distance.value == pytest.approx(np.hypot(0.3, 0.4), abs=0.02)
-    assert (found.sd_ratio, found.mean_shift) == pytest.approx((0.6, 0.3), abs=0.02)
-    assert found.shape < 0.06
+def judged(draws, reference, region="train", finite=False):
+    """Of one function in one region; both are (chain, draw, point)."""
+    functions = Functions(reference[..., None], {region: reference.shape[2]}, ["y"], 0)
+    found, figures = functions.judge(draws[..., None], finite, 0.25)
+    return found, {key: value.get(region) for key, value in figures.items()}
+
+
+def test_figures_between_gaussians(rng):
+    reference = 1e6 + 1e-3 * rng.normal(size=(4, 1_000, 30))
+    found, figures = judged(1e6 + 1e-3 * rng.normal(0.3, 0.6, (1, 3_000, 30)), reference)
+    assert figures["distance"] == pytest.approx(np.hypot(0.3, 0.4), abs=0.02)
+    assert (figures["sd_ratio"], figures["mean_shift"]) == pytest.approx((0.6, 0.3), abs=0.02)
+    covered = np.diff(stats.norm.cdf(stats.norm.interval(0.95, 0.3, 0.6))).item()
+    assert figures["mass_covered"] == pytest.approx(covered, abs=0.01)
+    assert "it is over-confident and off-centre:" in found.reason
 
 
 def test_a_wrong_shape_is_seen_with_the_right_moments(rng):
-    found = distances.fidelity(
-        rng.choice([-1.0, 1.0], (1, 4_000, 10, 1)), rng.normal(size=(4, 1_000, 10, 1)), rng
+    found, figures = judged(
+        rng.choice([-1.0, 1.0], (1, 4_000, 10)), rng.normal(size=(4, 1_000, 10))
     )
-    assert found.shape == pytest.approx(np.sqrt(2 - 2 * np.sqrt(2 / np.pi)), abs=0.02)
-    assert "shape" in verdict.function_verdict({"train": found}, 0.25).reason
-
-
-def test_only_the_joint_distance_sees_a_lost_correlation(rng):
-    reference = np.repeat(rng.normal(size=(4, 1_000, 1, 1)), 20, axis=2)
-    found = distances.fidelity(rng.permuted(reference, axis=1), reference, rng)
-    assert found.distance.value < 1e-6
-    assert found.joint_distance > 0.5
-    assert max(distances.floors(reference)) < 0.15
+    assert figures["distance"] == pytest.approx(np.sqrt(2 - 2 * np.sqrt(2 / np.pi)), abs=0.02)
+    assert "it has the wrong shape" in found.reason
 
 
 def test_the_floor_sees_chains_that_disagree(rng):
     reference = rng.normal(size=(4, 1_000, 5, 1))
     reference[:2] += 2
-    assert distances.floors(reference)[0] == pytest.approx(2 / np.sqrt(2), abs=0.05)
+    floor = Functions(reference, {"train": 5}, ["y"], 0).floor["train"]
+    assert floor == pytest.approx(2 / np.sqrt(2), abs=0.05)
 
 
-def test_the_interval_covers_under_autocorrelation_only_with_blocks(monkeypatch):
-    def covered():
-        hits = 0
-        for seed in range(60):
-            rng = np.random.default_rng(seed)
-            reference = autoregressive(rng, (4, 400, 1), 0.8)
-            (found,) = bootstrap.estimates(
-                distances.wasserstein, rng.normal(1, 1, (1, 1_600, 1)), reference, rng
-            )
-            hits += found.low < 1 < found.high
-        return hits
+def cover(truth, found):
+    hits = sum(each.low < truth < each.high for each in found)
+    return hits >= stats.binom.ppf(1e-4, len(found), 0.95)
 
-    least = stats.binom.ppf(1e-4, 60, 0.95)
-    assert covered() >= least
-    monkeypatch.setattr(bootstrap, "_block_length", lambda draws: 1)
-    assert covered() < least
+
+@pytest.mark.parametrize(("shift", "ratio"), [(1, 1), (0, 0.5), (0.3, 1.4)])
+def test_the_interval_covers_under_autocorrelation_only_with_batches(shift, ratio, rng):
+    def estimates(*pair):
+        trials = zip(*(np.split(each, 200, axis=2) for each in pair), strict=True)
+        return [Distances.between(*map(Sample.of, trial)).mean() for trial in trials]
+
+    ours = shift + ratio * autoregressive(rng, (1, 1_500, 200), 0.8)
+    theirs, truth = autoregressive(rng, (4, 400, 200), 0.8), np.hypot(shift, ratio - 1)
+    assert cover(truth, estimates(ours, theirs))
+    assert not cover(truth, estimates(rng.permuted(ours, axis=1), rng.permuted(theirs, axis=1)))
+
+
+def test_the_margin_is_the_standard_error_of_a_shift(rng):
+    """Between two Gaussians of one spread, the distance is the difference of their means."""
+    pair = rng.normal(1, 1, (1, 2_000, 400)), rng.normal(size=(4, 250, 400))
+    errors = Distances.between(*map(Sample.of, pair)).errors
+    variances = [np.square(each).sum(axis=0).mean() for each in errors]
+    assert variances == pytest.approx([1 / 2_000, 1 / 1_000], rel=4.5 * np.sqrt(2 / 19 / 400))
+
+
+def test_the_noise_is_what_true_draws_score(rng):
+    reference = Sample.of(rng.normal(size=(4, 2_000, 50)))
+    scored = wasserstein(rng.normal(size=(500, 30)), np.tile(reference.values, (10, 1)))
+    assert reference.noise(30).mean() == pytest.approx(np.sqrt((scored**2).mean()), rel=0.08)
+
+
+@pytest.mark.parametrize(("region", "covered"), [("test", True), ("mine", False)])
+def test_the_interval_counts_the_sampling_of_the_usual_regions(region, covered):
+    def estimate(rng):
+        draws, reference = rng.normal(size=(2, 2, 200, 15))
+        figures = judged(draws + rng.uniform(1, 2, 15), reference, region)[1]
+        return Estimate(figures["distance"], *figures["distance_interval"])
+
+    assert cover(1.5, [estimate(np.random.default_rng(seed)) for seed in range(60)]) == covered
 
 
 @pytest.mark.parametrize(
@@ -78,28 +107,24 @@ def test_the_interval_covers_under_autocorrelation_only_with_blocks(monkeypatch)
         ([(0.05, 0.1), (0.2, 0.26)], "inconclusive"),
         ([(0.26, 0.3), (0.2, 0.9)], "unfaithful"),
         ([(0.05, 0.1), (np.nan, np.nan)], "inconclusive"),
-        ([], "inconclusive"),
     ],
 )
 def test_the_verdict_follows_the_intervals(intervals, word):
-    regions = {
-        name: distances.Fidelity(Estimate((low + high) / 2, low, high), 1.0, 0.1, 0.0, 0.1)
-        for name, (low, high) in zip(("train", "between"), intervals, strict=False)
-    }
-    assert verdict.function_verdict(regions, 0.25).word == word
+    criteria = [Criterion(Estimate(low, low, high), 0.25, *"abcd") for low, high in intervals]
+    assert decide(criteria).word == word
+
+
+def test_a_reference_that_never_varies_decides_nothing(rng):
+    assert judged(rng.normal(size=(1, 50, 2)), np.full((4, 50, 2), 0.1))[0].word == "inconclusive"
 
 
 def test_a_small_average_variation_does_not_excuse_hard_labels(rng):
-    sure = np.r_[np.full(90, 0.999), np.full(10, 0.7)] + rng.normal(0, 1e-4, (4, 100, 100))
+    sure = np.r_[np.full(180, 0.999), np.full(20, 0.7)] + rng.normal(0, 1e-4, (400, 200))
     reference = np.stack([sure, 1 - sure], axis=-1)
-    variation = distances.total_variation(reference.round(), reference, rng)
-    assert variation["mean"].value == pytest.approx(0.0309, abs=1e-4)
-    assert variation["p95"].value == pytest.approx(0.3, abs=1e-3)
-    assert verdict.class_verdict(variation).word == "unfaithful"
-    assert (
-        verdict.class_verdict(distances.total_variation(reference, reference, rng)).word
-        == "faithful"
-    )
+    pair = map(chances.Chances.of, (reference.round(), reference))
+    mean, p95 = chances.estimates(chances.total_variation, *pair, rng)
+    assert (mean.value, p95.value) == pytest.approx((0.0309, 0.3), abs=1e-3)
+    assert mean.high < VARIATION_LIMITS["mean"] < VARIATION_LIMITS["p95"] < p95.low
 
 
 @pytest.mark.parametrize("probability", [1e-4, 0.025, 0.3, 0.975])
@@ -151,16 +176,3 @@ def test_mutual_information_is_disagreement_not_doubt():
         assert (mixture.entropy.item(), mixture.mutual_information.item()) == pytest.approx(
             (np.log(2), information)
         )
-
-
-def test_a_statistic_of_means_has_the_same_interval_by_the_short_cut(rng):
-    first, second = rng.normal(size=(4, 150, 3)).cumsum(axis=1), rng.normal(size=(1, 2_500, 3))
-
-    def statistic(a, b):
-        return np.abs(a.mean(axis=1) - b.mean(axis=1))
-
-    plain, short = (
-        bootstrap.estimates(statistic, first, second, np.random.default_rng(0), of_means=flag)
-        for flag in (False, True)
-    )
-    np.testing.assert_allclose(short, plain, rtol=1e-9)

@@ -1,114 +1,135 @@
-"""Distances between draws of a function and the reference's draws of it.
+"""Wasserstein-2 distances between two sets of draws, with their Monte Carlo error.
 
-Draws are (chain, draw, point, output). Every distance is in units of the reference's sd at the
-point, so 0 is a match, and 1 is what the reference's own mean scores with no uncertainty at all.
+To first order, W₂² is the mean of a Kantorovich potential over each set of draws (del Barrio and
+Loubes 2019). So its error is that of a mean, which batches give with no resampling.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
+from scipy.special import bdtr
 
-from ppl_compare.checks.fidelity.bootstrap import Estimate, by_quantity, estimates
-
-PROJECTIONS = 100
-RESAMPLED_POINTS = 64  # an average over fewer points varies more, so the interval errs wide
+from ppl_compare.checks.fidelity import intervals
+from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
+from ppl_compare.posterior.floor import by_quantity, wasserstein
 
 
 @dataclass(frozen=True)
-class Fidelity:
-    """One region's comparison."""
+class Sample:
+    """Draws of some quantities, in units of the reference's sds."""
 
-    distance: Estimate  # Wasserstein-2 at each point, averaged
-    sd_ratio: float  # the median over points; below 1 is too narrow
-    mean_shift: float  # absolute, averaged
-    shape: float  # the part of the distance that neither of those two explains
-    joint_distance: float  # the same distance on random combinations of the points
+    values: np.ndarray  # (quantity, draw), sorted
+    batch: np.ndarray  # from which each of them came
+    effective: float  # the number of independent draws that they are worth; infinite if exact
 
+    @classmethod
+    def of(cls, draws: np.ndarray, finite: bool = False) -> Self:
+        """From (chain, draw, quantity). Draws that are `finite` are the whole distribution."""
+        values = by_quantity(draws)
+        count, order = values.shape[1], values.argsort(axis=1)
+        effective = np.inf if finite else count
+        if not finite and (error := np.square(intervals.batch_errors(values.T)).sum()) > 0:
+            effective = min(count, values.var(axis=1, dtype=float).sum() / error)
+        batch = intervals.batches(count).astype(np.uint8)[order]
+        return cls(np.sort(values, axis=1), batch, effective)
 
-def fidelity(draws: np.ndarray, reference: np.ndarray, rng: np.random.Generator) -> Fidelity:
-    draws, reference = standardise(draws, reference)
-    (estimate,) = estimates(
-        lambda a, b: wasserstein(a, b).mean(keepdims=True), draws, reference, rng, RESAMPLED_POINTS
-    )
-    mean, sd = draws.mean(axis=(0, 1), dtype=float), draws.std(axis=(0, 1), dtype=float)
-    unexplained = (
-        wasserstein(by_quantity(draws), by_quantity(reference)) ** 2 - mean**2 - (sd - 1) ** 2
-    )
-    return Fidelity(
-        distance=estimate,
-        sd_ratio=float(np.median(sd)),
-        mean_shift=float(np.abs(mean).mean()),
-        shape=float(np.sqrt(unexplained.clip(0)).mean()),
-        joint_distance=distance(*_project(draws, reference)),
-    )
+    def noise(self, effective: float) -> np.ndarray:
+        """The root-mean-square distance from these values of so many independent draws of them."""
+        if not np.isfinite(effective):
+            return np.zeros(len(self.values))
+        picks = _order_statistics(max(round(effective), 1), self.values.shape[1])
+        squares = [np.square(self.values.take(each, axis=1) - self.values) for each in picks]
+        return np.sqrt(np.mean([each.mean(axis=1) for each in squares], axis=0))
 
+    @cached_property
+    def own_noise(self) -> np.ndarray:
+        return self.noise(self.effective)
 
-def distance(draws: np.ndarray, reference: np.ndarray) -> float:
-    return float(wasserstein(*map(by_quantity, standardise(draws, reference))).mean())
-
-
-def floors(reference: np.ndarray) -> tuple[float, float]:
-    """The distance, and the joint distance, between two independent halves of the chains."""
-    plain = standardise(reference, reference)[1]
-    joint = standardise(*_project(plain, plain))[1]
-    halves = (map(by_quantity, np.array_split(values, 2)) for values in (plain, joint))
-    marginal, together = (float(wasserstein(*pair).mean()) for pair in halves)
-    return marginal, together
-
-
-def total_variation(
-    probabilities: np.ndarray, reference: np.ndarray, rng: np.random.Generator
-) -> Mapping[str, Estimate]:
-    """Between mean class probabilities: its average over the points, and its 95th percentile."""
-    classes = reference.shape[-1]
-
-    def statistic(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        each = 0.5 * np.abs(a.mean(axis=1) - b.mean(axis=1)).reshape(-1, classes).sum(axis=1)
-        return np.array([each.mean(), np.quantile(each, 0.95)])
-
-    ours, theirs = (values.reshape(*values.shape[:2], -1) for values in (probabilities, reference))
-    mean, p95 = estimates(statistic, ours, theirs, rng, of_means=True)
-    return {"mean": mean, "p95": p95}
+    def influence(self, other: "Sample") -> np.ndarray:
+        """The batch errors (batch, quantity) of W₂² from `other` that are due to these draws."""
+        ours, theirs = self.values, other.values
+        (quantities, n), m = ours.shape, theirs.shape[1]
+        if not np.isfinite(self.effective):
+            return np.zeros((1, quantities))
+        # The potential's slope is 2(x − T(x)), where T matches our quantiles to theirs.
+        edges = np.arange(1, n) * m
+        matched = theirs.take((edges - 1) // n, axis=1) + theirs.take(edges // n, axis=1)
+        potential = np.zeros(ours.shape)
+        steps = np.diff(ours) * (ours[:, 1:] + ours[:, :-1] - matched)
+        np.cumsum(steps, axis=1, dtype=float, out=potential[:, 1:])
+        sums = np.array([*map(np.bincount, self.batch, potential)])
+        return intervals.errors_of((sums / np.bincount(self.batch[0])).T)
 
 
-def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """W₂ between the empirical distributions in each row: √∫ (F⁻¹ − G⁻¹)², exactly."""
-    a, b = np.sort(a, axis=1), np.sort(b, axis=1)
-    if a.shape == b.shape:
-        a -= b
-        return np.sqrt(np.einsum("ij,ij->i", a, a) / a.shape[1])
-    from_a, from_b, widths = _common_steps(a.shape[1], b.shape[1])
-    gaps = a.take(from_a, axis=1) - b.take(from_b, axis=1)
-    return np.sqrt(np.square(gaps, out=gaps) @ widths.astype(gaps.dtype))
+@dataclass(frozen=True)
+class Distances:
+    """One for each quantity, and the ways to sum them up."""
+
+    values: np.ndarray
+    corrected: np.ndarray  # less the part that Monte Carlo error alone gives, for the lower limits
+    noise: np.ndarray  # the method's share of that part
+    errors: tuple[np.ndarray, ...]  # each side's batch errors, (batch, quantity)
+    draws: int
+
+    @classmethod
+    def between(cls, ours: Sample, reference: Sample) -> Self:
+        values = wasserstein(ours.values, reference.values).astype(float)
+        noise, slope = reference.noise(ours.effective), 0.5 / values.clip(1e-6)
+        corrected = np.sqrt((values**2 - noise**2 - reference.own_noise**2).clip(0))
+        errors = slope * ours.influence(reference), slope * reference.influence(ours)
+        return cls(values, corrected, noise, errors, ours.values.shape[1])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        rows = [(each.values, each.corrected, each.noise, *each.errors) for each in parts]
+        values, corrected, noise, *errors = map(np.hstack, zip(*rows, strict=True))
+        return cls(values, corrected, noise, tuple(errors), parts[0].draws)
+
+    def mean(self, below: float = 0.0, above: float = 0.0) -> Estimate:
+        """`below` and `above` are the margins of any other source of error."""
+        value, margin = self.values.mean(), _margin([each.mean(axis=1) for each in self.errors])
+        low, high = self.corrected.mean() - np.hypot(margin, below), value + np.hypot(margin, above)
+        return self._estimate(value, low, high, self.noise.mean())
+
+    def mean_over_rows(self, rows: np.ndarray, rng: np.random.Generator) -> Estimate:
+        """`rows` has each quantity's row. They are a sample, whose error counts too."""
+        _, row, counts = np.unique(rows, return_inverse=True, return_counts=True)
+        picks = intervals.resampled_rows(len(counts), rng)
+        means = np.bincount(row, self.values)[picks].sum(axis=1) / counts[picks].sum(axis=1)
+        return self.mean(*intervals.row_margins(means, len(counts)))
+
+    def largest(self) -> Estimate:
+        """Any quantity could raise the lower limit by chance, so they share its risk."""
+        low = self.corrected - _margin(self.errors, TAIL / len(self.values))
+        high = self.values + _margin(self.errors)
+        return self._estimate(self.values.max(), low.max(), high.max(), self.noise[high.argmax()])
+
+    def percentile(self, level: float) -> Estimate:
+        """Over the rows of which these are a sample, between two order statistics."""
+        rows, margin = len(self.values), _margin(self.errors)
+        ranks = np.searchsorted(bdtr(np.arange(rows + 1), rows, level), [TAIL, 1 - TAIL])
+        first, last = (ranks - [1, 0]).clip(0, rows - 1)
+        low, high = np.sort(self.corrected - margin)[first], np.sort(self.values + margin)[last]
+        return self._estimate(np.quantile(self.values, level), low, high, self.noise.mean())
+
+    def _estimate(self, value: float, low: float, high: float, noise: float) -> Estimate:
+        return Estimate(float(value), float(max(low, 0)), float(high), float(noise), self.draws)
 
 
-def varies(reference: np.ndarray) -> np.ndarray:
-    """Where the reference has a spread by which a distance can be measured."""
-    return np.ptp(reference, axis=(0, 1)).ravel() > 0
-
-
-def standardise(draws: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both as (chain, draw, quantity), centred and scaled by the reference where it varies."""
-    usable = varies(reference)
-    draws, reference = (v.reshape(*v.shape[:2], -1)[..., usable] for v in (draws, reference))
-    mean, sd = reference.mean(axis=(0, 1), dtype=float), reference.std(axis=(0, 1), dtype=float)
-    # Single precision sorts twice as fast; the bound keeps squares finite in it.
-    first, second = (
-        ((v - mean) / sd).clip(-1e15, 1e15).astype(np.float32) for v in (draws, reference)
-    )
-    return first, second
-
-
-def _project(draws: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Random contrasts, which differ when the points move together in one and not the other."""
-    directions = np.random.default_rng(0).normal(size=(reference.shape[-1], PROJECTIONS))
-    return draws @ directions.astype(np.float32), reference @ directions.astype(np.float32)
+def _margin(errors: Sequence[np.ndarray], tail: float = TAIL) -> np.ndarray:
+    each = [intervals.student(len(e), tail) ** 2 * np.square(e).sum(axis=0) for e in errors]
+    return np.sqrt(np.sum(each, axis=0))
 
 
 @lru_cache(maxsize=16)
-def _common_steps(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The intervals on which both quantile functions are constant: ranks in each, and widths."""
-    edges = np.union1d(np.arange(n + 1) * m, np.arange(m + 1) * n)
-    return edges[:-1] // m, edges[:-1] // n, np.diff(edges) / (n * m)
+def _order_statistics(draws: int, size: int) -> np.ndarray:
+    """For each of `size` sorted values, where the matching quantile of a sample of them may fall.
+
+    The k-th of n uniform draws is Beta(k, n + 1 − k). The fixed seed gives nodes for that integral.
+    """
+    rank = (2 * np.arange(size) + 1) * draws // (2 * size) + 1
+    levels = np.random.default_rng(0).beta(rank, draws + 1 - rank, (2, size))
+    return (levels * size).astype(int).clip(max=size - 1)

@@ -1,91 +1,79 @@
-"""From intervals to a verdict, with its reason in one sentence."""
+"""From intervals to a verdict and its reason."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ppl_compare.checks.fidelity.bootstrap import Estimate
-from ppl_compare.checks.fidelity.distances import Fidelity
+from ppl_compare.checks.fidelity.intervals import Estimate
 
 TOLERANCE = 0.25
+# Times the tolerance, for the worst of many points or directions. By default it is under 1, so
+# that having no uncertainty fails even at one point.
+EXTREME = 3
 VARIATION_LIMITS = {"mean": 0.05, "p95": 0.10}  # the average alone would pass hard 0/1 labels
-PLACES = {
-    "train": "at the training rows",
-    "test": "at the test rows",
-    "between": "between the training rows",
-    "beyond": "beyond the training rows",
-}
+RARITY_LIMIT = 0.25
+# Monte Carlo error, as a share of a limit: where it starts to bar a verdict, and where it cannot.
+TOO_NOISY, QUIET = 1 / 3, 1 / 5
+ALIKE = 0.05  # in mass covered
 
 
 class Verdict(NamedTuple):
     word: Literal["faithful", "unfaithful", "inconclusive"]
     reason: str
+    region: str | None = None  # that the reason names
 
 
-class _Criterion(NamedTuple):
+class Criterion(NamedTuple):
+    """One interval that must lie below its limit, with the words for it."""
+
     estimate: Estimate
     limit: float
-    finding: str
+    measure: str
+    place: str
+    fault: str  # what is wrong if it fails, in plain words
+    detail: str
+    region: str | None = None
+    # Only a main criterion has these, by which the reason chooses among those that fail.
+    mass_covered: float = math.inf
+    sd_ratio: float = 1.0
+
+    def figures(self) -> str:
+        digits = 2 if self.limit >= 0.2 else 3
+        value, low, high = (f"{number:.{digits}f}" for number in self.estimate[:3])
+        interval = f"95% interval {low} to {high}, tolerance {self.limit:g}"
+        return f"{self.detail} ({self.measure} {value}, {interval})"
 
 
-def function_verdict(regions: Mapping[str, Fidelity], tolerance: float) -> Verdict:
-    if not regions:
-        return Verdict("inconclusive", "The reference does not vary at any of the probe points.")
-    return _decide(
-        [
-            _distance_criterion(
-                "its functions", PLACES.get(name, f"in the region {name!r}"), found, tolerance
-            )
-            for name, found in regions.items()
-        ]
+def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
+    """`advice` ends the reason of a verdict that is too close to call."""
+    if failed := [each for each in criteria if each.estimate.low > each.limit]:
+        worst = _worst(failed)
+        reason = f"{worst.place[0].upper()}{worst.place[1:]}, {worst.fault}: {worst.figures()}."
+        return Verdict("unfaithful", reason, worst.region)
+    undecided = [each for each in criteria if not each.estimate.high < each.limit]
+    closest = max(
+        undecided or criteria,
+        key=lambda each: (each.mass_covered < math.inf, each.estimate.high / each.limit),
     )
-
-
-def predictive_verdict(found: Fidelity, tolerance: float) -> Verdict:
-    return _decide(
-        [_distance_criterion("its predictions with noise", PLACES["test"], found, tolerance)]
+    finding = f"{closest.place}, {closest.figures()}."
+    if not undecided:
+        return Verdict("faithful", f"Within tolerance. At worst, {finding}", closest.region)
+    noise, draws = max(
+        (each.estimate.noise / each.limit, each.estimate.draws) for each in undecided
     )
-
-
-def class_verdict(variation: Mapping[str, Estimate]) -> Verdict:
-    spans = {"mean": "on average", "p95": "at the 95th percentile"}
-    return _decide(
-        [
-            _Criterion(
-                variation[name],
-                limit,
-                "its class probabilities at the test rows differ from HMC's by "
-                + _figures(variation[name], limit, f"in total variation {spans[name]}", 3),
-            )
-            for name, limit in VARIATION_LIMITS.items()
-        ]
-    )
-
-
-def _decide(criteria: Sequence[_Criterion]) -> Verdict:
-    worst = max(criteria, key=lambda each: each.estimate.low / each.limit)
-    if worst.estimate.low > worst.limit:
-        return Verdict("unfaithful", f"{worst.finding[0].upper()}{worst.finding[1:]}.")
-    closest = max(criteria, key=lambda each: each.estimate.high / each.limit)
-    if all(each.estimate.high < each.limit for each in criteria):
+    if not noise > TOO_NOISY:
         return Verdict(
-            "faithful",
-            f"{'At worst' if len(criteria) > 1 else 'Within tolerance'}, {closest.finding}.",
+            "inconclusive", f"Too close to call: {finding} {advice}".rstrip(), closest.region
         )
-    return Verdict("inconclusive", f"Too close to call: {closest.finding}.")
+    needed = int(float(f"{draws * (noise / QUIET) ** 2:.2g}"))
+    advice = f"Its {draws:,} draws are too few to tell; about {needed:,} would decide."
+    return Verdict("inconclusive", f"{advice} So far, {finding}", closest.region)
 
 
-def _distance_criterion(subject: str, place: str, found: Fidelity, tolerance: float) -> _Criterion:
-    figures = _figures(found.distance, tolerance, "sds from HMC's", 2)
-    spread, shift = (
-        f"{found.sd_ratio:.2f} times the spread",
-        f"a mean {found.mean_shift:.2f} sds off",
+def _worst(failed: Sequence[Criterion]) -> Criterion:
+    """By mass covered; then by the distance in units of the narrower of the two spreads."""
+    least = min(each.mass_covered for each in failed)
+    return max(
+        (each for each in failed if each.mass_covered <= least + ALIKE),
+        key=lambda each: each.estimate.low / each.limit / min(max(each.sd_ratio, 1e-3), 1),
     )
-    detail = f"with {spread} and {shift}"
-    if found.shape > max(tolerance, found.mean_shift, abs(found.sd_ratio - 1)):
-        detail = f"mostly in the shape of their distribution, {detail}"
-    return _Criterion(found.distance, tolerance, f"{place} {subject} are {figures}, {detail}")
-
-
-def _figures(estimate: Estimate, limit: float, unit: str, digits: int) -> str:
-    value, low, high = (f"{number:.{digits}f}" for number in estimate)
-    return f"{value} {unit} (95% interval {low} to {high}, tolerance {limit:g})"

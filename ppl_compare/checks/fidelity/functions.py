@@ -1,0 +1,140 @@
+"""The verdict on functions: each one in each region, and how they all move together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ppl_compare.checks.fidelity.distances import Distances, Sample
+from ppl_compare.checks.fidelity.intervals import Estimate
+from ppl_compare.checks.fidelity.joint import Dependence
+from ppl_compare.checks.fidelity.marginals import Marginals, mass_covered
+from ppl_compare.checks.fidelity.verdict import EXTREME, Verdict, decide
+from ppl_compare.parallel import thread_map
+from ppl_compare.posterior.floor import by_quantity, floor, standardise, varies, wasserstein
+from ppl_compare.seeds import generator
+
+# The usual regions. Each is a sample of such points, where a user's own are the points in question.
+PLACES = {
+    "train": "at the training rows",
+    "test": "at the test rows",
+    "between": "in the gaps between the training rows",
+    "beyond": "beyond the training rows",
+}
+BY_REGION = (
+    "distance", "distance_interval", "sd_ratio", "mean_shift", "mass_covered", "joint_distance",
+)  # fmt: skip
+Key, Value = TypeVar("Key"), TypeVar("Value")
+
+
+class Functions:
+    """The reference's draws (chain, draw, point, function), ready for any others to be compared.
+
+    `sizes` gives the number of points in each region, in order, and `names` names the functions.
+    """
+
+    def __init__(
+        self, reference: np.ndarray, sizes: Mapping[str, int], names: Sequence[str], seed: int
+    ) -> None:
+        self.names, self.seed = names, seed
+        self.mean = reference.mean(axis=(0, 1), keepdims=True)
+        sd = reference.std(axis=(0, 1)) * varies(reference).reshape(reference.shape[2:])
+        # Two draws with the reference's mean and sd, which standardise others as it would.
+        self.units = np.hstack([self.mean - sd, self.mean + sd])
+        self.point, function = np.divmod(np.flatnonzero(varies(self.units)), len(names))
+        region = np.repeat(np.arange(len(sizes)), [*sizes.values()])[self.point]
+        regions = {name: np.flatnonzero(region == i) for i, name in enumerate(sizes)}
+        self.regions = {name: columns for name, columns in regions.items() if len(columns)}
+        self.columns = {
+            (name, int(k)): columns[function[columns] == k]
+            for name, columns in self.regions.items()
+            for k in np.unique(function[columns])
+        }
+        values = standardise(reference, self.units)[0]
+        self.samples = _each(lambda _, at: Sample.of(values[..., at]), self.columns)
+        # Dependence is examined in each region, in each function, and across them all.
+        scopes: dict[tuple[str | None, int | None], np.ndarray] = {
+            (name, None): columns for name, columns in self.regions.items()
+        }
+        if len(names) > 1:
+            scopes |= {(None, int(k)): np.flatnonzero(function == k) for k in np.unique(function)}
+        if len(self.regions) > 1:
+            scopes[None, None] = np.arange(len(function))
+        self.dependence = _each(
+            lambda key, at: Dependence(values, at, generator(seed, "directions", *key)), scopes
+        )
+        self.floor, self.own_mass_covered = {}, {}
+        for name, columns in self.regions.items():
+            self.floor[name] = floor(own := values[..., columns])
+            first, second = (half.reshape(-1, len(columns)) for half in np.array_split(own, 2))
+            self.own_mass_covered[name] = float(mass_covered(np.sort(first, 0), second).mean())
+        self.joint_floor = {name: self.dependence[name, None].floor for name in self.regions}
+
+    def distances(self, draws: np.ndarray) -> dict[str, float]:
+        """By region, with no intervals."""
+        values = by_quantity(standardise(draws, self.units)[0])
+        each = np.empty(len(values))
+        for key, at in self.columns.items():
+            each[at] = wasserstein(values[at], self.samples[key].values)
+        return {name: float(each[columns].mean()) for name, columns in self.regions.items()}
+
+    def judge(
+        self, draws: np.ndarray, finite: bool, tolerance: float
+    ) -> tuple[Verdict, dict[str, Any]]:
+        figures: dict[str, Any] = {key: {} for key in (*BY_REGION, "distance_by_function")}
+        if not self.regions:
+            reason = "The reference does not vary at any of the probe points."
+            return Verdict("inconclusive", reason), figures
+        values, criteria = standardise(draws, self.units)[0], []
+        joint = _each(lambda _, each: each.compare(values, finite), self.dependence)
+        marginals = _each(
+            lambda key, at: Marginals.between(
+                Sample.of(values[..., at], finite), self.samples[key]
+            ),
+            self.columns,
+        )
+        for region in self.regions:
+            found = {k: each for (name, k), each in marginals.items() if name == region}
+            for k, each in found.items():
+                place, mean = self._place(region, k), self._mean(region, {k: each})
+                figures["distance_by_function"].setdefault(self.names[k], {})[region] = mean.value
+                own = (
+                    each.on_average(mean, tolerance, place, "draws"),
+                    each.at_worst(each.distances.largest(), EXTREME * tolerance, place, "draws"),
+                )
+                criteria += [criterion._replace(region=region) for criterion in own]
+            for figure, value in self._figures(region, found).items():
+                figures[figure][region] = value
+            figures["joint_distance"][region] = joint[region, None].distance
+        for key, together in joint.items():
+            criteria += together.criteria(tolerance, self._place(*key), key[0])
+        return decide(criteria), figures
+
+    def _mean(self, region: str, found: Mapping[int, Marginals]) -> Estimate:
+        distances = Distances.joined([each.distances for each in found.values()])
+        if region not in PLACES:
+            return distances.mean()
+        rows = self.point[np.concatenate([self.columns[region, k] for k in found])]
+        return distances.mean_over_rows(rows, generator(self.seed, "rows", region))
+
+    def _figures(self, region: str, found: Mapping[int, Marginals]) -> dict[str, Any]:
+        """Over all the functions."""
+        mean, parts = self._mean(region, found), found.values()
+        return {
+            "distance": mean.value,
+            "distance_interval": [mean.low, mean.high],
+            "sd_ratio": float(np.median(np.hstack([each.sd_ratio for each in parts]))),
+            "mean_shift": float(np.hstack([each.shift for each in parts]).mean()),
+            "mass_covered": float(np.hstack([each.mass_covered for each in parts]).mean()),
+        }
+
+    def _place(self, region: str | None, function: int | None) -> str:
+        place = "across the regions"
+        if region is not None:
+            place = PLACES.get(region, f"in the region {region!r}")
+        several = function is not None and len(self.names) > 1
+        return f"for {self.names[function]} {place}" if several else place
+
+
+def _each(work: Callable[[Key, Any], Value], items: Mapping[Key, Any]) -> dict[Key, Value]:
+    return dict(zip(items, thread_map(lambda item: work(*item), [*items.items()]), strict=True))

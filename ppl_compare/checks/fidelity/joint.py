@@ -1,0 +1,126 @@
+"""Whether values move together from point to point as the reference's do.
+
+Draws are standardised, (chain, draw, quantity). A direction fits the noise of the draws that chose
+it, so it is chosen on the first third of each chain and measured on the rest.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from ppl_compare.checks.fidelity.distances import Distances, Sample
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion
+from ppl_compare.posterior.floor import by_quantity, wasserstein
+
+MOST_QUANTITIES, DRAWS_FOR_EACH = 200, 8  # in one covariance matrix
+BAND = 4  # eigenvectors
+# In the sds of one point. Along a direction with less spread than this, an error is measured
+# against this instead, or else rounding would count as a fault.
+LEAST_SD = 0.5
+LEAST_RADIUS_SD = 0.1  # likewise
+AGREEMENT = 0.15  # between an eigenvector's sds in the two parts of the reference
+
+
+class Joint(NamedTuple):
+    bands: dict[str, Distances]  # of the reference's eigenvectors
+    least_alike: Distances  # along the directions in which the two covariances differ most
+    radius: Distances
+
+    @property
+    def distance(self) -> float:
+        return max(float(each.values.mean()) for each in self.bands.values())
+
+    def criteria(self, tolerance: float, place: str, region: str | None) -> Iterator[Criterion]:
+        fault = "its values do not vary together as HMC's do"
+        for band, found in self.bands.items():
+            detail = f"it departs from HMC along the {band} eigenvectors of the covariance"
+            yield Criterion(found.mean(), tolerance, "joint distance", place, fault, detail, region)
+        for found, how in (
+            (self.least_alike, "in one combination of the points"),
+            (self.radius, "in how far a whole draw strays from the mean"),
+        ):
+            words = "extreme joint distance", place, fault, f"it departs from HMC {how}"
+            yield Criterion(found.largest(), EXTREME * tolerance, *words, region)
+
+
+class Dependence:
+    """The reference's, among a sample of its `columns`."""
+
+    def __init__(self, reference: np.ndarray, columns: np.ndarray, rng: np.random.Generator):
+        affordable = reference[..., 0].size // 3 // DRAWS_FOR_EACH
+        most = np.clip(affordable, 2 * BAND, MOST_QUANTITIES)
+        self.columns = np.sort(rng.permutation(columns)[:most])
+        values = _centred(reference[..., self.columns])
+        self.covariance, self.rest = _split(values)
+        self.bands = self._bands()
+        projected = {name: self.rest @ band for name, band in self.bands.items()}
+        self.samples = {name: Sample.of(each) for name, each in projected.items()}
+        halves = (map(by_quantity, np.array_split(each, 2)) for each in projected.values())
+        self.floor = max(float(wasserstein(*pair).mean()) for pair in halves)
+        self.radius_sd = max((radius := _radius(values)).std(), LEAST_RADIUS_SD)
+        self.radius = Sample.of(radius / self.radius_sd)
+
+    def compare(self, draws: np.ndarray, finite: bool) -> Joint:
+        """The means are taken out, since they are judged at each point."""
+
+        def distances(ours: np.ndarray, theirs: Sample) -> Distances:
+            return Distances.between(Sample.of(ours, finite), theirs)
+
+        values = _centred(draws[..., self.columns])
+        covariance, rest = (_covariance(values), values) if finite else _split(values)
+        ridge = LEAST_SD**2 * np.eye(len(covariance))
+        vectors = eigh(covariance + ridge, self.covariance + ridge, check_finite=False)[1][
+            :, [0, -1]
+        ]
+        worst = self._scaled(vectors / np.linalg.norm(vectors, axis=0))
+        return Joint(
+            {name: distances(values @ self.bands[name], of) for name, of in self.samples.items()},
+            distances(rest @ worst, Sample.of(self.rest @ worst)),
+            distances(_radius(values) / self.radius_sd, self.radius),
+        )
+
+    def _bands(self) -> dict[str, np.ndarray]:
+        variances, vectors = (each[..., ::-1] for each in np.linalg.eigh(self.covariance))
+        sd = (self.rest @ vectors.astype(np.float32)).std(axis=(0, 1))
+        # Where the two parts disagree, even the reference's own draws would not match.
+        doubt = np.abs(np.sqrt(variances.clip(0)) - sd) / sd.clip(LEAST_SD)
+        sound = np.flatnonzero(doubt <= max(AGREEMENT, doubt.min()))
+        wide, narrow = sound[sd[sound] > LEAST_SD], sound[sd[sound] <= LEAST_SD]
+        bands = {
+            "leading": wide[:BAND],
+            "middle": _spread(wide[BAND:]),
+            "trailing": _spread(narrow),
+        }
+        return {name: self._scaled(vectors[:, at]) for name, at in bands.items() if len(at)}
+
+    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
+        vectors = vectors.astype(np.float32)
+        return vectors / (self.rest @ vectors).std(axis=(0, 1)).clip(LEAST_SD)
+
+
+def _centred(draws: np.ndarray) -> np.ndarray:
+    return draws - draws.mean(axis=(0, 1), dtype=float).astype(np.float32)
+
+
+def _covariance(draws: np.ndarray) -> np.ndarray:
+    flat = np.nan_to_num(draws.reshape(-1, draws.shape[-1]).astype(float))
+    return flat.T @ flat / len(flat)
+
+
+def _split(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance of the first third of each chain, and the other draws."""
+    third = draws.shape[1] // 3
+    return _covariance(draws[:, : max(third, 1)]), _centred(draws[:, third:])
+
+
+def _radius(draws: np.ndarray) -> np.ndarray:
+    """Each draw's root mean square, in its own set's sds. It sees dependence that is not linear."""
+    squares = np.square(draws, dtype=float)
+    return np.sqrt((squares / squares.mean(axis=(0, 1)).clip(1e-12)).mean(axis=-1, keepdims=True))
+
+
+def _spread(positions: np.ndarray) -> np.ndarray:
+    """A band of them, from the first to the last."""
+    return positions[np.linspace(0, len(positions) - 1, min(BAND, len(positions))).astype(int)]

@@ -1,0 +1,70 @@
+"""One function's distribution at each of some points, against the reference's."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ppl_compare.checks.fidelity.distances import Distances, Sample
+from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
+from ppl_compare.checks.fidelity.verdict import Criterion
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Each array has a value for each point, in the reference's sds there."""
+
+    distances: Distances
+    sd_ratio: np.ndarray  # below 1 is too narrow
+    shift: np.ndarray  # of the mean, in either direction
+    mass_covered: np.ndarray
+
+    @classmethod
+    def between(cls, ours: Sample, reference: Sample) -> Self:
+        return cls(
+            Distances.between(ours, reference),
+            ours.values.std(axis=1, dtype=float),
+            np.abs(ours.values.mean(axis=1, dtype=float)),
+            mass_covered(ours.values.T, reference.values.T),
+        )
+
+    def on_average(self, estimate: Estimate, tolerance: float, place: str, of: str) -> Criterion:
+        """`of` names what the reference's values are."""
+        words = self._describe(slice(None), tolerance, of)
+        ranks = float(self.mass_covered.mean()), float(np.median(self.sd_ratio))
+        return Criterion(estimate, tolerance, "distance", place, *words, None, *ranks)
+
+    def at_worst(self, estimate: Estimate, limit: float, place: str, of: str) -> Criterion:
+        """An average would hide a few points that are far off."""
+        each = self.distances.values
+        worst = ~(each < min(limit, estimate.value))
+        words = self._describe(worst, limit, of)
+        place = f"{place}, at {worst.sum()} of {len(each)} points"
+        return Criterion(estimate, limit, "extreme distance", place, *words)
+
+    def _describe(self, points: slice | np.ndarray, limit: float, of: str) -> tuple[str, str]:
+        ratio, shift = self.sd_ratio[points], self.shift[points]
+        shape = np.sqrt(
+            (self.distances.corrected[points] ** 2 - shift**2 - (ratio - 1) ** 2).clip(0)
+        )
+        sizes = {
+            "is over-confident": (1 - ratio).clip(0).mean(),
+            "is too uncertain": (ratio - 1).clip(0).mean(),
+            "is off-centre": shift.mean(),
+            "has the wrong shape of distribution": shape.mean(),
+        }
+        largest = max(sizes.values())
+        faults = [
+            fault for fault, size in sizes.items() if size >= min(max(limit, largest / 2), largest)
+        ]
+        detail = (
+            f"its 95% intervals hold {self.mass_covered[points].mean():.0%} of HMC's {of}, with "
+            f"{np.median(ratio):.2f} times the spread and a mean {shift.mean():.2f} sds off"
+        )
+        return f"it {' and '.join(faults)}".replace(" and is ", " and "), detail
+
+
+def mass_covered(ordered: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The share of the reference's draws inside the central 95% of `ordered`; both (draw, ...)."""
+    outside = int(TAIL * len(ordered))
+    return ((ordered[outside] < reference) & (reference < ordered[-1 - outside])).mean(axis=0)

@@ -1,0 +1,217 @@
+"""What the verdicts say of draws that are right, too few, or wrong in ways easy to miss."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special
+from support import autoregressive, linear, posterior_of
+
+import ppl_compare as pc
+from ppl_compare.checks.base import Setting
+from ppl_compare.checks.fidelity.check import FidelityCheck
+from ppl_compare.checks.fidelity.functions import Functions
+
+SIZES = {"train": 40, "between": 20}
+X = np.r_[np.linspace(-2, 2, 40), np.linspace(-0.5, 0.5, 20)]
+
+
+def smooth(rng, chains=1, draws=3_000):
+    """Two correlated functions of rank 6, (chain, draw, point, function)."""
+    weights = autoregressive(rng, (chains, draws, 6, 2), 0.3) @ [[1, 0.8], [0, 0.6]]
+    return np.cos(np.outer(X, np.arange(6) / 2) + np.arange(6)) @ weights
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return smooth(np.random.default_rng(1), 4, 500)
+
+
+@pytest.fixture(scope="module")
+def judge(reference):
+    functions = Functions(reference, SIZES, ["height", "weight"], 0)
+    return lambda draws, finite=False: functions.judge(draws, finite, 0.25)[0]
+
+
+def changed(f, where, change):
+    f = f.copy()
+    f[where] = change(f[where])
+    return f
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda f: f, lambda f: (f + 1e4).astype(np.float32) - 1e4, lambda f: (5 * f).round() / 5],
+    ids=["as they are", "single precision", "rounded"],
+)
+def test_true_draws_are_faithful(change, judge, rng):
+    assert judge(change(smooth(rng))).word == "faithful"
+
+
+def test_the_draws_that_chose_the_directions_are_not_held_against_the_reference(rng):
+    reference = rng.normal(size=(4, 600, 200, 1))
+    functions = Functions(reference, {"train": 200}, ["y"], 0)
+    assert functions.judge(reference, False, 0.25)[0].word == "faithful"
+    assert functions.judge(reference[:, :200], False, 0.25)[0].word != "unfaithful"
+
+
+def test_a_direction_in_which_the_chains_barely_move_convicts_nobody():
+    def draws(rng, correlation):
+        slow = 0.2 * autoregressive(rng, (4, 500, 1, 1), correlation)
+        return slow + rng.normal(size=(4, 500, 1, 1)) * (-1) ** np.arange(50)[:, None]
+
+    for rng in map(np.random.default_rng, range(10)):
+        functions = Functions(draws(rng, 0.99), {"train": 50}, ["y"], 0)
+        assert functions.judge(draws(rng, 0), False, 0.25)[0].word != "unfaithful"
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (np.s_[:, :, 40:], "Across the regions|across the regions"),
+        (np.s_[..., 0], ""),
+        (np.s_[:, :, 7], ""),
+    ],
+    ids=["regions", "functions", "one point"],
+)
+def test_a_lost_dependence_is_unfaithful(where, words, judge, rng):
+    found = judge(changed(smooth(rng), where, lambda f: rng.permutation(f, axis=1)))
+    assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
+    assert re.search(words, found.reason)
+
+
+def test_dependence_that_is_not_linear_is_seen(rng):
+    functions = Functions(rng.normal(size=(4, 500, 20, 1)), {"train": 20}, ["y"], 0)
+    f = rng.normal(size=(1, 3_000, 20, 1))
+    assert functions.judge(f, False, 0.25)[0].word == "faithful"
+    tied = np.abs(f[:, :, :1]) * np.sign(f)  # as normal and as uncorrelated as before
+    found = functions.judge(tied, False, 0.25)[0]
+    assert (found.word, "how far a whole draw strays" in found.reason) == ("unfaithful", True)
+
+
+def test_one_wrong_function_or_point_is_not_averaged_away(judge, reference, rng):
+    sd, f = reference.std(axis=(0, 1)), smooth(rng)
+    found = judge(f + sd * [0, 0.4] * (np.arange(60) >= 40)[:, None])
+    assert (found.word, found.region) == ("unfaithful", "between")
+    assert found.reason.startswith("For weight in the gaps between the training rows, it is off-c")
+    found = judge(changed(f, np.s_[:, :, 3, 0], lambda values: values + 1.5 * sd[3, 0]))
+    assert found.reason.startswith("For height at the training rows, at 1 of 40 points, it is off")
+
+
+def test_the_reason_names_the_region_that_covers_least_not_the_farthest(judge, rng):
+    found = judge(smooth(rng) * np.where(np.arange(60) < 40, 3, 0.1)[:, None])
+    assert (found.region, "over-confident" in found.reason) == ("between", True)
+
+
+@pytest.mark.parametrize("count", [30, 50])
+def test_few_true_draws_are_inconclusive_and_as_many_as_it_asks_for_decide(count, judge):
+    words = []
+    for rng in map(np.random.default_rng, range(10)):
+        found = judge(smooth(rng, 1, count))
+        assert found.word == "inconclusive"
+        asked = re.match(
+            rf"Its {count} draws are too few to tell; about ([\d,]+) would", found.reason
+        )
+        needed = int(asked[1].replace(",", ""))
+        assert 500 < needed < 5_000
+        words.append(judge(smooth(rng, 1, needed)).word)
+    assert words.count("faithful") >= 9
+
+
+@pytest.mark.parametrize("change", [lambda f: 0.2 * f, lambda f: f + 4, lambda f: 4 * f])
+def test_few_draws_that_are_far_off_are_unfaithful(change, judge, rng):
+    assert judge(change(smooth(rng, 1, 30))).word == "unfaithful"
+
+
+def test_draws_that_are_not_numbers_are_not_faithful(judge, rng):
+    assert judge(changed(smooth(rng), np.s_[0, 5, 5], lambda f: np.nan)).word == "inconclusive"
+
+
+class Run:
+    """A made-up reference, with `spread` about the weights `centre`, (input, output)."""
+
+    def __init__(self, model, x, y, centre, spread, seed=0):
+        rng, data = np.random.default_rng(seed), pc.Dataset(x, y)
+        self.x, self.centre, self.spread, self.rng = x[:200], np.array(centre), spread, rng
+        self.reference = posterior_of(model, data, {"w0": self.weights(4, 500)})
+        setting = Setting(self.reference, None, {"test": self.x}, self.x, 0.25, 0, data)
+        self.check = FidelityCheck(setting)
+
+    def weights(self, *shape):
+        return self.centre + self.spread * self.rng.normal(size=(*shape, *self.centre.shape))
+
+    def __call__(self, weights, finite=False):
+        record = replace(self.reference.record, finite=finite)
+        return self.check.of_method(replace(self.reference, draws={"w0": weights}, record=record))
+
+
+def regression(rng, spread, outputs=1):
+    x, y = rng.normal(size=(60, 2)), rng.normal(size=(60, outputs))
+    return Run(linear(2), x, y, np.ones((2, outputs)), spread)
+
+
+def test_ten_members_are_judged_as_the_ten_that_they_are(rng):
+    run = regression(rng, 0.1)
+    members = run.weights(1, 10)
+    assert run(members)["verdict"] == "inconclusive"
+    whole, copied = run(members, finite=True), run(np.repeat(members, 300, axis=1))
+    for entry in (whole, copied):
+        assert (entry["verdict"], entry["predictive_verdict"]) == ("unfaithful", "faithful")
+    assert copied["distance_interval"]["test"] == pytest.approx(whole["distance_interval"]["test"])
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+@pytest.mark.parametrize(("spread", "passes"), [(0.1, True), (1.5, False)])
+def test_a_pass_says_when_a_point_estimate_passes_too(spread, passes, copies, rng):
+    run = regression(rng, spread)
+    point, true = run(np.tile(run.centre, (1, copies, 1, 1))), run(run.weights(1, 3_000))
+    assert (point["verdict"], point["mass_covered"]) == ("unfaithful", {"test": 0})
+    assert point["predictive_verdict"] == ("faithful" if passes else "unfaithful")
+    assert (true["predictive_verdict"], true["point_estimate_passes"]) == ("faithful", passes)
+    assert ("no uncertainty at all passes too" in true["predictive_reason"]) == passes
+
+
+def test_the_reference_covers_itself_and_nothing_is_covered_without_one(rng):
+    run = regression(rng, 0.1)
+    own = run.check.of_method(run.reference)
+    assert own["mass_covered"]["test"] == pytest.approx(0.95, abs=4.5 * np.sqrt(2 * 0.0475 / 1_000))
+    assert FidelityCheck.of_method_without_reference.keys() == own.keys()
+    assert FidelityCheck.of_method_without_reference["mass_covered"] == {}
+
+
+def test_the_predictions_of_each_target_are_judged_apart(rng):
+    run = regression(rng, 0.1, outputs=4)
+    entry = run(run.weights(1, 3_000) + np.array([0, 0, 0.4, 0]))
+    assert entry["predictive_distance"] < 0.25
+    assert entry["predictive_verdict"] == "unfaithful"
+    assert f"of {run.reference.encoding.targets[2]} at" in entry["predictive_reason"]
+
+
+def test_a_heteroscedastic_scale_is_a_function_in_its_own_right(rng):
+    model = linear(1, likelihood={"kind": "heteroscedastic"})
+    run = Run(model, rng.uniform(1, 2, (30, 1)), rng.normal(size=30), [[1.0, -0.5]], 0.1)
+    assert run(run.weights(1, 3_000))["verdict"] == "faithful"
+    entry = run(run.weights(1, 3_000) + np.array([0, 0.04]))
+    assert entry["distance"]["test"] < 0.25
+    assert (entry["verdict"], "log noise sd" in entry["reason"]) == ("unfaithful", True)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "bernoulli", "poisson"])
+def test_never_predicting_a_rare_outcome_is_unfaithful(kind, rng):
+    x = np.c_[np.ones(1_000), rng.normal(size=1_000)]
+    y = (rng.random(1_000) < special.expit(x @ [-4, 0.5])).astype(int)
+    last = np.array([0, 1] if kind == "categorical" else [1])
+    run = Run(linear(2, likelihood={"kind": kind}), x, y, np.outer([-4, 0.5], last), 0.1)
+    assert run(run.weights(1, 3_000))["predictive_verdict"] == "faithful"
+    entry = run(run.weights(1, 3_000) - np.outer([20, 0], last))
+    assert entry.get("total_variation", 0) < 0.05
+    assert entry["relative_error"] == pytest.approx(1)
+    assert entry["predictive_verdict"] == "unfaithful"
+
+
+def test_an_outcome_too_rare_for_the_data_to_show_is_not_held_against_a_method(rng):
+    x, model = np.c_[np.ones(100), rng.normal(size=100)], linear(2, likelihood={"kind": "poisson"})
+    run = Run(model, x, rng.poisson(50, 100), [[np.log(50)], [0]], 0.001)
+    entry = run(run.weights(1, 3_000) + np.array([[0.015], [0]]))  # halves the chance of a zero
+    assert entry["predictive_verdict"] == "faithful"

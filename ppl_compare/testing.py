@@ -7,12 +7,12 @@ from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.external import as_posterior, distinct_rows, require_callable_on_a_table
 from ppl_compare.checks.base import Entries
 from ppl_compare.checks.fidelity.check import FidelityCheck
-from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import cache_folder
 from ppl_compare.errors import InputError
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.cache import Cache
 

@@ -11,9 +11,6 @@ from typing import Any
 
 import numpy as np
 
-# `chain` measures between two approximations, in the sds of a third posterior.
-from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
-
 import ppl_compare as pc
 
 # `small_digits` compares predictions at all its 500 test rows, where `pc.Judge` samples 200.
@@ -54,6 +51,9 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
 # Fits outside a grid take a worker's threads, so that no result depends on the number of cores.
 from ppl_compare.parallel import cores, sharing_the_machine
+
+# `chain` measures between two approximations, in the sds of a third posterior.
+from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
 
 # With `Problem`, for `verdicts`.
 from ppl_compare.posterior.record import Record
@@ -121,4 +121,4 @@ def fidelity_at_every_row(
     reference: pc.Posterior, test: pc.Dataset, probes: dict[str, np.ndarray], seed: int
 ) -> FidelityCheck:
     """Its `of_method` gives a posterior's verdicts and distances."""
-    return FidelityCheck(Setting(reference, test, probes, test.x, TOLERANCE, seed))
+    return FidelityCheck(Setting(reference, test, probes, test.x, TOLERANCE, seed, reference.train))

@@ -84,6 +84,7 @@ def cases(
 ) -> Iterator[dict]:
     """The first run is the reference."""
     reference, *others = runs
+    assert reference.train is not None
     probes = make_probes(reference.encoding, reference.train.x, test.x, seed)
     check = fidelity_at_every_row(reference, test, probes, seed)
     x = np.concatenate([*probes.values()])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ppl_compare.posterior.floor import wasserstein
 from scipy import integrate, optimize, special, stats
 from sklearn import metrics
 from support import autoregressive, linear, posterior_of
@@ -15,6 +14,7 @@ from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS, Criterion, decide
 from ppl_compare.model.likelihoods.categorical import CategoricalMixture
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
+from ppl_compare.posterior.floor import wasserstein
 
 
 def test_wasserstein_is_the_cheapest_matching(rng):

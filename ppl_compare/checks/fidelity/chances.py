@@ -52,5 +52,5 @@ def estimates(
         noises.append(np.sqrt(np.square(statistic(np.abs(errors), q)).mean(axis=0)))
     below, above = np.linalg.norm(margins, axis=0)
     low = np.sqrt((values**2 - np.square(noises).sum(axis=0)).clip(0)) - below
-    found = zip(values, low.clip(0), values + above, noises[0], strict=True)
-    return [Estimate(*map(float, each), ours.draws) for each in found]
+    found = np.column_stack([values, low.clip(0), values + above, noises[0]]).tolist()
+    return [Estimate(*each)._replace(draws=ours.draws) for each in found]

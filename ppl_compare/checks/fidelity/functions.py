@@ -24,7 +24,8 @@ PLACES = {
 BY_REGION = (
     "distance", "distance_interval", "sd_ratio", "mean_shift", "mass_covered", "joint_distance",
 )  # fmt: skip
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 class Functions:
@@ -41,6 +42,7 @@ class Functions:
         sd = reference.std(axis=(0, 1)) * varies(reference).reshape(reference.shape[2:])
         # Two draws with the reference's mean and sd, which standardise others as it would.
         self.units = np.hstack([self.mean - sd, self.mean + sd])
+        # Each point and function that varies has a column of the standardised draws.
         self.point, function = np.divmod(np.flatnonzero(varies(self.units)), len(names))
         region = np.repeat(np.arange(len(sizes)), [*sizes.values()])[self.point]
         regions = {name: np.flatnonzero(region == i) for i, name in enumerate(sizes)}
@@ -132,8 +134,9 @@ class Functions:
         place = "across the regions"
         if region is not None:
             place = PLACES.get(region, f"in the region {region!r}")
-        several = function is not None and len(self.names) > 1
-        return f"for {self.names[function]} {place}" if several else place
+        if function is None or len(self.names) == 1:
+            return place
+        return f"for {self.names[function]} {place}"
 
 
 def _each(work: Callable[[Key, Any], Value], items: Mapping[Key, Any]) -> dict[Key, Value]:

@@ -98,12 +98,10 @@ class Predictions:
                 gap = f"{100 * estimate.value:.1f} percentage points"
                 words = f"its probabilities are {gap} from HMC's {span}"
                 place = self._place(k, len(pairs))
-                criteria.append(
-                    Criterion(estimate, limit, "total variation", place, fault, words, None, 1)
-                )
+                criteria.append(Criterion(estimate, limit, "total variation", place, fault, words))
         agree = [a.mean.argmax(axis=1) == b.mean.argmax(axis=1) for a, b in pairs]
         error = np.abs(ours.mutual_information - self.theirs.mutual_information)
-        mean, p95 = map(max, zip(*found, strict=True))
+        mean, p95 = map(max, zip(*found, strict=True))  # of the worst question
         return criteria, {
             **_with_interval("total_variation", mean),
             **_with_interval("total_variation_p95", p95),
@@ -113,15 +111,15 @@ class Predictions:
 
     def _rarity(self, ours: Any, finite: bool, rng: np.random.Generator) -> Found:
         pairs, criteria = self._pairs(ours, finite), []
+        classes = self.reference.encoding.classes if len(pairs) == 1 else None
         for k, (a, b) in enumerate(pairs):
             found = chances.estimates(chances.relative_error(self.rarest), a, b, rng)
             for answer, estimate in enumerate(found):
-                classes = self.reference.encoding.classes if len(pairs) == 1 else None
                 mean, usual = a.mean[:, answer].mean(), b.mean[:, answer].mean()
                 name = f"the {'rarer' if usual < 0.5 else 'more common'} outcome"
                 name = f"the class {classes[answer]}" if classes else name
                 fault = f"it misjudges the chance of {name}"
-                detail = f"it gives {name} a mean probability of {mean:.2g}, and HMC {usual:.2g}"
+                detail = f"it gives {name} {mean:.2%} on average, and HMC gives it {usual:.2%}"
                 place = self._place(k, len(pairs))
                 criteria.append(
                     Criterion(estimate, RARITY_LIMIT, "relative error", place, fault, detail)

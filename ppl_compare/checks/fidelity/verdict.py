@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ppl_compare.checks.fidelity.intervals import Estimate
+from ppl_compare.posterior.floor import TOLERANCE as TOLERANCE
 
-TOLERANCE = 0.25
 # Times the tolerance, for the worst of many points or directions. By default it is under 1, so
 # that having no uncertainty fails even at one point.
 EXTREME = 3
@@ -33,7 +33,7 @@ class Criterion(NamedTuple):
     fault: str  # what is wrong if it fails, in plain words
     detail: str
     region: str | None = None
-    # Only a main criterion has these, by which the reason chooses among those that fail.
+    # Only an average distance has these. It comes first in a reason, and is ranked by them.
     mass_covered: float = math.inf
     sd_ratio: float = 1.0
 
@@ -66,8 +66,11 @@ def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
             "inconclusive", f"Too close to call: {finding} {advice}".rstrip(), closest.region
         )
     needed = int(float(f"{draws * (noise / QUIET) ** 2:.2g}"))
-    advice = f"Its {draws:,} draws are too few to tell; about {needed:,} would decide."
-    return Verdict("inconclusive", f"{advice} So far, {finding}", closest.region)
+    reason = (
+        f"Its {draws:,} draws are too few to tell; about {needed:,} would decide. If they are all "
+        f"that the method has, as an ensemble's are, give finite=True. So far, {finding}"
+    )
+    return Verdict("inconclusive", reason, closest.region)
 
 
 def _worst(failed: Sequence[Criterion]) -> Criterion:

@@ -161,7 +161,7 @@ FAULTS: list[tuple[str, Fault]] = [
     ("low rank", low_rank),
     ("non-linear dependence", sizes_tied),
     ("non-linear dependence", one_size),
-    *(("wrong noise", partial(wrong_noise, ratio=ratio)) for ratio in (0.5, 1.5)),
+    *(("wrong noise", partial(wrong_noise, ratio=ratio)) for ratio in (0.55, 1.45)),
 ]
 
 

@@ -8,11 +8,14 @@ spoilt draws to the very draws that they were made from, so it holds almost no M
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from faults import FAULTS, TRUE, Draws, applies
 from harness import Study, main
 from internals import (
+    TOLERANCE,
+    VARIATION_LIMITS,
     fidelity_at_every_row,
     generator,
     make_probes,
@@ -71,12 +74,28 @@ LINEAR = {
 }
 
 
-def size(ours: np.ndarray, theirs: np.ndarray, region: np.ndarray) -> dict[str, float]:
-    """In the worst region and function: on average over the points, and at the worst point."""
+def distances(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """(point, function), from draws (draw, point, function)."""
     flat = (each.reshape(len(each), -1).T for each in (ours, theirs))
-    each = wasserstein(*flat).reshape(theirs.shape[1:]) / theirs.std(axis=0)
-    means = [each[region == name].mean(axis=0) for name in np.unique(region)]
-    return {"size": float(np.max(means)), "size_at_worst": float(each.max())}
+    return wasserstein(*flat).reshape(theirs.shape[1:]) / theirs.std(axis=0)
+
+
+def sizes(spoilt: pc.Posterior, source: pc.Posterior, probes: dict[str, np.ndarray]) -> dict:
+    """The mean distance that each verdict rests on, at its worst, in multiples of its limit."""
+    pair, x = (spoilt, source), probes["test"]
+    worst = max(
+        distances(*(np.concatenate(each.judged_at(points)) for each in pair)).mean(axis=0).max()
+        for points in probes.values()
+    )
+    ours: Any = spoilt.predictive_at(x)
+    theirs: Any = source.predictive_at(x)
+    if theirs.chances is None:
+        new = (each.sample(np.random.default_rng(0)) for each in (ours, theirs))
+        predictive = distances(*new).mean(axis=0).max() / TOLERANCE
+    else:
+        gaps = np.abs(ours.probabilities - theirs.probabilities)
+        predictive = gaps.sum(axis=-1).mean() / 2 / VARIATION_LIMITS["mean"]
+    return {"size": worst / TOLERANCE, "predictive_size": predictive}
 
 
 def cases(
@@ -100,18 +119,17 @@ def cases(
             spoilt = spoil(source)
             mirrored = f.shape[-1] < reference.likelihood.outputs  # the logits of two classes
             given = np.dstack([spoilt.f, -spoilt.f]) if mirrored else spoilt.f
-            entry = check.of_method(tabulated(given, x, reference, spoilt.parameters))
+            entry = check.of_method(control := tabulated(given, x, reference, spoilt.parameters))
             yield {
                 "posterior": name,
                 "seed": seed,
                 "fault": fault,
-                **({} if fault in TRUE else size(reference.likelihood.judged(given), f, region)),
+                **({} if fault in TRUE else sizes(control, run, probes)),
                 "draws": len(spoilt.f),
                 "verdict": entry["verdict"],
                 "predictive_verdict": entry["predictive_verdict"],
                 "distance": max(entry["distance"].values()),
                 "joint_distance": max(entry["joint_distance"].values()),
-                "reason": entry["reason"],
             }
 
 

@@ -30,9 +30,7 @@ class Sample:
         """From (chain, draw, quantity). Draws that are `finite` are the whole distribution."""
         values = by_quantity(draws)
         count, order = values.shape[1], values.argsort(axis=1)
-        effective = np.inf if finite else count
-        if not finite and (error := np.square(intervals.batch_errors(values.T)).sum()) > 0:
-            effective = min(count, values.var(axis=1, dtype=float).sum() / error)
+        effective = np.inf if finite else intervals.effective_size(values.T)
         batch = intervals.batches(count).astype(np.uint8)[order]
         return cls(np.sort(values, axis=1), batch, effective)
 
@@ -116,7 +114,9 @@ class Distances:
         return self._estimate(np.quantile(self.values, level), low, high, self.noise.mean())
 
     def _estimate(self, value: float, low: float, high: float, noise: float) -> Estimate:
-        return Estimate(float(value), float(max(low, 0)), float(high), float(noise), self.draws)
+        # Few draws that happen to lie close to the reference understate their own error.
+        limits = float(max(low, 0)), float(max(high, 2 * noise))
+        return Estimate(float(value), *limits, float(noise), self.draws)
 
 
 def _margin(errors: Sequence[np.ndarray], tail: float = TAIL) -> np.ndarray:

@@ -36,6 +36,20 @@ def errors_of(means: np.ndarray) -> np.ndarray:
     return (means - means.mean(axis=0)) / math.sqrt(max(len(means) * (len(means) - 1), 1))
 
 
+def effective_size(values: np.ndarray) -> float:
+    """Of draws (draw, quantity), pooled over the quantities."""
+    count, centred = len(values), values - values.mean(axis=0)
+    squares, error = np.square(centred).sum(dtype=float), np.square(batch_errors(centred)).sum()
+    if not error > 0:
+        return count
+    by_batches = squares / count / error
+    # A short chain has batches too short for its autocorrelation. The lag-one estimate, less its
+    # bias, still sees that.
+    lagged = (centred[1:] * centred[:-1]).sum(dtype=float) / squares
+    lagged = max(lagged + (1 + 4 * lagged) / count, 0)
+    return float(np.clip(count * (1 - lagged) / (1 + lagged), by_batches / 3, min(by_batches, count)))
+
+
 def student(count: int, tail: float = TAIL) -> float:
     """How many standard errors a limit lies from the mean of so many batches."""
     return float(stdtrit(max(count - 1, 1), 1 - tail))

@@ -3,13 +3,14 @@
 from typing import Any
 
 from ppl_compare.checks.base import Check, Setting
+from ppl_compare.checks.calibration.check import CalibrationCheck
 from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.mixture.check import MixtureTest
 from ppl_compare.checks.scores import Scores
 from ppl_compare.checks.support import Support
 from ppl_compare.posterior.posterior import Posterior
 
-CHECKS: list[type[Check]] = [FidelityCheck, Scores, Support, MixtureTest]
+CHECKS: list[type[Check]] = [FidelityCheck, Scores, Support, CalibrationCheck, MixtureTest]
 
 
 class Checks:

@@ -1,0 +1,1 @@
+"""Whether stated probabilities hold on held-out rows. See docs/calibration.md."""

@@ -1,0 +1,68 @@
+"""Why a certified posterior is miscalibrated: the model, or test rows unlike the training rows."""
+
+import numpy as np
+
+from ppl_compare.checks.calibration import rates
+from ppl_compare.checks.calibration.decision import Test
+from ppl_compare.checks.calibration.groups import EVERY_ROW
+from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.checks.calibration.wording import percent
+from ppl_compare.model.likelihoods.base import Symptom
+from ppl_compare.model.likelihoods.registry import remedies
+
+FEWEST_TRAINING_ROWS = 10
+OTHER_REMEDY = "a wider network, another prior or more inputs"
+
+
+def blame(test: Test, rows: Rows, training: Rows, y: np.ndarray, kind: str) -> str:
+    if (shift := _shift(test, rows, training)) is not None:
+        return (
+            f"The test rows differ from the training rows, where it is {percent(shift)}; "
+            "train on rows like those to be predicted."
+        )
+    kinds = [other for symptom in _symptoms(test, rows) for other in remedies(symptom, y, kind)]
+    remedy = f"the {kinds[0]} likelihood" if kinds else OTHER_REMEDY
+    return f"HMC is certified, so the model is at fault; try {remedy}."
+
+
+def _shift(test: Test, rows: Rows, training: Rows) -> float | None:
+    """The rate in the training rows, if it has no such error and surely differs."""
+    # The training rows have no labels for the user's groups, so there all the rows are compared.
+    group = EVERY_ROW if test.source == "given" else test.group
+    theirs = training.rate(training.within(group), test.event)
+    if theirs[0] < FEWEST_TRAINING_ROWS:
+        theirs = training.rate(training.within(EVERY_ROW), test.event)
+    ours, side = rows.rate(rows.within(group), test.event), np.sign(test.observed - test.stated)
+    (error, variance), (trained, more) = (
+        (side * (rates.angle(observed) - rates.angle(stated)), 1 / max(count, 1))
+        for count, stated, observed in (ours, theirs)
+    )
+    sound = trained < max(rates.MARGIN, 2 * np.sqrt(more))
+    return theirs[2] if sound and error - trained > 2.5 * np.sqrt(variance + more) else None
+
+
+def _symptoms(test: Test, rows: Rows) -> list[Symptom]:
+    """Those that the rates suggest, the likeliest first. A wrong mean has none."""
+    target = rows.events[test.event].target
+    own = {i: e for i, e in enumerate(rows.events) if e.target == target and e.answer is None}
+    if not own:
+        return []
+
+    def errors(inside: np.ndarray) -> dict[tuple[float, ...], float]:
+        found = {tuple(np.round(e.span, 3)): rows.rate(inside, i) for i, e in own.items()}
+        return {span: float(rates.angle(r[2]) - rates.angle(r[1])) for span, r in found.items()}
+
+    inside = rows.within(test.group)
+    here, everywhere = errors(inside), errors(rows.within(EVERY_ROW))
+    half, median = (0.25, 0.75), (0, 0.5)
+    if test.group:
+        rest, noise = errors(~inside), np.sqrt(1 / inside.sum() + 1 / max((~inside).sum(), 1))
+        spread, centre = (abs(here[span] - rest[span]) for span in (half, median))
+        if max(spread, centre) > max(rates.MARGIN, 2 * noise):
+            return ["uneven"] if spread > centre / 2 else []
+    lean, bias = everywhere[0.975, 1] - everywhere[0, 0.025], everywhere[median]
+    if lean * bias > 0 and abs(bias) > max(rates.MATERIAL, abs(everywhere[half]) / 2):
+        return ["skew", "tails"]
+    if everywhere[half] < 0:
+        return ["narrow"]
+    return ["tails", "uneven"] if everywhere[0.005, 0.995] < rates.MATERIAL else []

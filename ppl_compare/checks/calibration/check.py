@@ -1,0 +1,64 @@
+"""The calibration verdict of any posterior, from held-out rows alone."""
+
+import numpy as np
+
+from ppl_compare.checks.base import Check, Entries
+from ppl_compare.checks.calibration import wording
+from ppl_compare.checks.calibration.blame import blame
+from ppl_compare.checks.calibration.decision import USUAL_ROWS, decide
+from ppl_compare.checks.calibration.dependence import original_rows
+from ppl_compare.checks.calibration.events import events_of
+from ppl_compare.checks.calibration.hypotheses import hypotheses
+from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.seeds import generator
+
+MOST_OUTCOMES = 10_000_000  # rows × events; beyond it, the rows are sampled
+MOST_TRAINING_ROWS = 5_000
+FIX = f"hold out about {USUAL_ROWS} rows, with a test fraction or a test set"
+
+
+class CalibrationCheck(Check):
+    def of_method(self, posterior: Posterior) -> Entries:
+        train, test, encoding = self.setting.train, self.setting.test, posterior.encoding
+        if test is None or train is None:
+            return _undecided(f"There are no test rows; {FIX}.")
+        # Every method gets the same stream, and so the same halves to search and confirm.
+        rng = generator(self.setting.seed, "calibration")
+        original = original_rows(train, test, encoding)
+        if not len(original):
+            return _undecided(f"Every test row repeats a training row; {FIX}.")
+        events = events_of(posterior, test)
+        most = MOST_OUTCOMES // len(events)
+        kept = original[_sample(len(original), most, rng)]
+        groups = {name: np.asarray(labels)[kept] for name, labels in self.setting.groups.items()}
+        rows = Rows.of(posterior, events, test.take(kept), groups)
+        known = rows.terms[:, 0].any(axis=0)
+        blank = [encoding.targets[e.target] for e, k in zip(events, known, strict=True) if not k]
+        if not known.any():
+            return _undecided(f"The test rows' targets are all blank; {FIX}.")
+        tests = hypotheses(rows, rng)
+        decision = decide(posterior, rows, tests, rng)
+        if blank and decision.word == "calibrated":
+            return _undecided(f"No test row has a value of {blank[0]}; {FIX}.")
+        reason = wording.reason(decision, rows, tests)
+        certified = posterior.converged and posterior.record.certificate is not None
+        if decision.word == "miscalibrated" and certified and not decision.shared:
+            some = train.take(_sample(len(train), min(most, MOST_TRAINING_ROWS), rng))
+            training, kind = Rows.of(posterior, events, some, {}), posterior.likelihood.kind
+            reason += " " + blame(decision.test, rows, training, train.y, kind)
+        if copies := len(test) - len(original):
+            reason += f" Test rows that repeat another row were left out ({copies:,})."
+        return _entries(decision.word, reason, wording.listing(decision, rows, tests))
+
+
+def _sample(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(rng.permutation(count)[:most])
+
+
+def _undecided(reason: str) -> Entries:
+    return _entries("inconclusive", reason, [])
+
+
+def _entries(word: str, reason: str, groups: list) -> Entries:
+    return {"calibration_verdict": word, "calibration_reason": reason, "calibration_groups": groups}

@@ -1,0 +1,312 @@
+"""The calibration verdict, on posteriors and rows whose truth is known."""
+
+import json
+import re
+import tracemalloc
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit, logit
+from support import STANDARD_ERRORS, exact_linear, linear, posterior_of
+
+import ppl_compare as pc
+from ppl_compare.checks.base import Setting
+from ppl_compare.checks.calibration import check, rates
+from ppl_compare.checks.calibration.check import CalibrationCheck
+from ppl_compare.checks.calibration.dependence import correlations, original_rows
+from ppl_compare.checks.calibration.events import events_of
+from ppl_compare.checks.calibration.rows import Rows
+
+GAUSSIAN = {"noise_sd": 1.0}
+
+
+def judged(posterior, train, test, groups=None):
+    test = None if test is None else posterior.encoding.align(test)
+    setting = Setting(None, test, {}, None, 0.25, 0, train=train, groups=groups or {})
+    entries = json.loads(json.dumps(CalibrationCheck(setting).of_method(posterior)))
+    return SimpleNamespace(**{k.removeprefix("calibration_"): v for k, v in entries.items()})
+
+
+def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, groups=None, certified=False, seen=0):
+    """The verdict on f = bias + slope × the first input, with no doubt about the weights.
+
+    The first `seen` rows are for training. Without any, a few rows are copied and moved.
+    """
+    data = pc.Dataset(x, y)
+    train, test = (
+        data.take(np.arange(seen or min(200, len(data)))),
+        data.take(np.arange(seen, len(data))),
+    )
+    if not seen:
+        train.x[:, 0] += 1e-6
+    model = pc.Model([], standardize=False, likelihood=likelihood)
+    shapes = posterior_of(model, train, {}).network.parameters
+    draws = {name: np.zeros((1, 1, *each.shape)) for name, each in shapes.items()}
+    draws["w0"][0, 0, 0], draws["b0"][0, 0] = slope, bias
+    posterior = posterior_of(model, train, draws, converged=certified)
+    posterior = replace(posterior, record=replace(posterior.record, certificate=object()))
+    return judged(posterior, train, test, groups)
+
+
+def table(rng, rows, columns=3):
+    names = ["dose", "age", "mass", *(f"other{i}" for i in range(columns))][:columns]
+    return pd.DataFrame(rng.normal(size=(rows, columns)), columns=names)
+
+
+def exact_case(rng, train_rows, test_rows, far=0.0, noise=1.0):
+    """The exact posterior of a linear model whose weights came from its prior."""
+    x = rng.normal(size=(train_rows + test_rows, 2))
+    x[train_rows:, 0] += far
+    sd = np.where(np.arange(len(x)) < train_rows, 1, noise)
+    data = pc.Dataset(x, x @ rng.normal(size=2) + sd * rng.normal(size=len(x)))
+    train, test = data.take(np.arange(train_rows)), data.take(np.arange(train_rows, len(x)))
+    mean, precision = exact_linear(train.x, train.y[:, 0])
+    w = rng.multivariate_normal(mean, np.linalg.inv(precision), 300)
+    return posterior_of(linear(2), train, {"w0": w[None, :, :, None]}), train, test
+
+
+def test_intervals_and_tests_are_the_exact_binomial_ones():
+    for count in (0, 3, 19, 20):
+        wanted = stats.binomtest(count, 20).proportion_ci()
+        assert rates.interval(count / 20, 20) == pytest.approx(wanted, abs=1e-9)
+    assert rates.p_value(0.72, 0.9, 50) == pytest.approx(stats.binom.cdf(36, 50, 0.9))
+    assert rates.p_value(0.2, 0.1, 50) == pytest.approx(stats.binom.sf(9, 50, 0.1))
+    assert rates.p_value(0.3, 0.3, 50) == 1
+
+
+def test_a_true_model_is_calibrated_by_1000_rows(rng):
+    words = [judged(*exact_case(rng, 500, 1_000)).verdict for _ in range(20)]
+    assert words.count("calibrated") >= 18
+    assert "miscalibrated" not in words
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng, n: 1.4 * rng.normal(size=n),
+        lambda rng, n: 0.7 * rng.normal(size=n),
+        lambda rng, n: 0.4 + 0.92 * rng.normal(size=n),  # every central interval is nearly right
+        lambda rng, n: rng.standard_t(3, n) / 3**0.5,
+        lambda rng, n: rng.exponential(size=n) - 1,
+        lambda rng, n: rng.normal(size=n) * np.where(np.arange(n) % 50, 1, 100),
+    ],
+    ids=["narrow", "wide", "biased", "tails", "skew", "outliers"],
+)
+def test_a_wrong_noise_is_miscalibrated(rng, noise):
+    assert stating(table(rng, 1_000), noise(rng, 1_000)).verdict == "miscalibrated"
+
+
+def test_an_error_that_does_not_matter_is_no_finding_in_100_000_rows(rng):
+    found = stating(table(rng, 100_000), 1.042 * rng.normal(size=100_000))  # 94% for 95%
+    assert found.verdict == "calibrated"
+    assert found.groups[0]["interval"][1] < found.groups[0]["stated"]
+
+
+def test_memory_does_not_grow_with_draws_times_rows(rng):
+    case = exact_case(rng, 500, 40_000)
+    tracemalloc.start()
+    judged(*case)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * 40_000 * 8
+
+
+def test_rows_are_sampled_where_there_are_too_many_outcomes(rng, monkeypatch):
+    monkeypatch.setattr(check, "MOST_OUTCOMES", 5_000)
+    assert stating(table(rng, 2_000), rng.normal(size=2_000)).groups[0]["rows"] == 500
+
+
+@pytest.mark.parametrize("rows", [60, 200])
+@pytest.mark.parametrize("told", ["input", "group", "both"])
+def test_the_noisy_site_is_named(rng, rows, told):
+    site = np.resize(["Leeds", "York"], rows)
+    x = table(rng, rows, 8) if told == "group" else table(rng, rows, 8).assign(site=site)
+    y = rng.normal(size=rows) * np.where(site == "York", 10, 1) / 50.5**0.5
+    found = stating(x, y, groups=None if told == "input" else {"site": site}, certified=True)
+    assert found.verdict == "miscalibrated"
+    assert "site is 'Leeds', 100% of" in found.reason
+    assert "site is 'York'" in found.reason
+    assert "the model is at fault; try the heteroscedastic likelihood" in found.reason
+
+
+def test_many_groups_raise_no_false_alarm_but_a_bad_one_is_found(rng):
+    x, y, ward = table(rng, 4_000), rng.normal(size=4_000), np.arange(4_000) % 200
+    groups = {"ward": ward.astype(str)}
+    found = stating(x, y, groups=groups)
+    assert found.verdict == "calibrated"
+    assert "left open: where ward is" in found.reason
+    assert len(found.groups) <= 12
+    found = stating(x, y * np.where(ward == 77, 5, 1), groups=groups)
+    assert (found.verdict, found.groups[0]["group"]) == ("miscalibrated", "ward is '77'")
+
+
+@pytest.mark.parametrize(
+    ("bad", "name"),
+    [
+        (lambda x: x["age"] > 70, r"age is (69|70|71)\S* (or more|to \S+)"),
+        (lambda x: x["mass"].isna(), "mass is missing"),
+        (lambda x: x["day"] >= "2021-07-01", r"day is 2021-0[67]-\d\d (or later|to \S+)"),
+    ],
+)
+def test_a_slice_is_named_in_the_users_units(rng, bad, name):
+    x = table(rng, 2_000).assign(age=rng.uniform(0, 80, 2_000))
+    x["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 730, 2_000), "D")
+    x.loc[::10, "mass"] = np.nan
+    found = stating(x, rng.normal(size=2_000) * np.where(bad(x), 4, 1))
+    assert found.verdict == "miscalibrated"
+    assert re.fullmatch(name, found.groups[0]["group"])
+    assert found.groups[0]["rows"] < bad(x).sum()  # the searched rows are no evidence
+
+
+def test_errors_that_cancel_along_every_single_input_are_found(rng):
+    x = table(rng, 2_000, 12)
+    y = 0.6 * np.sign(x["age"] * x["other5"]) + 0.8 * rng.normal(size=2_000)
+    found = stating(x, y)
+    assert found.verdict == "miscalibrated"
+    assert {"age", "other5"} <= {*found.groups[0]["group"].split()}
+
+
+def test_few_rows_are_inconclusive_and_say_how_many_would_decide(rng):
+    for rows in (1, 2, 25):
+        found = judged(*exact_case(rng, 100, rows))
+        assert found.verdict == "inconclusive"
+        assert "About 500 test rows would decide" in found.reason
+    found = judged(*exact_case(rng, 100, 1)[:2], None)
+    assert (found.verdict, found.groups) == ("inconclusive", [])
+    assert "no test rows; hold out" in found.reason
+
+
+def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
+    """With y = w + noise at equal variances, two rows are below the median together 1/3 often."""
+    data = pc.Dataset(np.ones((200, 1)), rng.normal(size=200))
+    for sd, wanted in ((1, 1 / 3), (0, 0)):
+        posterior = posterior_of(linear(1), data, {"w0": sd * rng.normal(size=(1, 4_000, 1, 1))})
+        events = events_of(posterior, data)
+        median = [each.span for each in events].index((0, 0.5))
+        (found,) = correlations(posterior, Rows.of(posterior, events, data, {}), (), [median], rng)
+        assert found == pytest.approx(wanted, abs=STANDARD_ERRORS * 0.3 / 4_000**0.5)
+
+
+def test_the_error_of_one_shared_posterior_is_not_held_against_a_true_model(rng, monkeypatch):
+    cases = [exact_case(rng, 15, 600, far=3) for _ in range(25)]
+    found = [judged(*case) for case in cases]
+    assert [each.verdict for each in found].count("miscalibrated") <= 2
+    assert sum("more training rows" in each.reason for each in found) >= 8
+    monkeypatch.setattr("ppl_compare.checks.calibration.decision.correlations", lambda *_: 0.0)
+    assert [judged(*case).verdict for case in cases].count("miscalibrated") >= 8
+
+
+def test_intervals_that_hold_72_percent_are_miscalibrated_however_dependent_the_rows(rng):
+    posterior, train, test = exact_case(rng, 15, 100, far=30)
+    table = posterior.predict(test.x)
+    test.y[:, 0] = np.where(np.arange(100) < 72, table["upper"] - 0.1, table["upper"] + 0.1)
+    found = judged(posterior, train, test)
+    assert found.verdict == "miscalibrated"
+    assert found.reason.startswith("72% of 100 test rows lie in the 95% interval")
+    assert "the model may not be at fault" in found.reason
+
+
+def test_copies_of_a_row_count_once(rng):
+    posterior, train, test = exact_case(rng, 200, 20)
+    found = judged(posterior, train, test.take(np.arange(2_000) % 20))
+    assert (found.verdict, found.groups[0]["rows"]) == ("inconclusive", 20)
+    assert "(1,980)" in found.reason
+    assert "repeats a training row" in judged(posterior, train, train).reason
+
+
+def test_rows_that_are_equal_by_chance_are_not_copies(rng):
+    def originals(y, copies=1):
+        data = pc.Dataset(np.arange(600.0)[:, None] % 4, y)
+        encoding = posterior_of(pc.Model([]), data, {}).encoding
+        test = data.take(np.tile(np.arange(300, 600), copies))
+        return len(original_rows(data.take(np.arange(300)), test, encoding))
+
+    assert originals(rng.random(600) < 0.02) == 300
+    assert originals(rng.normal(size=600).round(1)) == 300
+    assert originals(rng.normal(size=600), copies=3) == 300
+
+
+@pytest.mark.parametrize(("share", "rows"), [(0.02, 1_000), (0.001, 20_000)])
+def test_a_rare_class_that_is_never_predicted(rng, share, rows):
+    x, y = table(rng, rows), np.where(np.arange(rows) % round(1 / share), "well", "ill")
+    kind = {"kind": "categorical"}
+    assert stating(x, y, kind, bias=[logit(share), 0]).verdict == "calibrated"
+    found = stating(x, y, kind, bias=[-14, 0])
+    assert found.verdict == "miscalibrated"
+    assert f"{100 * share:g}% of {rows:,} test rows have the class 'ill'" in found.reason
+
+
+def test_each_class_is_checked_at_each_probability(rng):
+    x, slope = table(rng, 1_500), np.array([-1.5, 0, 1.5])
+    y = (x[["dose"]].to_numpy() * slope + rng.gumbel(size=(1_500, 3))).argmax(axis=1)
+    for times, word in ((1, "calibrated"), (2.5, "miscalibrated"), (0.4, "miscalibrated")):
+        assert stating(x, y, {"kind": "categorical"}, slope=times * slope).verdict == word
+
+
+def test_blank_labels_are_skipped_and_the_wrong_label_is_named(rng):
+    x = table(rng, 1_500)
+    y = pd.DataFrame(1.0 * (rng.random((1_500, 2)) < expit(x[["dose"]].to_numpy())))
+    y = y.set_axis(["cough", "fever"], axis=1)
+    y.loc[::2, "fever"] = np.nan
+    assert stating(x, y, {"kind": "bernoulli"}, slope=1).verdict == "calibrated"
+    found = stating(x, y, {"kind": "bernoulli"}, slope=1, bias=[0, 1])
+    assert found.verdict == "miscalibrated"
+    assert "of 750 test rows have fever" in found.reason
+
+
+def test_each_numeric_target_has_its_own_rows(rng):
+    x, y = table(rng, 1_000), pd.DataFrame(rng.normal(size=(1_000, 2)), columns=["a", "b"])
+    y.loc[::2, "b"] = np.nan
+    assert stating(x, y).verdict == "calibrated"
+    assert "of 500 test rows lie in the 95% interval of b" in stating(x, y * [1, 2]).reason
+    y.loc[100:, "b"] = np.nan
+    assert stating(x, y, seen=100).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.7, 30])
+def test_counts(rng, rate):
+    x, kind = table(rng, 2_000), {"kind": "poisson"}
+    y = rng.poisson(rate, 2_000)
+    assert stating(x, y, kind, bias=np.log(rate)).verdict == "calibrated"
+    assert stating(x, y, kind, bias=np.log(rate / 5)).verdict == "miscalibrated"
+
+
+@pytest.mark.parametrize(
+    ("y", "likelihood", "bias", "remedy"),
+    [
+        (lambda rng: rng.standard_t(2, 1_500) / 3, GAUSSIAN, 0, "student-t likelihood"),
+        (lambda rng: rng.exponential(size=1_500), GAUSSIAN, 1, "log-normal likelihood"),
+        (lambda rng: rng.negative_binomial(2, 0.2, 1_500), "poisson", np.log(8), "negative-bin"),
+    ],
+)
+def test_only_a_certified_posterior_blames_the_model(rng, y, likelihood, bias, remedy):
+    arguments = table(rng, 1_500), y(rng), likelihood, bias
+    assert (
+        f"the model is at fault; try the {remedy}"
+        in stating(*arguments, certified=True, seen=500).reason
+    )
+    found = stating(*arguments, seen=500)
+    assert found.verdict == "miscalibrated"
+    assert "fault" not in found.reason
+
+
+def test_a_later_period_that_differs_is_not_the_models_fault(rng):
+    y = rng.normal(size=500) * np.where(np.arange(500) < 400, 1, 1.81)  # which leaves 72% inside
+    found = stating(table(rng, 500), y, certified=True, seen=400)
+    assert found.verdict == "miscalibrated"
+    assert "The test rows differ from the training rows" in found.reason
+
+
+def test_a_prediction_that_is_not_a_number_is_a_miss(rng):
+    assert stating(table(rng, 300), rng.normal(size=300), bias=np.nan).verdict == "miscalibrated"
+
+
+def test_every_method_of_a_comparison_gets_the_verdict_without_a_reference(line):
+    result = pc.compare(pc.Model([]), line, methods=["gp"], options={"gp": {"draws": 70}})
+    entry = result.summary["methods"]["gp"]
+    assert entry["calibration_verdict"] == "inconclusive"
+    assert entry["calibration_groups"][0]["rows"] == 4

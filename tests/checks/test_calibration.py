@@ -170,6 +170,18 @@ def test_errors_that_cancel_along_every_single_input_are_found(rng):
     assert {"age", "other5"} <= {*found.groups[0]["group"].split()}
 
 
+def test_rows_far_out_in_no_one_input_are_found(rng):
+    x = table(rng, 1_500, 8)
+    found = stating(x, rng.normal(size=1_500) * np.where((x**2).mean(axis=1) > 1.6, 2.5, 0.9))
+    assert found.verdict == "miscalibrated"
+    assert found.groups[0]["group"].startswith("the distance from the training rows' mean")
+
+
+def test_an_error_that_is_everywhere_is_not_laid_on_a_group(rng):
+    x = table(rng, 1_000).assign(site=rng.choice(["Leeds", "York"], 1_000))
+    assert stating(x, 1.5 * rng.normal(size=1_000)).groups[0]["group"] == "all test rows"
+
+
 def test_few_rows_are_inconclusive_and_say_how_many_would_decide(rng):
     for rows in (1, 2, 25):
         found = judged(*exact_case(rng, 100, rows))
@@ -187,7 +199,9 @@ def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
         posterior = posterior_of(linear(1), data, {"w0": sd * rng.normal(size=(1, 4_000, 1, 1))})
         events = events_of(posterior, data)
         median = [each.span for each in events].index((0, 0.5))
-        (found,) = correlations(posterior, Rows.of(posterior, events, data, {}), (), [median], rng)
+        (found,) = correlations(
+            posterior, Rows.of(posterior, events, data, data, {}), (), [median], rng
+        )
         assert found == pytest.approx(wanted, abs=STANDARD_ERRORS * 0.3 / 4_000**0.5)
 
 
@@ -299,6 +313,12 @@ def test_a_later_period_that_differs_is_not_the_models_fault(rng):
     found = stating(table(rng, 500), y, certified=True, seen=400)
     assert found.verdict == "miscalibrated"
     assert "The test rows differ from the training rows" in found.reason
+
+
+def test_a_small_region_that_is_wrong_in_training_too_is_the_models_fault(rng):
+    x = table(rng, 1_700)
+    found = stating(x, rng.normal(size=1_700) + 8 * (x["age"] > 2), certified=True, seen=200)
+    assert "the model is at fault" in found.reason
 
 
 def test_a_prediction_that_is_not_a_number_is_a_miss(rng):

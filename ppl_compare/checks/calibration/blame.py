@@ -3,36 +3,39 @@
 import numpy as np
 
 from ppl_compare.checks.calibration import rates
-from ppl_compare.checks.calibration.decision import Test
+from ppl_compare.checks.calibration.decision import Decision, Test
 from ppl_compare.checks.calibration.groups import EVERY_ROW
 from ppl_compare.checks.calibration.rows import Rows
 from ppl_compare.checks.calibration.wording import percent
 from ppl_compare.model.likelihoods.base import Symptom
 from ppl_compare.model.likelihoods.registry import remedies
 
-FEWEST_TRAINING_ROWS = 10
+SPARSER = 5  # times, among the training rows, for a group to count as new
 OTHER_REMEDY = "a wider network, another prior or more inputs"
 
 
-def blame(test: Test, rows: Rows, training: Rows, y: np.ndarray, kind: str) -> str:
-    if (shift := _shift(test, rows, training)) is not None:
+def blame(decision: Decision, rows: Rows, training: Rows, y: np.ndarray, kind: str) -> str:
+    """A sentence to add to the reason, or nothing."""
+    if (shift := _shift(test := decision.test, rows, training)) is not None:
         return (
-            f"The test rows differ from the training rows, where it is {percent(shift)}; "
-            "train on rows like those to be predicted."
+            f" The test rows differ from the training rows, of which {percent(shift)} "
+            f"{rows.events[test.event].name}; train on rows like those to be predicted."
         )
+    if decision.shared:
+        return ""
     kinds = [other for symptom in _symptoms(test, rows) for other in remedies(symptom, y, kind)]
     remedy = f"the {kinds[0]} likelihood" if kinds else OTHER_REMEDY
-    return f"HMC is certified, so the model is at fault; try {remedy}."
+    return f" HMC is certified, so the model is at fault; try {remedy}."
 
 
 def _shift(test: Test, rows: Rows, training: Rows) -> float | None:
     """The rate in the training rows, if it has no such error and surely differs."""
     # The training rows have no labels for the user's groups, so there all the rows are compared.
     group = EVERY_ROW if test.source == "given" else test.group
-    theirs = training.rate(training.within(group), test.event)
-    if theirs[0] < FEWEST_TRAINING_ROWS:
+    ours, theirs = (each.rate(each.within(group), test.event) for each in (rows, training))
+    if SPARSER * theirs[0] / len(training) < ours[0] / len(rows):
         theirs = training.rate(training.within(EVERY_ROW), test.event)
-    ours, side = rows.rate(rows.within(group), test.event), np.sign(test.observed - test.stated)
+    side = np.sign(test.observed - test.stated)
     (error, variance), (trained, more) = (
         (side * (rates.angle(observed) - rates.angle(stated)), 1 / max(count, 1))
         for count, stated, observed in (ours, theirs)

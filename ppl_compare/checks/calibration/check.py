@@ -32,7 +32,7 @@ class CalibrationCheck(Check):
         most = MOST_OUTCOMES // len(events)
         kept = original[_sample(len(original), most, rng)]
         groups = {name: np.asarray(labels)[kept] for name, labels in self.setting.groups.items()}
-        rows = Rows.of(posterior, events, test.take(kept), groups)
+        rows = Rows.of(posterior, events, train, test.take(kept), groups)
         known = rows.terms[:, 0].any(axis=0)
         blank = [encoding.targets[e.target] for e, k in zip(events, known, strict=True) if not k]
         if not known.any():
@@ -43,10 +43,10 @@ class CalibrationCheck(Check):
             return _undecided(f"No test row has a value of {blank[0]}; {FIX}.")
         reason = wording.reason(decision, rows, tests)
         certified = posterior.converged and posterior.record.certificate is not None
-        if decision.word == "miscalibrated" and certified and not decision.shared:
+        if decision.word == "miscalibrated" and certified:
             some = train.take(_sample(len(train), min(most, MOST_TRAINING_ROWS), rng))
-            training, kind = Rows.of(posterior, events, some, {}), posterior.likelihood.kind
-            reason += " " + blame(decision.test, rows, training, train.y, kind)
+            training = Rows.of(posterior, events, train, some, {})
+            reason += blame(decision, rows, training, train.y, posterior.likelihood.kind)
         if copies := len(test) - len(original):
             reason += f" Test rows that repeat another row were left out ({copies:,})."
         return _entries(decision.word, reason, wording.listing(decision, rows, tests))

@@ -55,7 +55,8 @@ def decide(
     error = np.abs(rates.angle(overall["observed"]) - rates.angle(overall["stated"]))
     shown = rates.within_margin(overall["observed"], overall["stated"], overall["rows"])
     if shown.all():
-        return Decision("calibrated", _first(overall.loc[[error.idxmax()]]))
+        surprise = rates.evidence(overall["observed"], overall["stated"], overall["rows"])
+        return Decision("calibrated", _first(overall.iloc[[surprise.argmax()]]))
     worst = overall.loc[[error[~shown].idxmax()]]
     if (times := USUAL_ROWS / overall["rows"][~shown].min()) >= LEAST_GROWTH:
         return _undecided(rows, _first(worst), times)  # the observed error is no guide yet

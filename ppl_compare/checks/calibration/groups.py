@@ -98,6 +98,19 @@ def input_columns(data: Dataset, used: Sequence[int]) -> list[Column]:
     return [Column(schema.features[i], data.x[:, i], schema.kind(i), levels[i]) for i in used]
 
 
+def distance_column(data: Dataset, train: Dataset, used: Sequence[int]) -> Column:
+    """The root mean square of the numeric inputs, standardised as the training rows would be."""
+    squares, count = np.zeros(len(data)), 0
+    for index in used:
+        known = train.x[~np.isnan(train.x[:, index]), index]
+        if train.schema.kind(index) != "category" and (sd := known.std()) > 0:
+            squares += np.nan_to_num((data.x[:, index] - known.mean()) / sd) ** 2
+            count += 1
+    # With one input it would only be a harder way to name a range of that input.
+    values = np.sqrt(squares / count) if count > 1 else np.zeros(len(data))
+    return Column("the distance from the training rows' mean (in sds)", values)
+
+
 def label_columns(groups: Mapping[str, np.ndarray]) -> list[Column]:
     coded = {name: pd.factorize(labels, use_na_sentinel=False) for name, labels in groups.items()}
     return [

@@ -9,7 +9,13 @@ import pandas as pd
 from scipy.sparse import csc_array
 
 from ppl_compare.checks.calibration.events import Events, Outcomes
-from ppl_compare.checks.calibration.groups import Column, Group, input_columns, label_columns
+from ppl_compare.checks.calibration.groups import (
+    Column,
+    Group,
+    distance_column,
+    input_columns,
+    label_columns,
+)
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.posterior.posterior import CHUNK_VALUES, Posterior
 
@@ -22,13 +28,18 @@ class Rows:
     columns: list[Column]
     # The positions of the columns of each kind, in their order.
     inputs: range
-    predicted: range
+    derived: range
     probabilities: range  # one for each event
     given: range
 
     @classmethod
     def of(
-        cls, posterior: Posterior, events: Events, data: Dataset, groups: Mapping[str, np.ndarray]
+        cls,
+        posterior: Posterior,
+        events: Events,
+        train: Dataset,
+        data: Dataset,
+        groups: Mapping[str, np.ndarray],
     ) -> Self:
         y = posterior.encoding.observed(data.y)
         terms = np.zeros((len(data), 3, len(events)), np.float32)
@@ -40,9 +51,11 @@ class Rows:
             terms[rows] = np.where(known[:, None], each, 0)
 
         posterior.map_predictive(data.x, lambda p, rows: fill(events.outcomes(p, y[rows]), rows))
+        used = list(dict.fromkeys(posterior.encoding.used))
+        summaries = map(Column, events.summaries, predicted.T)
         kinds = [
-            input_columns(data, list(dict.fromkeys(posterior.encoding.used))),
-            [Column(*each) for each in zip(events.summaries, predicted.T, strict=True)],
+            input_columns(data, used),
+            [*summaries, distance_column(data, train, used)],
             [Column("the stated probability", each, "probability") for each in terms[:, 1].T],
             label_columns(groups),
         ]

@@ -31,7 +31,7 @@ class Slice(NamedTuple):
 
 def worst_slice(rows: Rows, part: np.ndarray) -> Slice | None:
     """Of one or two conditions. `part` lists the rows to search, in a random order."""
-    columns = [*rows.inputs, *rows.predicted]
+    columns = [*rows.inputs, *rows.derived]
     affordable = int(MOST_WORK / (len(rows.events) * len(columns)))
     part = part[: np.clip(affordable, 500, MOST_ROWS)]
     first = _best(rows, part, EVERY_ROW, columns)

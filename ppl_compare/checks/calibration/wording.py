@@ -78,13 +78,17 @@ def _finding(test: Test, rows: Rows) -> str:
 
 
 def _contrast(test: Test, rows: Rows, tests: pd.DataFrame) -> str:
-    """Intervals too wide in one group are easier to prove than those too narrow in another."""
-    event = rows.events[test.event]
-    if not (test.group and event.level and test.observed > test.stated):
+    """Where the 95% intervals hold too few, if the finding itself does not say."""
+    if (event := rows.events[test.event]).answer is not None:
         return ""
     headline = next(
         i for i, e in enumerate(rows.events) if (e.target, e.level) == (event.target, HEADLINE)
     )
+    if not (test.group and event.level and test.observed > test.stated):
+        _, stated, observed = rows.rate(rows.within(test.group), headline)
+        low = test.event != headline and observed < rates.around(stated, rates.MARGIN)[0]
+        return f" Only {percent(observed)} {rows.events[headline].name}." if low else ""
+    # Intervals too wide in one group are easier to prove than those too narrow in another.
     place, others = "Elsewhere", ~rows.within(test.group)
     if test.source != "search":
         own = tests[(tests["source"] == test.source) & (tests["event"] == headline)]

@@ -152,6 +152,7 @@ def test_many_groups_raise_no_false_alarm_but_a_bad_one_is_found(rng):
         (lambda x: x["day"] >= "2021-07-01", r"day is 2021-0[67]-\d\d (or later|to \S+)"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Missing inputs")
 def test_a_slice_is_named_in_the_users_units(rng, bad, name):
     x = table(rng, 2_000).assign(age=rng.uniform(0, 80, 2_000))
     x["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 730, 2_000), "D")

@@ -33,9 +33,10 @@ class CalibrationCheck(Check):
         kept = original[_sample(len(original), most, rng)]
         groups = {name: np.asarray(labels)[kept] for name, labels in self.setting.groups.items()}
         rows = Rows.of(posterior, events, train, test.take(kept), groups)
-        known = rows.terms[:, 0].any(axis=0)
-        blank = [encoding.targets[e.target] for e, k in zip(events, known, strict=True) if not k]
-        if not known.any():
+        blank = [
+            encoding.targets[events[e].target] for e in np.flatnonzero(~rows.terms[:, 0].any(0))
+        ]
+        if len(blank) == len(events):
             return _undecided(f"The test rows' targets are all blank; {FIX}.")
         tests = hypotheses(rows, rng)
         decision = decide(posterior, rows, tests, rng)

@@ -16,6 +16,9 @@ GROSS = 0.75  # 95% intervals that hold no more of all the rows have failed, wha
 MOST_GROUPS, MOST_EVENTS = 12, 20  # whose dependence is measured, besides all the rows
 USUAL_ROWS = 500  # with which a true model is usually shown to be calibrated
 LEAST_GROWTH = 1.5
+# Both halves of the rows share the posterior's own error, so confirming a slice does not undo the
+# search for that part. Correcting for a few thousand slices instead triples a critical z².
+SEARCH_FACTOR = 3
 
 Test = Any  # a line of `hypotheses`
 
@@ -33,6 +36,8 @@ def decide(
     def correlated(own: pd.DataFrame) -> pd.DataFrame:
         """For tests of one group."""
         found = correlations(posterior, rows, own["group"].iloc[0], own["event"].tolist(), rng)
+        if own["source"].iloc[0] == "search":
+            found = np.minimum(SEARCH_FACTOR * found, 1)
         return own.assign(correlation=found, worth=own["rows"] / (1 + (own["rows"] - 1) * found))
 
     overall, excused = tests[tests["source"] == "overall"], []

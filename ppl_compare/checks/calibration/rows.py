@@ -99,7 +99,7 @@ def table(
     count, stated, observed = sums[which, :, event].T
     return pd.DataFrame(
         {
-            "group": pd.Series([groups[each] for each in which], dtype=object),
+            "group": pd.Series([groups[each] for each in which.tolist()], dtype=object),
             "event": event + first_event,
             "rows": count,
             "stated": (stated / count).clip(0, 1),

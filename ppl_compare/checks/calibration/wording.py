@@ -13,9 +13,9 @@ MOST_LISTED = 12
 SHARED = "Rows that share one posterior can err together by that much"
 
 
-def percent(rate: float) -> str:
+def percent(rate: Any) -> str:
     """With two digits of the distance from 0 or 100%."""
-    gap = min(rate, 1 - rate)
+    gap = min(rate := float(rate), 1 - rate)
     digits = 0 if gap >= 0.0995 else 1 if gap >= 0.00995 else 2
     return f"{round(100 * rate, digits):g}%"
 

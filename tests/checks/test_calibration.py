@@ -293,15 +293,16 @@ def test_counts(rng, rate):
 @pytest.mark.parametrize(
     ("y", "likelihood", "bias", "remedy"),
     [
-        (lambda rng: rng.standard_t(2, 1_500) / 3, GAUSSIAN, 0, "student-t likelihood"),
-        (lambda rng: rng.exponential(size=1_500), GAUSSIAN, 1, "log-normal likelihood"),
-        (lambda rng: rng.negative_binomial(2, 0.2, 1_500), "poisson", np.log(8), "negative-bin"),
+        (lambda rng: rng.standard_t(2, 1_500) / 3, GAUSSIAN, 0, "the student-t"),
+        (lambda rng: rng.exponential(size=1_500), GAUSSIAN, 1, "the log-normal"),
+        (lambda rng: 2 * rng.normal(size=1_500), GAUSSIAN, 0, "learning noise_sd"),
+        (lambda rng: rng.negative_binomial(2, 0.2, 1_500), "poisson", np.log(8), "the negative"),
     ],
 )
 def test_only_a_certified_posterior_blames_the_model(rng, y, likelihood, bias, remedy):
     arguments = table(rng, 1_500), y(rng), likelihood, bias
     assert (
-        f"the model is at fault; try the {remedy}"
+        f"the model is at fault; try {remedy}"
         in stating(*arguments, certified=True, seen=500).reason
     )
     found = stating(*arguments, seen=500)

@@ -7,14 +7,16 @@ from ppl_compare.checks.calibration.decision import Decision, Test
 from ppl_compare.checks.calibration.groups import EVERY_ROW
 from ppl_compare.checks.calibration.rows import Rows
 from ppl_compare.checks.calibration.wording import percent
-from ppl_compare.model.likelihoods.base import Symptom
+from ppl_compare.model.likelihoods.base import Likelihood, Symptom
 from ppl_compare.model.likelihoods.registry import remedies
 
 SPARSER = 5  # times, among the training rows, for a group to count as new
 OTHER_REMEDY = "a wider network, another prior or more inputs"
 
 
-def blame(decision: Decision, rows: Rows, training: Rows, y: np.ndarray, kind: str) -> str:
+def blame(
+    decision: Decision, rows: Rows, training: Rows, y: np.ndarray, likelihood: Likelihood
+) -> str:
     """A sentence to add to the reason, or nothing."""
     if (shift := _shift(test := decision.test, rows, training)) is not None:
         return (
@@ -23,9 +25,13 @@ def blame(decision: Decision, rows: Rows, training: Rows, y: np.ndarray, kind: s
         )
     if decision.shared:
         return ""
-    kinds = [other for symptom in _symptoms(test, rows) for other in remedies(symptom, y, kind)]
-    remedy = f"the {kinds[0]} likelihood" if kinds else OTHER_REMEDY
-    return f" HMC is certified, so the model is at fault; try {remedy}."
+    symptoms = _symptoms(test, rows)
+    options = [
+        f"the {kind} likelihood" for each in symptoms for kind in remedies(each, y, likelihood.kind)
+    ]
+    if not test.group and rows.events[test.event].level:
+        options += [f"learning {name} instead of fixing it" for name in likelihood.fixed]
+    return f" HMC is certified, so the model is at fault; try {next(iter(options), OTHER_REMEDY)}."
 
 
 def _shift(test: Test, rows: Rows, training: Rows) -> float | None:

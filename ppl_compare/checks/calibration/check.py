@@ -47,7 +47,7 @@ class CalibrationCheck(Check):
         if decision.word == "miscalibrated" and certified:
             some = train.take(_sample(len(train), min(most, MOST_TRAINING_ROWS), rng))
             training = Rows.of(posterior, events, train, some, {})
-            reason += blame(decision, rows, training, train.y, posterior.likelihood.kind)
+            reason += blame(decision, rows, training, train.y, posterior.likelihood)
         if copies := len(test) - len(original):
             reason += f" Test rows that repeat another row were left out ({copies:,})."
         return _entries(decision.word, reason, wording.listing(decision, rows, tests))

@@ -21,6 +21,7 @@ MOST_ROWS = 20_000
 MOST_WORK = 2e8  # rows × events × columns
 MOST_PAIRED = 64  # columns
 FEWEST_ROWS = 5
+CHANCE_GAIN = 0.25  # the share by which a large score may grow when a few rows are trimmed
 
 
 class Slice(NamedTuple):
@@ -37,9 +38,9 @@ def worst_slice(rows: Rows, part: np.ndarray) -> Slice | None:
     first = _best(rows, part, EVERY_ROW, columns)
     pairs = [_best(rows, part, first.group, columns)]
     pairs += [_best(rows, part, half, [other]) for half, other in _interaction(rows, part)]
-    # A second condition must gain more than the best of so many would by chance.
     best = max(pairs, key=lambda each: each.score)
-    best = best if best.score > first.score + np.log(len(columns)) else first
+    # A second condition must gain more than the best of so many would by chance.
+    best = best if best.score > (1 + CHANCE_GAIN) * first.score + np.log(len(columns)) else first
     return best if best.score > 0 else None
 
 

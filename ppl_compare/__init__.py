@@ -7,7 +7,8 @@ from ppl_compare.api.judge import Judge
 from ppl_compare.api.result import Result, load, load_posterior
 from ppl_compare.checks.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.data.catalogue import load_data
-from ppl_compare.data.dataset import Dataset, published_split
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError
 from ppl_compare.methods.joint import Joint
 from ppl_compare.methods.registered import Draws

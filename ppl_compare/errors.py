@@ -3,10 +3,13 @@
 import math
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 
 OWN_FRAMES = ("ppl_compare", "contextlib")
+_notes: ContextVar[list[str]] = ContextVar("notes")
 
 
 class InputError(ValueError):
@@ -20,10 +23,21 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
 
 def notify(message: str) -> None:
     """A warning about the user's input, shown at the user's own line."""
+    _notes.get([]).append(message)
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(OWN_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+@contextmanager
+def noting() -> Iterator[list[str]]:
+    """The warnings of `notify` within the block, whatever the warning filters do with them."""
+    token = _notes.set([])
+    try:
+        yield _notes.get()
+    finally:
+        _notes.reset(token)
 
 
 def listed(items: Iterable[object], most: int = 40) -> str:

@@ -30,6 +30,7 @@ def assert_faithful(
     test: Dataset | None = None,
     probes: Any = None,
     noise_sd: Any = None,
+    finite: bool = False,
     budget: float = 600,
     seed: int = 0,
     cache: str | Path | None = None,
@@ -40,7 +41,7 @@ def assert_faithful(
     Args:
         model, data, tolerance, probes, budget, seed: as for `compare`.
         method: a method's name, which is fitted with `options`; or something already fitted to all
-            of `data`, as `Result.judge` takes it, with its `noise_sd`.
+            of `data`, as `Result.judge` takes it, with its `noise_sd` and `finite`.
         predictive: judge the predictions at the test rows rather than the function.
         test: those rows. For a method's name they are otherwise a tenth of `data`.
         cache: the folder that keeps the HMC reference; by default, one in the user's cache.
@@ -54,9 +55,9 @@ def assert_faithful(
             if options
             else "A predictive check needs rows that the fit has not seen; give test."
         )
-    if named and (method == REFERENCE or noise_sd is not None):
+    if named and (method == REFERENCE or noise_sd is not None or finite):
         raise InputError(
-            "Name a method other than hmc, and no noise_sd: that is the model's to state."
+            "Name a method other than hmc, and no noise_sd or finite: those are its own to state."
         )
     comparison = Comparison.prepare(
         model,
@@ -76,9 +77,11 @@ def assert_faithful(
     if named:
         posterior = Cache().fit(comparison.plans[method])
     else:
-        parts = [x for x in (*comparison.probes.values(), comparison.test_points) if x is not None]
+        parts = [
+            x for x in (*comparison.probes.values(), check.setting.test_points) if x is not None
+        ]
         posterior = as_posterior(
-            method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd
+            method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd, finite
         )
     found, prefix = check.of_method(posterior), "predictive_" * predictive
     if (word := found[f"{prefix}verdict"]) != "faithful":

@@ -6,15 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from ppl_compare import progress as bars
+from ppl_compare.api.description import first_line, notes_on
 from ppl_compare.api.result import Result
 from ppl_compare.api.summary import summarise
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
-from ppl_compare.data.dataset import Dataset, require_dataset, split
+from ppl_compare.data import splits
+from ppl_compare.data.dataset import Dataset, require_dataset
+from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.targets import likelihood_of
-from ppl_compare.errors import InputError, require_count, require_positive, unknown
+from ppl_compare.errors import InputError, noting, require_count, require_positive, unknown
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import METHODS, known_methods
 from ppl_compare.model.spec import Model
@@ -35,6 +38,8 @@ def compare(
     *,
     test: Dataset | None = None,
     test_fraction: float = 0.1,
+    split: str | None = None,
+    groups: Any = None,
     probes: Any = None,
     methods: Sequence[str] = DEFAULT_METHODS,
     tolerance: float = TOLERANCE,
@@ -50,10 +55,14 @@ def compare(
         model: the network, its prior and its likelihood.
         data: the rows to fit.
         test: rows to score on. Without them, `test_fraction` of `data` is held out.
+        split: "time:COLUMN" holds out the latest rows, and "group:COLUMN" whole groups, both for
+            testing and for dropout's tuning. By default rows are held out at random.
+        groups: columns within whose values calibration is tested; or a mapping from a name to
+            a label for each row of `test`, if that is given, or else of `data`.
         probes: inputs at which to compare functions, in place of the usual regions: one table,
             or a mapping from a region's name to its table.
         methods: some of "dropout", "meanfield", "hmc", "mixture", "gp" and any that are registered.
-            Without "hmc" there are scores but no verdicts.
+            Without "hmc" there are scores and the calibration verdict alone.
         tolerance: the largest distance, in sds of the reference, that counts as faithful.
         budget: the seconds that HMC may take.
         seed: it fixes the split and every fit.
@@ -66,6 +75,8 @@ def compare(
         data,
         test=test,
         test_fraction=test_fraction,
+        split=split,
+        groups=groups,
         probes=probes,
         methods=methods,
         tolerance=tolerance,
@@ -75,6 +86,7 @@ def compare(
         device=device,
     )
     with bars.shown(progress):
+        bars.notice(first_line(comparison.problem))
         return comparison.run(Cache())
 
 
@@ -85,11 +97,11 @@ class Comparison:
     problem: Problem
     test: Dataset | None
     probes: Probes
-    test_points: Any  # the inputs at which the predictive verdict is taken, if there are any
     plans: Mapping[str, Plan]
     tolerance: float
     seed: int
-    split: str  # "given" where the user gave the test rows, and otherwise "random"
+    split: str  # as in summary.json
+    notes: Sequence[str]  # what was skipped, left out, filled in or guessed
 
     @classmethod
     def prepare(
@@ -99,6 +111,8 @@ class Comparison:
         *,
         test: Dataset | None,
         test_fraction: float = 0.1,
+        split: str | None = None,
+        groups: Any = None,
         probes: Any = None,
         methods: Sequence[str],
         tolerance: float = TOLERANCE,
@@ -112,12 +126,19 @@ class Comparison:
         names = method_names(methods)
         check_option_tables(options, names)
         by_class = likelihood_of(model, data).takes_labels and len(data.targets) == 1
-        kind = "random" if test is None else "given"
+        data, kind = splits.with_blocks(data, split), "given"
         if test is None:
-            data, test = split(data, test_fraction, seed, by_class=by_class)
+            kind = ":".join(data.blocks[:2]) if data.blocks else "random"
+            data, test = splits.split(
+                with_groups(data, groups), test_fraction, seed, by_class=by_class
+            )
         else:
-            require_dataset("test", test)
-        problem = Problem.pose(model, data)
+            test = with_groups(require_dataset("test", test), groups)
+            if data.blocks and data.blocks.kind == "group":
+                test = splits.with_blocks(test, split)
+        with noting() as said:
+            problem = Problem.pose(model, data)
+        notes = notes_on(problem, data, said, test if kind == "given" else None)
         test = None if test is None else problem.encoding.align(test)
         usual = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)
         regions = usual if probes is None else read_probes(problem.encoding, probes)
@@ -135,20 +156,18 @@ class Comparison:
             )
             for name in names
         }
-        return cls(problem, test, regions, usual.get("test"), plans, tolerance, seed, kind)
+        return cls(problem, test, regions, plans, tolerance, seed, kind, notes)
 
     @cached_property
     def identity(self) -> str:
-        """Equal for two comparisons that differ at most in their budget."""
+        """Equal for two comparisons that differ at most in their budget and their groups."""
         rows = None if self.test is None else [self.test.x, self.test.y]
         keys = sorted(map(key_of, self.plans.values()))
         return digest(keys, rows, self.probes, self.tolerance)
 
     def setting(self, reference: Posterior | None) -> Setting:
-        return Setting(
-            reference, self.test, self.probes, self.test_points, self.tolerance, self.seed,
-            self.problem.data,
-        )  # fmt: skip
+        train = self.problem.data
+        return Setting.of(reference, train, self.test, self.probes, self.tolerance, self.seed)
 
     def run(self, cache: Cache) -> Result:
         fits = {}
@@ -159,7 +178,7 @@ class Comparison:
         posteriors = {name: fits[name] for name in self.plans}
         train = self.problem.data
         summary = summarise(posteriors, train, Checks(self.setting(fits.get(REFERENCE))))
-        summary["data"]["split"] = self.split
+        summary["data"] |= {"split": self.split, "notes": [*self.notes]}
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 
 

@@ -1,10 +1,13 @@
 """What a run takes its data to be, in words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ppl_compare.data.catalogue import CATALOGUE
-from ppl_compare.data.dataset import MAX_CODES
+from ppl_compare.data.dataset import MAX_CODES, Dataset
 from ppl_compare.data.problem import Problem
+from ppl_compare.errors import listed
 
 
 def first_line(problem: Problem) -> str:
@@ -39,3 +42,19 @@ def other_readings(problem: Problem) -> str | None:
     else:
         taken, others = "measurements", counts + "; for classes, --task classification" * few
     return f"The whole numbers {values[0]:.0f} to {values[-1]:.0f} are taken as {taken}; {others}."
+
+
+def notes_on(
+    problem: Problem, data: Dataset, said: Sequence[str], test: Dataset | None
+) -> list[str]:
+    """What was skipped, left out, filled in or guessed. `said` is what the encoding warned of."""
+    notes, blocks = [*data.notes, *said], data.blocks
+    if data.others is not None and (ignored := data.others.reading.ignore):
+        notes.append(f"Left out on request: {listed(ignored)}.")
+    if blocks and blocks.kind == "group" and blocks.column in problem.encoding.used_features:
+        notes.append(
+            f"{blocks.column} is also an input, and its held-out values are new to the network; "
+            "--ignore would leave it out."
+        )
+    notes += [f"Test rows: {note}" for note in test.notes] if test else []
+    return [*dict.fromkeys(filter(None, [*notes, other_readings(problem)]))]

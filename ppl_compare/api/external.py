@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ppl_compare.api.draws import read_noise, tabulate, with_noise
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.problem import Problem
-from ppl_compare.data.tables.table import as_array
-from ppl_compare.errors import InputError
+from ppl_compare.errors import InputError, require_flag
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.tabulated import TabulatedPosterior, row_keys
+from ppl_compare.posterior.record import REFERENCE, Record
+from ppl_compare.posterior.tabulated import row_keys
 from ppl_compare.seeds import derive
 from ppl_compare.store.keys import digest
 
@@ -45,8 +45,8 @@ def require_rows_of(reference: Posterior, rows: Dataset) -> None:
     require_dataset("trained_on", rows)
     if not reference.was_fitted_to(reference.encoding.align(rows)):
         raise InputError(
-            f"It was trained on {len(rows):,} rows that are not HMC's; fit HMC to those, with "
-            "test_fraction=0 or with other rows as test."
+            f"It was trained on {len(rows):,} rows that are not the result's; compare on those, "
+            "with test_fraction=0 or with other rows as test."
         )
 
 
@@ -56,7 +56,8 @@ def as_posterior(
     reference: Posterior,
     train: Dataset,
     points: Callable[[], np.ndarray],
-    noise_sd: Any,
+    noise_sd: Any = None,
+    finite: bool = False,
 ) -> Posterior:
     """A posterior, a torch module, a function of a data frame, or its draws at `points()`."""
     require_callable_on_a_table(fitted)
@@ -68,49 +69,32 @@ def as_posterior(
         posterior = _of_module(fitted, reference, train, record)
     else:
         x = points()
-        f = fitted(train.schema.frame(x)) if callable(fitted) else fitted
-        posterior = TabulatedPosterior.of(f, x, reference, record)
-    if not isinstance(fitted, Posterior):
-        posterior = _with_parameters_of(reference, posterior, noise_sd is not None)
+        f, noise_sd = (
+            each(train.schema.frame(x)) if callable(each) else each for each in (fitted, noise_sd)
+        )
+        posterior, noise_sd = tabulate(f, noise_sd, x, reference, train, record), None
     if noise_sd is not None:
-        posterior = _with_noise(posterior, noise_sd)
-    key = digest(
-        name, [v.to_numpy() for part in posterior.to_arrays().values() for v in part.values()]
-    )
-    return replace(posterior, record=replace(posterior.record, key=key), train=train)
+        posterior = with_noise(posterior, read_noise(noise_sd, (*posterior.shape, 1), posterior))
+    if not isinstance(fitted, Posterior):
+        posterior = _with_parameters_of(reference, posterior)
+    arrays = [v.to_numpy() for part in posterior.to_arrays().values() for v in part.values()]
+    finite = require_flag("finite", finite) or posterior.record.finite
+    record = replace(posterior.record, key=digest(name, arrays, *[True] * finite), finite=finite)
+    return replace(posterior, record=record, train=train)
 
 
-def _with_parameters_of(reference: Posterior, posterior: Posterior, noise_given: bool) -> Posterior:
+def _with_parameters_of(reference: Posterior, posterior: Posterior) -> Posterior:
     """Draws of f say nothing of the likelihood's own parameters, so they take the medians."""
-    medians = {n: np.median(v, axis=(0, 1)) for n, v in reference.likelihood_parameters().items()}
-    record = posterior.record
-    if NOISE in medians and not noise_given:
-        record = replace(record, status=f"{record.status} Its noise is the reference's.")
+    likelihood, record = posterior.likelihood, posterior.record
+    medians = {
+        name: np.median(values, axis=(0, 1))
+        for name, values in reference.likelihood_parameters().items()
+        if name in (*likelihood.priors, *likelihood.fixed) and name not in posterior.draws
+    }
+    if NOISE in medians:
+        whose = "the reference" if reference.method == REFERENCE else reference.method
+        record = replace(record, status=f"{record.status} Its noise is {whose}'s.")
     return replace(posterior.with_parameters(medians), record=record)
-
-
-def _with_noise(posterior: Posterior, noise_sd: Any) -> Posterior:
-    likelihood = posterior.likelihood
-    if NOISE not in (*likelihood.priors, *likelihood.fixed):
-        subject = (
-            "Classes have" if likelihood.takes_labels else f"A {likelihood.kind} likelihood has"
-        )
-        raise InputError(f"{subject} no noise; leave noise_sd out.")
-    noise = as_array(noise_sd, "The values of noise_sd")
-    if noise.dtype.kind not in "iuf" or not ((noise > 0) & (noise < np.inf)).all():
-        raise InputError("noise_sd must hold positive numbers, in the target's own units.")
-    chains, draws, outputs = *posterior.shape, likelihood.outputs
-    leads = ((chains * draws,), (chains, draws))
-    if noise.size == 1 or noise.shape in ((outputs,), (1, outputs)):
-        noise = noise.ravel()
-    elif noise.shape in [lead + last for lead in leads for last in ((), (1,), (outputs,))]:
-        noise = noise.reshape(chains, draws, -1)
-    else:
-        raise InputError(
-            f"noise_sd has shape {noise.shape}; give one number, one for each output, one for each "
-            f"draw, or the shape ({chains * draws}, {outputs})."
-        )
-    return posterior.with_parameters({NOISE: noise})
 
 
 def require_same_problem(fitted: Posterior, reference: Posterior, train: Dataset) -> None:
@@ -119,10 +103,10 @@ def require_same_problem(fitted: Posterior, reference: Posterior, train: Dataset
 
     if columns(fitted) != columns(reference):
         raise InputError(
-            "That posterior has other columns or classes than HMC; fit it to result.train."
+            "That posterior has other columns or classes than the rest; fit it to result.train."
         )
     if not fitted.was_fitted_to(train):
-        raise InputError("That posterior saw other rows than HMC; fit it to result.train.")
+        raise InputError("That posterior saw other rows than the rest; fit it to result.train.")
 
 
 def _of_module(module: Any, reference: Posterior, train: Dataset, record: Record) -> Posterior:

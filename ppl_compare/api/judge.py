@@ -10,6 +10,7 @@ from ppl_compare.checks.base import Setting
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset, require_dataset
+from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import make_probes, read_probes
 from ppl_compare.errors import InputError, require_count, require_positive
 from ppl_compare.numerics import default_errstate
@@ -25,7 +26,7 @@ class Judge:
     Args:
         reference: from `fit`, or from a result's `posteriors`. It is usually HMC's.
         test: rows for the scores and the predictive verdict.
-        probes, tolerance: as for `compare`.
+        probes, groups, tolerance: as for `compare`.
         seed: for the probe points and the bootstrap; by default the reference's.
     """
 
@@ -36,6 +37,7 @@ class Judge:
         test: Dataset | None = None,
         *,
         probes: Any = None,
+        groups: Any = None,
         tolerance: float = TOLERANCE,
         seed: int | None = None,
     ) -> None:
@@ -50,13 +52,17 @@ class Judge:
             )
         seed = reference.record.seed if seed is None else require_count("seed", seed, 0)
         self.reference, self._train, encoding = reference, reference.train, reference.encoding
-        test = None if test is None else encoding.align(require_dataset("test", test))
-        usual = make_probes(encoding, self._train.x, None if test is None else test.x, seed)
-        regions = usual if probes is None else read_probes(encoding, probes)
-        tolerance = require_positive("tolerance", tolerance)
-        self._checks = Checks(
-            Setting(reference, test, regions, usual.get("test"), tolerance, seed, self._train)
+        test = (
+            None
+            if test is None
+            else encoding.align(with_groups(require_dataset("test", test), groups))
         )
+        if probes is None:
+            regions = make_probes(encoding, self._train.x, None if test is None else test.x, seed)
+        else:
+            regions = read_probes(encoding, probes)
+        tolerance = require_positive("tolerance", tolerance)
+        self._checks = Checks(Setting.of(reference, self._train, test, regions, tolerance, seed))
 
     @property
     def probes(self) -> dict[str, pd.DataFrame]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,20 @@ from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.probes import held_out_probes
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import require_method_name
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
+from ppl_compare.report.tables import standing
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import read_posterior
 from ppl_compare.store.run import Run, read_run, write_run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAY_HAVE_SEEN = (
     "It is not scored, for it may have been trained on the test rows. Give compare other rows as "
@@ -44,15 +47,19 @@ class Result(Run):
     """
 
     def __repr__(self) -> str:
-        verdicts = (
-            f"{name}: {entry['verdict']}" for name, entry in self.summary["methods"].items()
-        )
+        verdicts = (f"{name}: {standing(self.summary, name)}" for name in self.summary["methods"])
         return f"Result({self.summary['data']['name']!r}, {', '.join(verdicts)})"
 
     def _repr_html_(self) -> str:
         from ppl_compare.report.page import notebook
 
         return notebook(self)
+
+    def plot(self) -> dict[str, "Figure"]:
+        """The report's figures by name. pyplot does not manage them; save one with `savefig`."""
+        from ppl_compare.report.page import figures
+
+        return figures(self)
 
     @property
     @default_errstate
@@ -67,47 +74,49 @@ class Result(Run):
         name: str = "yours",
         *,
         noise_sd: Any = None,
+        finite: bool = False,
         trained_on: Dataset | None = None,
     ) -> "Result":
         """A copy of this result with one more method, which was fitted elsewhere to `train`.
 
         Args:
             draws: draws of f at `points`, (draw, point) or (draw, point, output), in the user's
-                units, or logits for classes; a function from a data frame to such draws; a trained
-                `nn.Sequential`, whose dropout is then on; or a `Posterior`.
+                units, or logits for classes; the same as a labelled `xarray.DataArray`, with its
+                dims and classes in any order; a function from a data frame to such draws; a
+                trained `nn.Sequential`, whose dropout is then on; or a `Posterior`.
             name: what the summary and the report call it.
-            noise_sd: one number, one for each output, or one for each draw. Without it, draws and
-                networks take the reference's.
+            noise_sd: one number, or an array over some of the draws, points and outputs; or a
+                function from a data frame to one. Without it, draws and networks take HMC's, or
+                else the first method's.
+            finite: the draws are all that the method has, as an ensemble's members are.
             trained_on: the rows that it was fitted to, which must be those of `train`. Without
                 them, a network is not scored on test rows that `compare` took from its data.
         """
         require_method_name(name, self.posteriors)
-        summary, reference, test = self.summary, self._reference, self.test
+        summary, lead, test = self.summary, self.lead, self.test
         if trained_on is not None:
-            require_rows_of(reference, trained_on)
-        added = as_posterior(draws, name, reference, self.train, self._points, noise_sd)
+            require_rows_of(lead, trained_on)
+        added = as_posterior(draws, name, lead, self.train, self._points, noise_sd, finite)
         given = trained_on is not None or summary["data"].get("split") == "given"
         if may_have_seen := is_module(draws) and test is not None and not given:
             test = None
-        rows = None if test is None else held_out_probes(test.x, summary["seed"])
-        setting = Setting(
-            reference, test, self.probes, rows, summary["tolerance"], summary["seed"], self.train
+        setting = Setting.of(
+            self.posteriors.get(REFERENCE),
+            self.train,
+            test,
+            self.probes,
+            summary["tolerance"],
+            summary["seed"],
         )
         entry = entry_of(added, Checks(setting))
         if may_have_seen:
-            entry["predictive_reason"] = MAY_HAVE_SEEN
+            entry["predictive_reason"] = entry["calibration_reason"] = MAY_HAVE_SEEN
         methods = {**summary["methods"], name: entry}
         grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
         return replace(self, summary=grown, posteriors={**self.posteriors, name: added})
 
-    @property
-    def _reference(self) -> Posterior:
-        if REFERENCE not in self.posteriors:
-            raise InputError("This result has no reference; add hmc to its methods.")
-        return self.posteriors[REFERENCE]
-
     def _points(self) -> np.ndarray:
-        lines = (line.x for line in choose(self.train, self._reference))
+        lines = (line.x for line in choose(self.train, self.lead))
         return distinct_rows([*self.probes.values(), *([self.test.x] if self.test else ()), *lines])
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:

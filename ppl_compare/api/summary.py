@@ -7,7 +7,9 @@ from importlib import metadata
 from typing import Any
 
 from ppl_compare import progress
+from ppl_compare.checks.baselines import baselines
 from ppl_compare.checks.registry import Checks
+from ppl_compare.checks.scores import repeats
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.store.files import FORMAT
@@ -35,6 +37,8 @@ def summarise(
             "likelihood": some.likelihood.kind,
             "train_rows": len(train),
             "test_rows": 0 if setting.test is None else len(setting.test),
+            "repeated_rows": repeats(train, setting.test, some.encoding)[0] if setting.test else 0,
+            "groups": [*setting.groups],
             "features": some.encoding.used_features,
             "targets": some.encoding.targets,
             "classes": some.encoding.classes,
@@ -46,6 +50,7 @@ def summarise(
         "reference": of_run.pop("reference"),
         "methods": methods,
         **of_run,
+        "baselines": baselines(some, train, setting.test, setting.seed) if setting.test else {},
         "versions": {
             "ppl-compare": __version__,
             "python": platform.python_version(),

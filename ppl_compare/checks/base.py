@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.probes import Probes
+from ppl_compare.data.probes import Probes, held_out_probes
 from ppl_compare.posterior.posterior import Posterior
 
 NO_REFERENCE = "No reference was fitted; add hmc to the methods for a verdict."
@@ -25,9 +25,24 @@ class Setting:
     tolerance: float
     seed: int
     train: Dataset | None = None
-    groups: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # each test row's label, by column
+    groups: Mapping[str, np.ndarray] = field(default_factory=dict)  # test rows' labels, by column
+    clusters: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        reference: Posterior | None,
+        train: Dataset,
+        test: Dataset | None,
+        probes: Probes,
+        tolerance: float,
+        seed: int,
+    ) -> Self:
+        if test is None:
+            return cls(reference, None, probes, None, tolerance, seed, train)
+        clusters = test.blocks.codes if test.blocks and test.blocks.kind == "group" else None
+        points = held_out_probes(test.x, seed)
+        return cls(reference, test, probes, points, tolerance, seed, train, test.groups, clusters)
 
 
 class Check:

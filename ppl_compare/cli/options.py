@@ -28,6 +28,16 @@ DropInputs = Annotated[bool, Option("--drop-inputs", help="Drop the inputs too."
 Budget = Annotated[
     float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
 ]
+Group = Annotated[
+    list[str] | None, Option(metavar="COL", help="Test calibration within its values; may repeat.")
+]
+Require = Annotated[
+    list[str] | None,
+    Option(
+        metavar="METHOD[:predictive|:calibration]",
+        help="Exit with 1 if that verdict fails, and 3 if it is inconclusive.",
+    ),
+]
 Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
 Task = Annotated[
     str | None, Option(metavar="regression|classification", help="Overrides the guess.")
@@ -64,7 +74,7 @@ Number = Annotated[
 
 def reading_options(context: Context) -> dict[str, Any]:
     """Those of the command's options that say how a file is read."""
-    return {name: value for name, value in context.params.items() if name in vars(Reading())}
+    return {name: value for name, value in context.params.items() if name in Reading.options()}
 
 
 def dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:

@@ -1,18 +1,22 @@
 """ppl-compare predict"""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
+from ppl_compare.api.result import load
 from ppl_compare.cli import options as o
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.writing import to_csv
-from ppl_compare.errors import require_fraction
+from ppl_compare.errors import InputError, require_fraction
+from ppl_compare.report.digits import rounded
 from ppl_compare.store.folder import Folder
 
 
@@ -24,6 +28,9 @@ def predict(
     level: Annotated[
         float, Option(metavar="P", help="The probability between lower and upper.")
     ] = 0.95,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Copy a column, such as an id; may repeat.")
+    ] = None,
     number: o.Number = None,
     encoding: o.Encoding = None,
     separator: o.Separator = None,
@@ -35,8 +42,18 @@ def predict(
 ) -> None:
     """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
     posterior = Folder(folder).read_posterior(method)
+    if not posterior.encoding.least:  # format 1 has the training range only in its rows
+        with suppress(InputError):
+            posterior = load(folder).posteriors[method]
     require_fraction("level", level)
-    rows = read_table(file, replace(Reading.of(**o.reading_options(context)), every_row=True))
+    reading = Reading.of(**o.reading_options(context))
+    rows = read_table(file, replace(reading, every_row=True, keep=keep or ()))
     with progress.shown(), naming(file):
-        table = posterior.predict(rows, level)
-    to_csv(table, sys.stdout)
+        kept = rows.cells[[*dict.fromkeys(map(rows.require, rows.reading.keep))]]
+        table = rounded(posterior.predict(rows, level), posterior)
+    # A spreadsheet holds every number as a float.
+    kept = kept.map(
+        lambda cell: f"{cell:.0f}" if isinstance(cell, float) and not cell % 1 else cell
+    )
+    kept = kept.rename(columns=lambda name: f"input_{name}" if name in table else name)
+    to_csv(pd.concat([kept.reset_index(drop=True), table], axis=1), sys.stdout)

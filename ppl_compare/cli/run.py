@@ -1,7 +1,6 @@
 """ppl-compare run"""
 
 import glob
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +12,14 @@ from ppl_compare.api.comparison import Comparison, method_names
 from ppl_compare.api.description import first_line
 from ppl_compare.api.result import store
 from ppl_compare.cli import options as o
-from ppl_compare.cli.status import INCONCLUSIVE, UNFAITHFUL
+from ppl_compare.cli.status import exit_status, requirement
 from ppl_compare.data import roles
 from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
-from ppl_compare.errors import InputError, unknown
+from ppl_compare.errors import InputError, noting
 from ppl_compare.model.spec import Model
-from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.terminal import print_summary
 from ppl_compare.store import format_1
 from ppl_compare.store.cache import Cache
@@ -43,6 +41,11 @@ def run(
         float | None,
         Option(metavar="F", help="Otherwise, the share of rows held out.  [default: 0.1]"),
     ] = None,
+    split: Annotated[
+        str | None,
+        Option(metavar="time:COL|group:COL", help="Hold out the latest rows, or whole groups."),
+    ] = None,
+    group: o.Group = None,
     model: Annotated[
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
@@ -59,13 +62,7 @@ def run(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace a different run in DIR.")
     ] = False,
-    require: Annotated[
-        list[str] | None,
-        Option(
-            metavar="METHOD[:predictive]",
-            help="Exit with 1 if it is unfaithful, 3 if that is inconclusive.",
-        ),
-    ] = None,
+    require: o.Require = None,
     task: o.Task = None,
     ignore: o.Ignore = None,
     category: o.Category = None,
@@ -80,7 +77,7 @@ def run(
 ) -> None:
     """Fit the model by each method, judge each against HMC, and write a report."""
     names = method_names(methods)
-    required = [_requirement(text, names) for text in require or ()]
+    required = [requirement(text, names) for text in require or ()]
     if test is not None and test_fraction is not None:
         raise InputError("--test and --test-fraction exclude each other; give one.")
     options = o.dropout_options(names, drop_rate, drop_inputs)
@@ -94,6 +91,8 @@ def run(
             rows,
             test=None if test is None else _test_rows(test, rows, Reading.of(**reading)),
             test_fraction=0.1 if test_fraction is None else test_fraction,
+            split=split,
+            groups=group,
             methods=names,
             budget=budget,
             seed=seed,
@@ -117,32 +116,15 @@ def run(
             cache.forget(result.posteriors.values())
     print_summary(result.summary)
     print(f"Report: {folder.report}")
-    verdicts = {result.summary["methods"][method][field] for method, field in required}
-    raise typer.Exit(
-        UNFAITHFUL
-        if "unfaithful" in verdicts
-        else INCONCLUSIVE
-        if "inconclusive" in verdicts
-        else 0
-    )
-
-
-def _requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:
-    """The method, and the field of its summary that must be `faithful`."""
-    fields = {"": "verdict", ":predictive": "predictive_verdict"}
-    valid = {
-        method + suffix: (method, field) for method in methods for suffix, field in fields.items()
-    }
-    if text not in valid:
-        raise unknown("--require", text, valid)
-    if REFERENCE not in methods:
-        raise InputError("--require needs a reference; add hmc to the --methods.")
-    return valid[text]
+    raise typer.Exit(exit_status(result.summary, required))
 
 
 def _test_rows(name_or_path: str, train: Dataset, reading: Reading) -> Dataset:
     if name_or_path in CATALOGUE:
         return load_data(name_or_path)
-    table = read_table(path := Path(name_or_path), reading)
-    with naming(path):
-        return roles.dataset(table, train.targets, path.stem, None, like=train)
+    with noting() as notes:
+        table = read_table(path := Path(name_or_path), reading)
+        with naming(path):
+            test = roles.dataset(table, train.targets, path.stem, None, like=train)
+    test.notes = tuple(notes)
+    return test

@@ -20,7 +20,7 @@ from ppl_compare.data.tables.cells import folded
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading, names
 from ppl_compare.data.tables.table import Table
-from ppl_compare.errors import InputError, listed
+from ppl_compare.errors import InputError, listed, noting
 
 Columns = tuple[pd.DataFrame, pd.Series]  # inputs and target
 CO2_TRAINING_ROWS = 272
@@ -46,6 +46,13 @@ def load_data(
             `category`, or to keep as a `number` even where they hold a code such as -999.
     """
     options, targets = Reading.of(**reading), () if target is None else names(target)
+    with noting() as notes:
+        data = _load(name_or_path, targets, task, options)
+    data.notes = tuple(notes)
+    return data
+
+
+def _load(name_or_path: Any, targets: Sequence[str], task: str | None, options: Reading) -> Dataset:
     if isinstance(name_or_path, pd.DataFrame):
         table = replace(Table.of(name_or_path), reading=options)
         return dataset(table, targets if table.named else [f"x{t}" for t in targets], "data", task)
@@ -71,7 +78,9 @@ def load_data(
     table = replace(Table.of(x), reading=options)
     ignored = {*map(table.require, options.ignore)}
     inputs = table.take(names=[name for name in table.names if name not in ignored])
-    return Dataset(inputs, y, name=name_or_path, task=task)
+    data = Dataset(inputs, y, name=name_or_path, task=task)
+    data.note_others(table)
+    return data
 
 
 def _gap() -> Columns:

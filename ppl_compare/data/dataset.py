@@ -2,27 +2,35 @@
 
 import copy
 import hashlib
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppl_compare.data.identifiers import identifiers
-from ppl_compare.data.schema import LABELLED, Schema
+from ppl_compare.data.schema import LABELLED, Schema, positions
 from ppl_compare.data.sentinels import refuse_sentinels
 from ppl_compare.data.tables.cells import folded
 from ppl_compare.data.tables.parsing import Kind
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Column, Table, as_array
-from ppl_compare.errors import InputError, require_fraction, unknown
-from ppl_compare.seeds import generator
+from ppl_compare.errors import InputError, unknown
 
 MAX_CODES = 10  # whole numbers with more values than this are not taken for class labels
 TASKS = ("regression", "classification")
 ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "present", "positive", "pos", "1"), 1.0)
 ANSWERS |= dict.fromkeys(("no", "n", "false", "f", "absent", "negative", "neg", "0"), 0.0)
 PANDAS = pd.DataFrame | pd.Series
+
+
+class Blocks(NamedTuple):
+    """Rows with one code are held out together."""
+
+    kind: str  # "group"; or "time", whose codes are in order
+    column: str
+    codes: np.ndarray
 
 
 class Dataset:
@@ -41,6 +49,10 @@ class Dataset:
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
     identifiers: tuple[str, ...] = ()  # features that name their rows, which no fit uses
+    others: Table | None = None  # columns that are no input, by which rows may still be grouped
+    notes: tuple[str, ...] = ()  # what its reading skipped or left out
+    blocks: Blocks | None = None
+    groups: Mapping[str, np.ndarray] = {}  # by column, each row's label
     _lines: np.ndarray | None = None  # of each row, where it was read
     _line_name = "row"
 
@@ -59,8 +71,10 @@ class Dataset:
             )
         if isinstance(x, PANDAS) and isinstance(y, PANDAS):
             _require_same_order(x.index, y.index)
+        whole = inputs
         if reading:
-            inputs, outputs = _with_options(inputs, outputs, Reading.of(**reading))
+            whole, outputs = _with_options(inputs, outputs, Reading.of(**reading))
+            inputs = _without_ignored(whole)
         if isinstance(x, PANDAS):
             # They stay, as labels: in a few test rows, a category can look like an identifier.
             self.identifiers = tuple(identifiers(inputs, inputs.names))
@@ -71,6 +85,8 @@ class Dataset:
         self.y, self.categorical = _target_values(outputs, columns, task)
         self.schema = schema.noting(outputs, columns)
         self.note_places(outputs)
+        if self.identifiers or whole is not inputs:
+            self.note_others(whole)
         for index, feature in enumerate(self.features):
             if not self.image and feature not in self.schema.numbers:
                 refuse_sentinels(inputs, feature, Column(schema.kind(index), self.x[:, index]))
@@ -118,69 +134,56 @@ class Dataset:
         """The data set of the given rows."""
         part = copy.copy(self)
         part.x, part.y, part._lines = self.x[rows], self.y[rows], self.places[rows]
+        if self.others is not None:
+            part.others = self.others.take(rows)
+        if self.blocks:
+            part.blocks = self.blocks._replace(codes=self.blocks.codes[rows])
+        part.groups = {name: labels[rows] for name, labels in self.groups.items()}
         return part
+
+    def column(self, name: str) -> tuple[str, Column]:
+        """An input or a column that is left out, whatever its letter case, and its exact name."""
+        if self.others is not None and (found := self.others.find(name)):
+            return found, self.others.column(found)
+        known = [*self.features, *self.targets]
+        if (index := positions([name], known)[0]) is None:
+            others = () if self.others is None else self.others.names
+            raise unknown("column", name, dict.fromkeys((*self.features, *others)))
+        if index >= len(self.features):
+            raise InputError(
+                f"{known[index]} is a target, and rows chosen by their outcome would make any "
+                "model look wrong; name a column that is known when predicting."
+            )
+        levels = self.schema.levels[index] if self.schema.levels else ()
+        return known[index], Column(self.schema.kind(index), self.x[:, index], levels)
 
     @property
     def places(self) -> np.ndarray:
         """Each row's number, from 1, in the file or the array that it came from."""
         return np.arange(len(self)) + 1 if self._lines is None else self._lines
 
-    def place(self, row: int, target: int) -> str:
-        return f"column {self.targets[target]!r}, {self._line_name} {self.places[row]}"
+    def place(self, row: int, column: str) -> str:
+        return f"column {column!r}, {self._line_name} {self.places[row]}"
 
     def note_places(self, table: Table) -> None:
         self._lines, self._line_name = table.lines, table.line_name
 
+    def without_others(self) -> "Dataset":
+        """What is left out may name a row, so no fit keeps it."""
+        bare = copy.copy(self)
+        bare.others, bare.groups = None, {}
+        return bare
 
-def split(
-    data: Dataset, test_fraction: float, seed: int, *, by_class: bool = False
-) -> tuple[Dataset, Dataset | None]:
-    """Seeded training and test rows. By class, every class keeps a training row."""
-    fraction = require_fraction("The test fraction", test_fraction, allow_zero=True)
-    if fraction == 0:
-        return data, None
-    count = max(1, round(fraction * len(data)))
-    if len(data) - count < 2:
-        raise InputError(
-            f"{len(data)} rows are too few to hold {count} out for testing; "
-            "give more rows or a smaller test fraction."
-        )
-    rng = generator(seed, "split")
-    order = rng.permutation(len(data))
-    if by_class:
-        # Sorting on the position within its class holds out the same share of each.
-        labels = pd.Series(data.y[order, 0])
-        groups = labels.groupby(labels)
-        position = (groups.cumcount().to_numpy() + 1) / groups.transform("size").to_numpy()
-        order = order[np.argsort(position, kind="stable")]
-        count = min(count, int((position < 1).sum()))
-        if count == 0:
-            raise InputError("Each class has one row only; is the target really a class?")
-    return data.take(np.sort(order[count:])), data.take(np.sort(order[:count]))
+    def note_others(self, table: Table) -> None:
+        used = {*map(table.find, (*self.features, *self.targets))} - {*self.identifiers}
+        if names := [name for name in table.names if name not in used]:
+            self.others = table.take(names=names)
 
 
 def require_dataset(name: str, rows: object) -> Dataset:
     if not isinstance(rows, Dataset):
         raise InputError(f"{name} must be a Dataset(x, y), not a {type(rows).__name__}.")
     return rows
-
-
-def published_split(data: Dataset, number: int) -> tuple[Dataset, Dataset]:
-    """The 90/10 splits of the UCI benchmark as Gal and Ghahramani ran it, for any data.
-
-    Args:
-        data: all the rows.
-        number: which split, from 0. The papers use 0 to 19.
-
-    Returns:
-        The training rows and the test rows.
-    """
-    stream, training = np.random.RandomState(1), round(0.9 * len(data))
-    if not 2 <= training < len(data):
-        raise InputError(f"{len(data)} rows are too few to hold a tenth out; give more rows.")
-    for _ in range(number + 1):
-        order = stream.permutation(len(data))
-    return data.take(order[:training]), data.take(order[training:])
 
 
 def fingerprint(*arrays: np.ndarray) -> str:
@@ -241,11 +244,14 @@ def _with_options(inputs: Table, outputs: Table, reading: Reading) -> tuple[Tabl
     for name in (*reading.category, *reading.number):
         if outputs.find(name) is None:
             inputs.require(name)
-    if ignored := {*map(inputs.require, reading.ignore)}:
-        if not (names := [name for name in inputs.names if name not in ignored]):
-            raise InputError("Every input is ignored; keep one.")
-        inputs = inputs.take(names=names)
     return inputs, outputs
+
+
+def _without_ignored(inputs: Table) -> Table:
+    ignored = {*map(inputs.require, inputs.reading.ignore)}
+    if not (names := [name for name in inputs.names if name not in ignored]):
+        raise InputError("Every input is ignored; keep one.")
+    return inputs.take(names=names) if ignored else inputs
 
 
 def number_column(table: Table, name: str, kind: Kind = "number") -> Column:

@@ -26,6 +26,7 @@ from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.model.networks.base import Image
 
 MAX_LEVELS = 1_000
+LEEWAY = 0.05  # of a training range; new rows of the same kind often pass it by a little
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Encoding:
     numbers: tuple[str, ...] = ()
     styles: Styles = ()
     kind: str = ""  # of the likelihood, unless it is the task's default
+    least: tuple[float, ...] = ()  # of each input's feature in the training rows
+    most: tuple[float, ...] = ()
 
     @classmethod
     def learn(
@@ -88,7 +91,32 @@ class Encoding:
             for index, usual in encoding._ranges().items()
             if not image and schema.kind(index) == "number" and are_unusual(data.x[:, index], usual)
         ]
-        return replace(encoding, numbers=tuple(dict.fromkeys((*schema.numbers, *tails))))
+        numbers = tuple(dict.fromkeys((*schema.numbers, *tails)))
+        return replace(encoding, numbers=numbers).with_range(data.x)
+
+    def with_range(self, train: np.ndarray) -> "Encoding":
+        ends = (each.reduce(train)[[*self.used]] for each in (np.fmin, np.fmax))
+        least, most = (
+            np.full_like(end, whole(end)) if self.image else end
+            for end, whole in zip(ends, (np.min, np.max), strict=True)
+        )
+        return replace(self, least=tuple(least.tolist()), most=tuple(most.tolist()))
+
+    def warn_if_outside(self, x: np.ndarray) -> None:
+        rows, counts = np.zeros(len(x), bool), {}
+        for index, level, least, most in zip(
+            self.used, self.indicates, self.least, self.most, strict=False
+        ):
+            if level < 0:
+                outside = np.abs(x[:, index] - (least + most) / 2) > (0.5 + LEEWAY) * (most - least)
+                rows, counts[self.features[index]] = rows | outside, int(outside.sum())
+        if rows.any():
+            columns = (f"{name} ({count:,})" for name, count in counts.items() if count)
+            notify(
+                f"{rows.sum():,} of {len(x):,} rows lie outside the training range, the first at "
+                f"row {rows.argmax() + 1:,}, in: {listed(columns, 8)}. Predictions there are "
+                "extrapolations."
+            )
 
     @property
     def schema(self) -> Schema:
@@ -128,6 +156,7 @@ class Encoding:
     def align(self, data: Dataset) -> Dataset:
         """Other rows, such as test rows, with the training rows' columns and categories."""
         aligned = data.take(np.arange(len(data)))
+        aligned.others = None
         commas = {name for name, convention, _ in self.styles if convention == ","}
         for name, convention, _ in data.schema.styles:
             if convention == GUESSED and name in commas:

@@ -22,7 +22,7 @@ MAX_PARAMETERS = 20_000_000
 MAX_MAGNITUDE = 1e12  # squares of larger values overflow single precision
 OF_THE_TRAINING_ROWS = (
     "features", "named", "named_features", "targets", "classes", "levels", "used", "indicates",
-    "fill", "x_mean", "x_sd", "y_mean", "y_sd", "image", "kind",
+    "fill", "x_mean", "x_sd", "y_mean", "y_sd", "image", "kind", "least", "most",
 )  # fmt: skip
 
 
@@ -53,7 +53,7 @@ class Problem:
             )
         # Training gathers rows, which is several times faster when each lies in one piece.
         x, y = (values.astype(np.float32, order="C") for values in (x, y))
-        return cls(bound, encoding, data, x, y)
+        return cls(bound, encoding, data.without_others(), x, y)
 
     @property
     def network(self) -> Network:

@@ -37,6 +37,7 @@ def dataset(
     inputs = table.take(names=input_names(table, targets))
     data = Dataset(inputs, table.take(names=targets), name=name, task=task)
     data.from_table, data.task = True, stated
+    data.note_others(table)
     return data
 
 
@@ -106,6 +107,7 @@ def _test_rows(table: Table, targets: dict[str, str], name: str, like: Dataset) 
     )
     data.from_table, data.task = True, None
     data.note_places(table)
+    data.note_others(table)
     return data
 
 

@@ -158,7 +158,7 @@ class Schema:
         levels = self.levels or ((),) * len(self.features)
         return pd.DataFrame(
             {
-                name if self.named else int(name[1:]): _series(Column(self.kind(i), values, own))
+                name if self.named else int(name[1:]): series(Column(self.kind(i), values, own))
                 for i, (name, values, own) in enumerate(
                     zip(self.features, matrix.T, levels, strict=True)
                 )
@@ -260,7 +260,7 @@ def _positions(
     return np.array(found, dtype=float)[codes]
 
 
-def _series(column: Column) -> Any:
+def series(column: Column) -> Any:
     if column.kind == "category":
         codes = np.where(column.values < len(column.levels), column.values, -1)
         return pd.Categorical.from_codes(codes.astype(int), column.levels)

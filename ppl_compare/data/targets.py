@@ -78,8 +78,9 @@ def require_suitable(data: Dataset, likelihood: type[Likelihood]) -> None:
     if len(bad := np.argwhere(~likelihood.suits(y) & ~np.isnan(y))):
         row, target = bad[data.places[bad[:, 0]].argmin()]
         raise InputError(
-            f"{y[row, target]:.12g} in {data.place(row, target)} does not suit a {likelihood.kind} "
-            f"likelihood, which takes {likelihood.takes}; mend it, or choose another likelihood."
+            f"{y[row, target]:.12g} in {data.place(row, data.targets[target])} does not suit a "
+            f"{likelihood.kind} likelihood, which takes {likelihood.takes}; mend it, or choose "
+            "another likelihood."
         )
 
 

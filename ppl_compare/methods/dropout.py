@@ -13,12 +13,13 @@ import numpy as np
 import torch
 
 from ppl_compare.data.problem import Problem
+from ppl_compare.data.splits import FOLDS
 from ppl_compare.errors import InputError, require_count, require_flag
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule
 from ppl_compare.methods.training.rates import RateOptions
-from ppl_compare.methods.training.tuning import FOLDS, Search
+from ppl_compare.methods.training.tuning import Search
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network

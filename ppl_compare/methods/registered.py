@@ -32,12 +32,14 @@ class Draws:
         z: the draws, (draw, size) or (chain, draw, size).
         converged: if false, the verdict is inconclusive. Chains are diagnosed either way.
         status: a sentence for the report, such as why the fit stopped.
+        finite: the draws are all that the method has, as an ensemble's members are.
     """
 
     z: Any
     _: KW_ONLY
     converged: bool = True
     status: str = ""
+    finite: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,9 @@ class RegisteredMethod:
         status = str(found.status) or (
             "A registered method." if converged else "It reports that it has not converged."
         )
-        record = Record(self.name, seed, converged, status, settings, None, seconds)
+        record = Record(
+            self.name, seed, converged, status, settings, None, seconds, finite=bool(found.finite)
+        )
         posterior = WeightPosterior(problem.bound, problem.encoding, draws, record)
         if z.ndim == 3 and (fault := _fault_of_chains(posterior, problem)):
             record = replace(record, converged=False, status=f"{status} {fault}")

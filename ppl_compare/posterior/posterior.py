@@ -102,6 +102,7 @@ class Posterior(ABC):
             certified = self.record.certificate is not None
             kind = "an uncertified reference" if certified else "an unconverged fit"
             notify(f"These predictions use {kind}. {self.record.status}")
+        self.encoding.warn_if_outside(matrix)
         outputs = self.encoding.classes or self.encoding.targets
         columns = self._by_row(matrix, lambda predictive, _: predictive.columns(outputs, level))
         table = pd.DataFrame(columns, x.index if isinstance(x, pd.DataFrame | pd.Series) else None)
@@ -299,6 +300,10 @@ class Posterior(ABC):
     def knows(self, x: np.ndarray) -> bool:
         """Whether it can give f at all these rows."""
         return True
+
+    def known_along(self, line: np.ndarray, feature: int) -> np.ndarray:
+        """These rows, which differ in one feature; or else those on their line that it `knows`."""
+        return line
 
     def input_influence(self) -> np.ndarray | None:
         """The mean square of the weights from each of the network's inputs, if it has such."""

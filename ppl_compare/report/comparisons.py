@@ -66,11 +66,11 @@ def spreads(run: Run) -> Figure | None:
     figure, (axes,) = style.grid(
         1, len(regions), 3.5, min(style.WIDTH, 2 + 3 * len(regions)), sharex=True, sharey=True
     )
-    shown = []
+    shown, functions = [], len(run.lead.likelihood.judged_names(run.lead.encoding.outputs))
 
     def sd(method: str, region: str) -> np.ndarray:
         f = run.posteriors[method].judged_at(run.probes[region])
-        return f.std(axis=(0, 1)).ravel()
+        return f[..., :functions].std(axis=(0, 1)).ravel()
 
     for ax, region in zip(axes, regions, strict=True):
         shown.append(reference := sd(REFERENCE, region))

@@ -1,5 +1,6 @@
 """Each method's functions along a line through the inputs, side by side."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,14 @@ CURVES, MAX_MARKS = 12, 500
 
 def along_slices(run: Run) -> Figure:
     posteriors = dict(sorted(run.posteriors.items(), key=lambda item: item[0] != REFERENCE))
-    lead = next(iter(posteriors.values()))
+    lead = run.lead
     slices, encoding = choose(run.train, lead), lead.encoding
     height = 3.9 if len(slices) == 1 else 2.5 * len(slices) + 0.5
     figure, axes = style.grid(len(slices), len(posteriors), height, sharex="row", sharey="row")
     for row, line in zip(axes, slices, strict=True):
         for ax, (method, posterior) in zip(row, posteriors.items(), strict=True):
-            if posterior.knows(line.x):
-                _draw(ax, line, posterior, style.colour(method))
+            if len(x := posterior.known_along(line.x, line.feature)):
+                _draw(ax, replace(line, x=x), posterior, style.colour(method))
             _mark_rows(ax, line, run, lead)
             _label(ax, line, encoding.schema)
         output = encoding.outputs[line.output]

@@ -1,7 +1,5 @@
 """The verdicts and scores as a booktabs table."""
 
-import pandas as pd
-
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
 from ppl_compare.report.tables import Summary
@@ -25,13 +23,12 @@ def escaped(text: str) -> str:
 
 
 def table(summary: Summary) -> str:
-    headings, rows = tables.overview(summary)
-    frame = pd.DataFrame(rows, columns=headings).map(escaped)
-    frame["method"] = [escaped(tables.title(name)) for name in summary["methods"]]
+    overview = tables.overview(summary)
+    frame = overview.rename(index=tables.title).reset_index().map(escaped)
     data = summary["data"]
     caption = f"{data['task'].capitalize()} of {', '.join(data['targets'])} in {data['name']}."
     if REFERENCE in summary["methods"]:
-        caption += " Distance is from HMC, in its sds, in the worst region."
-    columns = "lll" + "r" * (len(headings) - 3)
+        caption += f" {tables.KEY}"
+    columns = "l" + "".join("l" if name in tables.VERDICTS else "r" for name in overview)
     styler = frame.style.hide(axis="index")
     return styler.to_latex(hrules=True, column_format=columns, caption=escaped(caption))

@@ -4,11 +4,22 @@ import base64
 import io
 
 import jinja2
+from matplotlib.figure import Figure
 
-from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS
+from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior import certificate
-from ppl_compare.report import comparisons, convergence, functions, latex, style, tables, weights
+from ppl_compare.report import (
+    comparisons,
+    convergence,
+    findings,
+    functions,
+    latex,
+    predictions,
+    style,
+    tables,
+    weights,
+)
 from ppl_compare.store.files import write_bytes
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.run import Run
@@ -18,6 +29,7 @@ FIGURES = {
     "distance": comparisons.distances,
     "spread": comparisons.spreads,
     "weights": weights.sizes,
+    "predictions": predictions.against_observed,
     "calibration": comparisons.calibration,
     "chains": convergence.chains,
     "training": convergence.training,
@@ -25,20 +37,24 @@ FIGURES = {
 
 
 @default_errstate
+def figures(run: Run) -> dict[str, Figure]:
+    with style.styled():
+        return {name: found for name, draw in FIGURES.items() if (found := draw(run)) is not None}
+
+
+@default_errstate
 def write_report(run: Run, folder: Folder) -> None:
     """Draw the figures and the page into an empty folder."""
     images = {}
     with style.styled():
-        for name, draw in FIGURES.items():
-            if (figure := draw(run)) is None:
-                continue
+        for name, figure in figures(run).items():
             figure.savefig(png := io.BytesIO(), format="png")
             write_bytes(folder.figure(name), png.getvalue())
             images[name] = {
                 "data": base64.b64encode(png.getvalue()).decode(),
                 "share": round(100 * figure.get_figwidth() / style.WIDTH),
             }
-    page = _render("page.html.jinja", run, images=images)
+    page = _render("page.html.jinja", run, images=images, predicts=run.lead.method)
     write_bytes(folder.table, latex.table(run.summary).encode())
     write_bytes(folder.report, page.encode())
 
@@ -48,9 +64,8 @@ def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
         functions.along_slices(run).savefig(png := io.BytesIO(), format="png", dpi=100)
-    headings, rows = tables.overview(run.summary)
     image = base64.b64encode(png.getvalue()).decode()
-    return _render("notebook.html.jinja", run, headings=headings, rows=rows, image=image)
+    return _render("notebook.html.jinja", run, image=image)
 
 
 def _render(template: str, run: Run, **more: object) -> str:
@@ -70,9 +85,11 @@ def _render(template: str, run: Run, **more: object) -> str:
         run.summary,
         summary=run.summary,
         tables=tables,
+        findings=findings,
         weights=weights,
         colour=style.colour,
         rules=certificate,
         variation_limits=VARIATION_LIMITS,
+        rarity_limit=RARITY_LIMIT,
         **more,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.domain import Domain
 from ppl_compare.posterior.posterior import Posterior
 
 POINTS, MOST_SLICES, CANDIDATES, MOST_LEVELS = 120, 3, 30, 12
@@ -20,16 +21,11 @@ class Slice:
 def choose(train: Dataset, lead: Posterior) -> list[Slice]:
     """The inputs along which the prediction changes most, through one real training row."""
     encoding, anchor = lead.encoding, _anchor(train, lead)
+    domain = Domain.learn(encoding, train.x)
 
     def line(feature: int, points: int, margin: float) -> np.ndarray:
-        known = train.x[~np.isnan(train.x[:, feature]), feature]
-        reach = margin * (np.ptp(known) or 1.0)
-        along = np.linspace(known.min() - reach, known.max() + reach, points)
-        if encoding.schema.kind(feature) == "category":
-            along = np.unique(known)[:MOST_LEVELS]
-        rows = np.tile(anchor, (len(along), 1))
-        rows[:, feature] = along
-        return rows
+        rows = domain.line(train.x, anchor, feature, points, margin)
+        return rows[:MOST_LEVELS] if feature in domain.levels else rows
 
     features = _candidates(train, lead)
     means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)

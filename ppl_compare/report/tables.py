@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.posterior.record import REFERENCE
 
@@ -24,29 +26,18 @@ SCORES = {
     "calibration_error": "calibration error",
     "mutual_information": "mutual information",
     "predictive_distance": "predictive distance",
+    "relative_error": "relative error",
     "agreement": "agreement with HMC",
     "total_variation": "total variation",
     "total_variation_p95": "total variation, 95th percentile",
 }
+VERDICTS = ("functions", "predictions", "calibration")  # the short table's columns of words
+KEY = (
+    "In the worst region: covered is the share of HMC's draws inside the 95% intervals, and "
+    "distance is from HMC, in its sds."
+)
+ENOUGH_COVERED = 0.9  # beyond it, wider intervals are no better
 MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
-MEANINGS = {
-    ("faithful", "faithful"): "can stand in for the posterior here",
-    (
-        "unfaithful",
-        "faithful",
-    ): "predicts the test rows as the posterior does, "
-    "but its uncertainty about the function is not the posterior's",
-    (
-        "unfaithful",
-        "unfaithful",
-    ): "matches the posterior neither in its uncertainty about the function nor in its predictions",
-    (
-        "unfaithful",
-        "inconclusive",
-    ): "does not have the posterior's uncertainty about the function; "
-    "its predictions could not be judged either way",
-    ("inconclusive", "inconclusive"): "could not be judged either way",
-}
 
 
 def title(method: str) -> str:
@@ -55,13 +46,37 @@ def title(method: str) -> str:
 
 
 def approximations(summary: Summary) -> dict[str, Any]:
-    return {name: entry for name, entry in summary["methods"].items() if name != REFERENCE}
+    """The best first: by the mass covered in the worst region, and then by the distance."""
+
+    def rank(item: tuple[str, Summary]) -> tuple[float, float]:
+        covered = min(least_covered(item[1]) or 0, ENOUGH_COVERED)
+        return -covered, worst_distance(item[1]) or 0
+
+    others = [item for item in summary["methods"].items() if item[0] != REFERENCE]
+    return dict(sorted(others, key=rank))
 
 
-def in_plain_words(method: str, entry: Summary) -> str:
-    pair = (entry["verdict"], entry["predictive_verdict"])
-    meaning = MEANINGS.get(pair, f"is {pair[0]} in its functions and {pair[1]} in its predictions")
-    return f"{title(method)} {meaning}."
+def ranked(summary: Summary) -> list[str]:
+    return [*approximations(summary), *[REFERENCE] * (REFERENCE in summary["methods"])]
+
+
+def least_covered(entry: Summary) -> float | None:
+    return min(entry.get("mass_covered", {}).values(), default=None)
+
+
+def worst_distance(entry: Summary) -> float | None:
+    return max(entry["distance"].values(), default=None)
+
+
+def standing(summary: Summary, method: str) -> str:
+    """Its verdict on functions. The reference has a certificate instead."""
+    if method == REFERENCE:
+        return "certified" if summary["reference"]["certified"] else "uncertified"
+    return summary["methods"][method]["verdict"]
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.0%}"
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -93,18 +108,22 @@ def scores_present(summary: Summary) -> dict[str, str]:
     }
 
 
-def overview(summary: Summary) -> tuple[list[str], list[list[str]]]:
-    """The headings and the rows of the short table."""
-    scores, rows = [key for key in MAIN_SCORES if key in scores_present(summary)], []
-    for method, entry in summary["methods"].items():
-        words = [entry["verdict"], entry["predictive_verdict"]]
-        if method == REFERENCE:
-            words = ["certified" if summary["reference"]["certified"] else "uncertified", ""]
-        distance = number(max(entry["distance"].values(), default=None), 2)
-        figures = (number(entry[key]) for key in scores)
-        rows.append([method, *words, distance, *figures, f"{entry['seconds']:.0f}"])
-    titles = (MAIN_SCORES[key] for key in scores)
-    return ["method", "functions", "predictions", "distance", *titles, "seconds"], rows
+def overview(summary: Summary) -> pd.DataFrame:
+    """The short table, as text, with a row for each method."""
+    scores, rows = [key for key in MAIN_SCORES if key in scores_present(summary)], {}
+    for method in ranked(summary):
+        entry = summary["methods"][method]
+        rows[method] = {
+            "functions": standing(summary, method),
+            "predictions": entry["predictive_verdict"] * (method != REFERENCE),
+            "calibration": entry.get("calibration_verdict", "–"),
+            "covered": percent(least_covered(entry)),
+            "distance": number(worst_distance(entry), 2),
+            **{MAIN_SCORES[key]: number(entry[key]) for key in scores},
+            "seconds": f"{entry['seconds']:.0f}",
+        }
+    table = pd.DataFrame(rows).T.rename_axis("method")
+    return table.loc[:, (table != "–").any()]
 
 
 def likelihood(summary: Summary) -> dict[str, Any]:
@@ -122,10 +141,3 @@ def by_target(summary: Summary) -> list[tuple[str, str, Summary]]:
         for target, own in entry.get("by_target", {}).items()
         if own["rows"]
     ]
-
-
-def advice(summary: Summary) -> list[str]:
-    """On the choice of likelihood: the reference's, or else the first method's that has any."""
-    methods = summary["methods"]
-    entries = [methods[REFERENCE]] if REFERENCE in methods else methods.values()
-    return [entry["support_note"] for entry in entries if "support_note" in entry][:1]

@@ -7,10 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.report import tables
+from ppl_compare.report import findings, tables
 from ppl_compare.report.tables import Summary
 
-STYLES = {"faithful": "green", "certified": "green", "unfaithful": "red"}
+STYLES = {
+    **dict.fromkeys(("faithful", "certified", "calibrated"), "green"),
+    **dict.fromkeys(("inconclusive", "uncertified"), "yellow"),
+    **dict.fromkeys(("unfaithful", "miscalibrated"), "red"),
+}
 
 
 def printable(text: str) -> str:
@@ -25,7 +29,8 @@ def print_inspection(found: Summary) -> None:
         f"{key.replace('_', ' ')} {value!r}" for key, value in facts.items() if value is not None
     )
     console.print(f"{found['rows']:,} rows; {read}.")
-    table = _table("column", "role", "kind", "missing", "values")
+    headings = ("column", "role", "kind", "missing", "values")
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     for column in found["columns"]:
         cells = (column.get(key, "") for key in ("name", "role", "kind", "missing", "values"))
         table.add_row(*(Text(printable(str(cell))) for cell in cells))
@@ -41,38 +46,31 @@ def print_inspection(found: Summary) -> None:
 
 
 def print_summary(summary: Summary) -> None:
-    console, (headings, rows) = _console(), tables.overview(summary)
-    table = _table(*headings[:3])
-    for heading in headings[3:]:
-        table.add_column(heading, justify="right")
-    for method, *cells in rows:
-        words = (Text(word, STYLES.get(word, "yellow")) for word in cells[:2])
-        table.add_row(method, *words, *cells[2:])
-    console.print(table)
-    if REFERENCE in summary["methods"]:
-        console.print(
-            "Distance is from HMC, in its sds, in the worst region; HMC's own is the floor.\n",
-            style="dim",
-        )
-        if not summary["reference"]["certified"]:
-            console.print(f"HMC: {summary['reference']['status']}\n")
-    for method, entry in tables.approximations(summary).items():
-        console.print(tables.in_plain_words(method, entry), style="bold")
-        for reason in dict.fromkeys((entry["reason"], entry["predictive_reason"])):
-            console.print(Padding(reason, (0, 0, 0, 2), expand=False))
+    console, overview = _console(), tables.overview(summary).drop(columns="seconds")
+    console.print()
+    for line in (*findings.headlines(summary), *findings.advice(summary)):
+        console.print(f"{printable(line)}\n", style="bold")
+    table = Table(
+        "method", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0), show_edge=False
+    )
+    for heading in overview:
+        table.add_column(heading, justify="left" if heading in tables.VERDICTS else "right")
+    for method, *cells in overview.itertuples():
+        table.add_row(method, *(Text(cell, STYLES.get(cell, "")) for cell in cells))
+    _console(200).print(table)  # a verdict is never cut short to fit
+    small = [tables.KEY * (REFERENCE in summary["methods"]), findings.ONE_FIT]
+    console.print(f"\n{' '.join([*small, findings.repeats(summary)]).strip()}\n", style="dim")
+    for method in overview.index:
+        console.print(findings.in_plain_words(method, summary), style="bold")
+        for subject, _, reason in findings.verdicts(method, summary):
+            console.print(Padding(printable(f"{subject}: {reason}"), (0, 0, 0, 2), expand=False))
         console.print()
-    for note in tables.advice(summary):
-        console.print(f"{printable(note)}\n")
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")
         console.print(Padding(test["reason"], (0, 0, 1, 2), expand=False))
 
 
-def _console() -> Console:
+def _console(least: int = 80) -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
-    console.width = min(max(console.width, 80), 100)
+    console.width = max(min(console.width, 100), least)
     return console
-
-
-def _table(*headings: str) -> Table:
-    return Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))

@@ -19,7 +19,10 @@ from ppl_compare.store.interrupts import interrupts_deferred
 from ppl_compare.store.posteriors import read_posterior
 
 SUMMARY, ROWS, REPORT, TABLE = "summary.json", "data.nc", "report.html", "table.tex"
-FIGURES = ("functions", "distance", "spread", "weights", "calibration", "chains", "training")
+FIGURES = (
+    "functions", "distance", "spread", "weights", "predictions", "calibration", "chains",
+    "training",
+)  # fmt: skip
 FIGURE_FILES = tuple(f"figures/{name}.png" for name in FIGURES)
 # New files are written to the first. Renaming it to the second is the moment at which they take
 # the place of the old, and readers look there until all have been moved up.

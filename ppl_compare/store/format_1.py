@@ -88,6 +88,13 @@ def adopted(stored: Posterior, plan: Plan) -> Posterior:
     return replace(stored, encoding=plan.problem.encoding)
 
 
+def with_range(posterior: Posterior) -> Posterior:
+    """Its encoding had no range of the training rows."""
+    if posterior.encoding.least or posterior.train is None:
+        return posterior
+    return replace(posterior, encoding=posterior.encoding.with_range(posterior.train.x))
+
+
 def migrated(posterior: Posterior) -> Posterior:
     """Dropout, or a judged network, was stored as a masked copy of the weights for each draw.
 

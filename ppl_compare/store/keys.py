@@ -36,4 +36,6 @@ def key_of_draws(plan: Plan) -> str:
     """Without how new rows are read."""
     names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
     options = {name: getattr(plan.options, name) for name in names}
+    if blocks := plan.problem.data.blocks:  # which tuning holds out together
+        options["blocks"] = [blocks.kind, blocks.codes]
     return digest(plan.problem.fingerprint, plan.name, plan.method.revision, plan.seed, options)

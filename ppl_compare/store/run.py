@@ -8,6 +8,8 @@ from typing import Any
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.store import format_1
 from ppl_compare.store.files import write_bytes
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.posteriors import write_posterior
@@ -22,13 +24,20 @@ class Run:
     test: Dataset | None
     probes: Probes
 
+    @property
+    def lead(self) -> Posterior:
+        """The reference, or else the first fit."""
+        return self.posteriors.get(REFERENCE) or next(iter(self.posteriors.values()))
+
 
 def read_run(folder: Folder) -> Run:
     summary = folder.read_summary()
     posteriors = {method: folder.read_posterior(method) for method in summary["methods"]}
     encoding = next(iter(posteriors.values())).encoding
     train, test, probes = read_rows(folder.rows, summary["run"], encoding)
-    posteriors = {name: replace(each, train=train) for name, each in posteriors.items()}
+    posteriors = {
+        name: format_1.with_range(replace(each, train=train)) for name, each in posteriors.items()
+    }
     return Run(summary, posteriors, train, test, probes)
 
 

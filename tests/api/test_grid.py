@@ -19,7 +19,7 @@ import pytest
 import ppl_compare as pc
 from ppl_compare import cli
 from ppl_compare.api.grids import runner, workers
-from ppl_compare.data.dataset import published_split
+from ppl_compare.data.splits import published_split
 from ppl_compare.methods import hmc, registry
 from ppl_compare.store.posteriors import read_posterior
 

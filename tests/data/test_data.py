@@ -6,8 +6,8 @@ import pytest
 from support import posterior_of
 
 import ppl_compare as pc
-from ppl_compare.data.dataset import split
 from ppl_compare.data.problem import Problem
+from ppl_compare.data.splits import split
 
 X = np.arange(12.0).reshape(6, 2) ** 2
 Y = np.arange(6.0)

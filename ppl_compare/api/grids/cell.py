@@ -11,7 +11,8 @@ from ppl_compare import parallel
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.registry import Checks
-from ppl_compare.data.dataset import Dataset, published_split
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.methods.registry import REGISTERED
@@ -27,7 +28,7 @@ INTERNAL_FAULT = "Internal fault"
 FIGURES = (
     "verdict", "predictive_verdict", "converged", "log_likelihood", "log_likelihood_se", "rmse",
     "accuracy", "crps", "brier", "coverage", "calibration_error", "predictive_distance",
-    "total_variation", "seconds",
+    "total_variation", "calibration_verdict", "seconds",
 )  # fmt: skip
 
 _one_at_a_time = threading.Lock()  # the warning filters belong to the whole process
@@ -95,7 +96,8 @@ def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, 
     row |= {name: entry[name] for name in FIGURES if name in entry}
     for name in ("distance", "floor"):
         row[name] = max((v for v in entry[name].values() if v is not None), default=None)
-    for name in ("distance", "floor", "sd_ratio"):
+    row["mass_covered"] = min(entry["mass_covered"].values(), default=None)
+    for name in ("distance", "floor", "sd_ratio", "mass_covered"):
         row |= {f"{name}_{region}": value for region, value in entry[name].items()}
     settings = posterior.record.settings
     if "drop_rate" in settings:

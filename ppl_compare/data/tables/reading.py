@@ -27,6 +27,7 @@ class Reading:
     category: Sequence[str] = ()
     number: Sequence[str] = ()
     every_row: bool = field(default=False, repr=False)  # for predictions; no option of the user's
+    keep: Sequence[str] = field(default=(), repr=False)  # likewise: columns to copy as written
 
     @cached_property
     def marks(self) -> set[str]:
@@ -40,10 +41,13 @@ class Reading:
         return (key := folded(cell)) in cells.MISSING_AMONG_NUMBERS or key in self.marks
 
     @classmethod
+    def options(cls) -> list[str]:
+        return [each.name for each in fields(cls) if each.repr]
+
+    @classmethod
     def of(cls, **options: Any) -> "Reading":
-        valid = [each.name for each in fields(cls) if each.repr]
-        for name in options.keys() - valid:
-            raise unknown("reading option", name, valid)
+        for name in options.keys() - cls.options():
+            raise unknown("reading option", name, cls.options())
         options = {name: value for name, value in options.items() if value is not None}
         for name, choices in (("decimal", DECIMALS), ("dates", DATE_ORDERS)):
             if name in options and options[name] not in choices:

@@ -93,13 +93,14 @@ def _plain_numbers(file: BinaryIO, reading: Reading) -> Table | None:
         separator, lines = sample.facts["separator"], sample.lines
         if b"\0" in head or separator == ";" or reading.decimal == ",":  # UTF-16 has zeros
             return None
+        kept = {*map(sample.find, reading.keep)}
         file.seek(0)
         frame = pd.read_csv(
             file,
             sep=r"\s+" if separator == WHITESPACE else separator,
             header=None,
             skiprows=int(lines[0]) - 1,  # type: ignore[index]
-            dtype=float,
+            dtype={i: str if name in kept else float for i, name in enumerate(sample.names)},
             na_values=["?"],
             encoding="latin-1",
         )

@@ -14,6 +14,7 @@ import torch
 import xarray as xr
 
 from ppl_compare.data.problem import Problem
+from ppl_compare.data.splits import validation_folds
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
 from ppl_compare.model.likelihoods.spec import NOISE
@@ -23,8 +24,7 @@ from ppl_compare.seeds import stratified_uniform
 
 # Ranking the candidates takes less precision than the fit that is judged.
 SCHEDULE = Schedule("dropout: tuning", rate=0.12, leniency=2.5, slack=0.005, summarise=np.mean)
-FOLDS = 5
-ENOUGH_VALIDATION_ROWS, MOST_VALIDATION_ROWS = 150, 5_000
+ENOUGH_VALIDATION_ROWS = 150
 HALVING_DRAWS, FINAL_DRAWS = 100, 500
 ENOUGH_FOR_A_NOISE = 400  # validation rows; the few worst of them decide it
 NOISE_SHARES = 2 ** np.linspace(-2, 0.25, 13)  # of the validation RMSE, that a tuned noise may be
@@ -42,12 +42,8 @@ class Search:
     ) -> None:
         self.tunes_noise = tunes_noise and NOISE in problem.likelihood.priors
         self.problem, self.choices, self.rng = problem, list(choices), rng
-        order = rng.permutation(problem.rows)
-        size = min(problem.rows // FOLDS, MOST_VALIDATION_ROWS)
         enough = ENOUGH_FOR_A_NOISE if self.tunes_noise else ENOUGH_VALIDATION_ROWS
-        folds = min(FOLDS, math.ceil(enough / size))
-        rotated = np.stack([np.roll(order, -fold * size) for fold in range(folds)])
-        self.held_out, self.rows = torch.as_tensor(rotated).tensor_split([size], dim=1)
+        self.held_out, self.rows = map(torch.as_tensor, validation_folds(problem.data, enough, rng))
         self.live, self.scores = np.arange(len(choices)), np.full(len(choices), -math.inf)
         self.stack = DropoutStack(problem, choices, self.rows)
 

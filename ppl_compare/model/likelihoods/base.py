@@ -105,9 +105,6 @@ class Likelihood(ABC):
         """Orthonormal rows that span the directions, among the network's outputs, that matter."""
         return np.eye(self.width)
 
-    def response(self, f: np.ndarray) -> np.ndarray:
-        return f
-
     @property
     def given_widths(self) -> tuple[int, ...]:
         """The numbers of outputs that draws from another library may have."""

@@ -32,7 +32,7 @@ class Bernoulli(Likelihood):
         return y.reshape(len(y), -1).astype(float)
 
     def read_draws(self, given: np.ndarray) -> np.ndarray:
-        if given.min() >= 0 and given.max() <= 1:
+        if given.min() >= 0 and 0 < given.max() <= 1:
             raise InputError("The draws are probabilities; give logits, log(p / (1 − p)).")
         return given
 

@@ -61,19 +61,18 @@ class Categorical(Likelihood):
     def contrasts(self) -> np.ndarray:
         return np.eye(1) if self.single_logit else helmert(self.outputs)
 
-    def response(self, f: np.ndarray) -> np.ndarray:
-        return softmax(f, axis=-1)
-
     @property
     def given_widths(self) -> tuple[int, ...]:
         return (2, 1) if self.outputs == 2 else (self.outputs,)
 
     def read_draws(self, given: np.ndarray) -> np.ndarray:
-        single = given.shape[-1] == 1
-        sums_to_one = given.max() <= 1 if single else np.allclose(given.sum(axis=-1), 1, atol=1e-3)
-        if given.min() >= 0 and sums_to_one:
+        """Probabilities are refused: rounded ones, votes and percentages too."""
+        single, sums = given.shape[-1] == 1, given.sum(axis=-1)
+        shares = given.max() <= 1 and (sums.any() if single else sums.mean() > 0.5)
+        if given.min() >= 0 and (shares or np.allclose(sums, 100, atol=given.shape[-1])):
             raise InputError(
-                "The draws are probabilities; give logits, or the probabilities' logarithms."
+                "The draws are probabilities; give logits, or the logarithms of probabilities "
+                "that are not rounded."
             )
         return given * HALVES.astype(float) if single else given
 

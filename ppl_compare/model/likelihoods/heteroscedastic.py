@@ -52,6 +52,11 @@ class Heteroscedastic(Location):
     def judged_names(self, outputs: Sequence[str]) -> list[str]:
         return [*outputs, *(f"log noise sd of {name}" for name in outputs)]
 
+    @property
+    def given_widths(self) -> tuple[int, ...]:
+        """The means alone will do, if their noise is given beside them."""
+        return self.width, self.outputs
+
     def read_draws(self, given: np.ndarray) -> np.ndarray:
         (mean, second), (power, logged) = self._halves(given), SCALES[self.scale]
         if not (logged or (second > 0).all()):

@@ -1,0 +1,101 @@
+"""What a run found, in words: the worst thing first."""
+
+import re
+
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.tables import Summary, approximations, title
+
+MEANINGS = {
+    ("faithful", "faithful"): "can stand in for the posterior here",
+    ("unfaithful", "faithful"): "predicts the test rows as the posterior does, "
+    "but its uncertainty about the function is not the posterior's",
+    ("unfaithful", "unfaithful"): "matches the posterior neither in its uncertainty about the "
+    "function nor in its predictions",
+    ("unfaithful", "inconclusive"): "does not have the posterior's uncertainty about the function; "
+    "its predictions could not be judged either way",
+    ("inconclusive", "inconclusive"): "could not be judged against the posterior",
+}
+ONE_FIT = (
+    "Each verdict is of one fit on one split of the rows; another seed may move one that is near "
+    "its limit."
+)
+STATISTICS = re.compile(r" \([^()]*95% (interval|confidence)[^()]*\)")
+
+
+def headlines(summary: Summary) -> list[str]:
+    """Miscalibration comes first, for a method can match a posterior that is itself wrong."""
+    methods, lines = summary["methods"], []
+    worst_first = [*[REFERENCE] * (REFERENCE in methods), *reversed(approximations(summary))]
+
+    def having(key: str, word: str) -> list[str]:
+        return [name for name in worst_first if methods[name].get(key) == word]
+
+    if wrong := having("calibration_verdict", "miscalibrated"):
+        kind = "probabilities" if summary["data"]["task"] == "classification" else "intervals"
+        whose = f"For {title(wrong[0])}: " * (len(wrong) > 1)
+        reason = methods[wrong[0]]["calibration_reason"]
+        lines.append(f"The {kind} of {_joined(wrong)} are miscalibrated. {whose}{reason}")
+    for prefix in ("", "predictive_"):
+        if wrong := having(f"{prefix}verdict", "unfaithful"):
+            also = f" {_joined(wrong[1:])} {'are' if wrong[2:] else 'is'} unfaithful too."
+            reason = methods[wrong[0]][f"{prefix}reason"] + also * (len(wrong) > 1)
+            lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}")
+            break
+    if REFERENCE in methods and not summary["reference"]["certified"]:
+        lines.append("HMC is not certified, so nothing could be judged against the posterior.")
+    if not lines:
+        keys = ["verdict", "predictive_verdict"] * (REFERENCE in methods) + ["calibration_verdict"]
+        undecided = any(having(key, "inconclusive") for key in keys)
+        lines.append(f"No check failed{', but some are inconclusive' * undecided}.")
+    return [STATISTICS.sub("", line) for line in lines]
+
+
+def in_plain_words(method: str, summary: Summary) -> str:
+    entry = summary["methods"][method]
+    pair = (entry["verdict"], entry["predictive_verdict"])
+    meaning = MEANINGS.get(pair, f"is {pair[0]} in its functions and {pair[1]} in its predictions")
+    calibration = entry.get("calibration_verdict", "inconclusive")
+    if method == REFERENCE:
+        meaning = f"is {'' if summary['reference']['certified'] else 'not '}certified"
+    elif REFERENCE not in summary["methods"] and calibration != "inconclusive":
+        return f"{title(method)} is {calibration} on the test rows."
+    if calibration == "miscalibrated":
+        link = "but" if "faithful" in pair and "unfaithful" not in pair else "and"
+        meaning += f", {link} it is miscalibrated on the test rows"
+    return f"{title(method)} {meaning}."
+
+
+def verdicts(method: str, summary: Summary) -> list[tuple[str, str, str]]:
+    """Each one's subject, word and reason."""
+    entry, reference, found = summary["methods"][method], summary["reference"], []
+    if method == REFERENCE:
+        status = reference["status"].removeprefix("Uncertified: ").removeprefix("Certified ")
+        word = "certified" if reference["certified"] else "uncertified"
+        found.append(("Convergence", word, status[0].upper() + status[1:]))
+    elif entry["predictive_reason"] == entry["reason"]:
+        found.append(("Functions and predictions", entry["verdict"], entry["reason"]))
+    else:
+        found.append(("Functions", entry["verdict"], entry["reason"]))
+        found.append(("Predictions", entry["predictive_verdict"], entry["predictive_reason"]))
+    if "calibration_verdict" in entry:
+        found.append(("Calibration", entry["calibration_verdict"], entry["calibration_reason"]))
+    return found
+
+
+def advice(summary: Summary) -> list[str]:
+    """On the choice of likelihood: the reference's, or else the first method's that has any."""
+    methods = summary["methods"]
+    entries = [methods[REFERENCE]] if REFERENCE in methods else methods.values()
+    return [entry["support_note"] for entry in entries if "support_note" in entry][:1]
+
+
+def repeats(summary: Summary) -> str:
+    data = summary["data"]
+    if not (count := data.get("repeated_rows")):
+        return ""
+    return f"{count:,} of the {data['test_rows']:,} test rows repeat a training row."
+
+
+def _joined(methods: list[str]) -> str:
+    *first, last = [title(name) for name in methods] or [""]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -48,10 +48,11 @@ def print_inspection(found: Summary) -> None:
 def print_summary(summary: Summary) -> None:
     console, overview = _console(), tables.overview(summary).drop(columns="seconds")
     console.print()
+    gap = int(console.width >= 90)
     for line in (*findings.headlines(summary), *findings.advice(summary)):
         console.print(f"{printable(line)}\n", style="bold")
     table = Table(
-        "method", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0), show_edge=False
+        "method", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, gap, 0, 0), show_edge=False
     )
     for heading in overview:
         table.add_column(heading, justify="left" if heading in tables.VERDICTS else "right")

@@ -1,5 +1,6 @@
 """Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
 
+from ppl_compare.api.audit import audit
 from ppl_compare.api.comparison import compare
 from ppl_compare.api.fit import fit
 from ppl_compare.api.grids.runner import grid
@@ -30,6 +31,7 @@ __all__ = [
     "Recipe",
     "Result",
     "__version__",
+    "audit",
     "check_mixture",
     "compare",
     "fit",

@@ -101,7 +101,8 @@ def with_masks(
     """Draws of `like`'s model under given masks, which are (draw, unit) for each layer."""
     draws = {name: np.broadcast_to(m, (1, len(masks[0]), *m.shape)) for name, m in means.items()}
     for site, mask in zip(like.network.sites, masks, strict=True):
-        draws[site.weights] = draws[site.weights] * mask[..., None]
+        name = str(site.weights)
+        draws[name] = draws[name] * mask[..., None]
     return replace(like.take(draws=[0]), draws=draws, groups={})
 
 

@@ -78,7 +78,7 @@ def compare(
         split=split,
         groups=groups,
         probes=probes,
-        methods=methods,
+        methods=method_names(methods),
         tolerance=tolerance,
         budget=budget,
         seed=seed,
@@ -123,7 +123,7 @@ class Comparison:
     ) -> "Comparison":
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
-        names = method_names(methods)
+        names = method_names(methods) if methods else []
         check_option_tables(options, names)
         by_class = likelihood_of(model, data).takes_labels and len(data.targets) == 1
         data, kind = splits.with_blocks(data, split), "given"
@@ -170,14 +170,19 @@ class Comparison:
         return Setting.of(reference, train, self.test, self.probes, self.tolerance, self.seed)
 
     def run(self, cache: Cache) -> Result:
+        return self.result(self.fit(cache))
+
+    def fit(self, cache: Cache) -> dict[str, Posterior]:
         fits = {}
         # The reference goes first, so that a budget too small for it is reported at once.
         for name in sorted(self.plans, key=lambda name: name != REFERENCE):
             fits[name] = fit = cache.fit(self.plans[name])
             bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
-        posteriors = {name: fits[name] for name in self.plans}
+        return {name: fits[name] for name in self.plans}
+
+    def result(self, posteriors: Mapping[str, Posterior]) -> Result:
         train = self.problem.data
-        summary = summarise(posteriors, train, Checks(self.setting(fits.get(REFERENCE))))
+        summary = summarise(posteriors, train, Checks(self.setting(posteriors.get(REFERENCE))))
         summary["data"] |= {"split": self.split, "notes": [*self.notes]}
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from ppl_compare.api.draws import read_noise, tabulate, with_noise
+from ppl_compare.api.modules import Trained, open_module
 from ppl_compare.data.dataset import Dataset, require_dataset
-from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag
+from ppl_compare.model.likelihoods.registry import DEFAULTS
 from ppl_compare.model.likelihoods.spec import NOISE
-from ppl_compare.model.spec import Model
-from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE, Record
 from ppl_compare.posterior.tabulated import row_keys
-from ppl_compare.seeds import derive
 from ppl_compare.store.keys import digest
 
 
@@ -66,7 +64,7 @@ def as_posterior(
         require_same_problem(fitted, reference, train)
         posterior = replace(fitted, record=replace(fitted.record, method=name))
     elif is_module(fitted):
-        posterior = _of_module(fitted, reference, train, record)
+        posterior = _of_module(fitted, reference, train, record, points)
     else:
         x = points()
         f, noise_sd = (
@@ -77,10 +75,16 @@ def as_posterior(
         posterior = with_noise(posterior, read_noise(noise_sd, (*posterior.shape, 1), posterior))
     if not isinstance(fitted, Posterior):
         posterior = _with_parameters_of(reference, posterior)
-    arrays = [v.to_numpy() for part in posterior.to_arrays().values() for v in part.values()]
     finite = require_flag("finite", finite) or posterior.record.finite
-    record = replace(posterior.record, key=digest(name, arrays, *[True] * finite), finite=finite)
-    return replace(posterior, record=record, train=train)
+    return keyed(replace(posterior, record=replace(posterior.record, finite=finite), train=train))
+
+
+def keyed(posterior: Posterior) -> Posterior:
+    """With a hash of its contents for a key, since no fit of ours made it."""
+    record, network = posterior.record, posterior.model.network
+    arrays = [v.to_numpy() for part in posterior.to_arrays().values() for v in part.values()]
+    key = digest(record.method, arrays, *filter(None, [record.finite, network]))
+    return replace(posterior, record=replace(record, key=key))
 
 
 def _with_parameters_of(reference: Posterior, posterior: Posterior) -> Posterior:
@@ -109,48 +113,16 @@ def require_same_problem(fitted: Posterior, reference: Posterior, train: Dataset
         raise InputError("That posterior saw other rows than the rest; fit it to result.train.")
 
 
-def _of_module(module: Any, reference: Posterior, train: Dataset, record: Record) -> Posterior:
+def _of_module(
+    net: Any, reference: Posterior, train: Dataset, record: Record, points: Callable[[], np.ndarray]
+) -> Posterior:
     """The module sees the inputs, and gives f, in the user's own units."""
-    from ppl_compare.model.torch_import import TorchLayers
-
-    layers, likelihood = TorchLayers.of(module), reference.likelihood
-    if layers.ended and not likelihood.takes_labels:
-        raise InputError(
-            "The network ends in probabilities, but the task is regression; change one."
-        )
-    stated = {"kind": likelihood.kind, **reference.model.likelihood.settings}
-    model = Model(**layers.settings(reference.encoding.image, stated))
-    problem, weights = Problem.pose(model, train), layers.weights()
-    _require_numbers(problem)
-    network = problem.network
-    for name, row in network.parameters.items():
-        if weights[name].shape != row.shape:
-            raise InputError(
-                f"The network's {name} has shape {weights[name].shape}, but data of "
-                f"{network.inputs} inputs and {network.outputs} outputs need {row.shape}; give the "
-                "columns that it was trained on."
-            )
-    settings = {"drop_rate": [*[0.0] * network.undropped_layers, *layers.rates]}
-    return MaskPosterior.of(
-        problem.bound,
-        problem.encoding,
-        weights,
-        replace(record, settings=settings),
-        {},
-        rates=tuple(layers.rates),
-        mask_seed=derive(record.seed, "torch", "masks"),
-        count=usual_draws(network),
+    model, likelihood = reference.model, reference.likelihood
+    module = open_module(
+        net, train, (model.network or {}).get("input_shape"), reference.encoding.image
     )
-
-
-def _require_numbers(problem: Problem) -> None:
-    """How its owner encoded anything else for the network cannot be guessed."""
-    encoding = problem.encoding
-    for index in dict.fromkeys(encoding.used):
-        kind = encoding.schema.kind(index)
-        if kind != "number" or np.isnan(problem.data.x[:, index]).any():
-            held = {"number": "missing values", "date": "dates"}.get(kind, "categories")
-            raise InputError(
-                f"The column {encoding.features[index]!r} holds {held}, which a torch network "
-                "cannot take; make the data set of the numbers that it was trained on."
-            )
+    stated = {"kind": likelihood.kind, **model.likelihood.settings}
+    has_scale = module.heads > 1 or module.width == 2 * likelihood.outputs
+    if has_scale and likelihood.kind == DEFAULTS["regression"]:
+        stated = {"kind": "heteroscedastic"}
+    return Trained.of(module, train, stated).posterior(record, len(points()), points)

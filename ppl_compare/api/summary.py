@@ -22,7 +22,7 @@ FACTS = ("seconds", "converged", "status", "settings", "key")  # of each fit's r
 def summarise(
     posteriors: Mapping[str, Posterior], train: Dataset, checks: Checks
 ) -> dict[str, Any]:
-    methods, some, setting = {}, next(iter(posteriors.values())), checks.setting
+    methods, some, setting = {}, [*posteriors.values()][-1], checks.setting
     with progress.bar("judging") as bar:
         for done, (name, posterior) in enumerate(posteriors.items()):
             bar.update(done, len(posteriors) + 1, name)
@@ -44,7 +44,7 @@ def summarise(
             "classes": some.encoding.classes,
             "probe_points": {name: len(points) for name, points in setting.probes.items()},
         },
-        "model": some.model.to_dict(),
+        "model": _stated(some),
         "seed": some.record.seed,
         "tolerance": setting.tolerance,
         "reference": of_run.pop("reference"),
@@ -69,6 +69,14 @@ def entry_of(posterior: Posterior, checks: Checks) -> dict[str, Any]:
 def plain(values: dict[str, Any]) -> dict[str, Any]:
     """As they will be read back: lists for tuples, and null for a score that is not finite."""
     return json.loads(json.dumps(values), parse_constant=lambda _: None)
+
+
+def _stated(posterior: Posterior) -> dict[str, Any]:
+    """Its model, but for a graph's nodes, which its own file holds."""
+    model = posterior.model.to_dict()
+    if "network" in model:
+        model["network"] = {key: v for key, v in model["network"].items() if key != "nodes"}
+    return model
 
 
 def _version(distribution: str) -> str | None:

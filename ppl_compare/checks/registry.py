@@ -8,9 +8,17 @@ from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.mixture.check import MixtureTest
 from ppl_compare.checks.scores import Scores
 from ppl_compare.checks.support import Support
+from ppl_compare.checks.uncertainty import Uncertainty
 from ppl_compare.posterior.posterior import Posterior
 
-CHECKS: list[type[Check]] = [FidelityCheck, Scores, Support, CalibrationCheck, MixtureTest]
+CHECKS: list[type[Check]] = [
+    FidelityCheck,
+    Scores,
+    Support,
+    Uncertainty,
+    CalibrationCheck,
+    MixtureTest,
+]
 
 
 class Checks:

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 from typer import Context, Option
 
-from ppl_compare.cli import grid, inspect, predict, report, run
+from ppl_compare.cli import audit, grid, inspect, predict, report, run
 from ppl_compare.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (run.run, predict.predict, inspect.inspect, report.report, grid.grid):
+for command in (audit.audit, run.run, predict.predict, inspect.inspect, report.report, grid.grid):
     app.command()(command)
 
 

@@ -28,6 +28,10 @@ DropInputs = Annotated[bool, Option("--drop-inputs", help="Drop the inputs too."
 Budget = Annotated[
     float, Option(metavar="SECONDS", help="HMC's time; a larger one continues a stored run.")
 ]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Where to write.  [default: a folder under runs/]")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run in DIR.")]
 Group = Annotated[
     list[str] | None, Option(metavar="COL", help="Test calibration within its values; may repeat.")
 ]

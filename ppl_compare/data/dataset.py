@@ -37,8 +37,8 @@ class Dataset:
     """Rows of inputs and their targets, from arrays or pandas objects.
 
     Args:
-        x: (rows, features) of numbers, categories, dates, times or missing values; or images,
-            (rows, channels, height, width).
+        x: (rows, features) of numbers, categories, dates, times or missing values; or an array of
+            any shape after its rows, such as images (rows, channels, height, width).
         y: (rows,) or (rows, outputs). Text, boolean and categorical targets are classes, and so
             are two whole numbers, and integers that count up from 0 or 1 to at most 10 values.
             Other numbers are regressed on. One of several targets may be blank (NaN) in a row.
@@ -49,6 +49,7 @@ class Dataset:
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
     identifiers: tuple[str, ...] = ()  # features that name their rows, which no fit uses
+    shape: tuple[int, ...] | None = None  # of one row, where the inputs were an array
     others: Table | None = None  # columns that are no input, by which rows may still be grouped
     notes: tuple[str, ...] = ()  # what its reading skipped or left out
     blocks: Blocks | None = None
@@ -79,7 +80,9 @@ class Dataset:
             # They stay, as labels: in a few test rows, a category can look like an identifier.
             self.identifiers = tuple(identifiers(inputs, inputs.names))
         self.name, self.task, self.targets = name, task, outputs.names
-        self.image: Any = (1, *x.shape[1:])[-3:] if getattr(x, "ndim", 0) > 2 else None
+        self.shape = shape = x.shape[1:] if isinstance(x, np.ndarray) else None
+        images = shape and len(shape) in (2, 3) and min(shape[-2:]) > 1
+        self.image: Any = (1, *x.shape[1:])[-3:] if images else None
         schema, self.x = Schema.infer(inputs, self.identifiers)
         columns = _target_columns(outputs, task, from_file=isinstance(y, Table))
         self.y, self.categorical = _target_values(outputs, columns, task)

@@ -20,7 +20,7 @@ LAST_SECOND = 1 - 1 / 86_400  # of a day
 class Domain:
     """Each array has an entry for each feature."""
 
-    moves: np.ndarray  # false for a category or a column of two values, which only a real row gives
+    moves: np.ndarray  # false for a category, a token or a flag, which only a real row gives
     low: np.ndarray
     high: np.ndarray
     whole: np.ndarray
@@ -30,12 +30,12 @@ class Domain:
     def learn(cls, encoding: Encoding, train: np.ndarray) -> Self:
         moves, whole = np.zeros((2, train.shape[1]), bool)
         bounds, seen = np.tile([-math.inf, math.inf], (2, train.shape[1], 1))
-        schema, levels = encoding.schema, {}
+        schema, levels, tokens = encoding.schema, {}, {*encoding.tokens}
         for index in dict.fromkeys(encoding.used):
             known = train[~np.isnan(train[:, index]), index]
             values, counts = np.unique(known, return_counts=True)
             kind, seen[index] = schema.kind(index), values[[0, -1]]
-            moves[index] = kind != "category" and len(values) > 2
+            moves[index] = kind != "category" and len(values) > 2 and index not in tokens
             whole[index] = (values == values.round()).all()
             if not moves[index] or len(values) <= min(FEW_VALUES, len(known) / 2):
                 levels[index], bounds[index] = values, seen[index]

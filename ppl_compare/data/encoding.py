@@ -57,6 +57,7 @@ class Encoding:
     kind: str = ""  # of the likelihood, unless it is the task's default
     least: tuple[float, ...] = ()  # of each input's feature in the training rows
     most: tuple[float, ...] = ()
+    tokens: tuple[int, ...] = ()  # the features that a network takes as ids
 
     @classmethod
     def learn(
@@ -107,7 +108,7 @@ class Encoding:
         for index, level, least, most in zip(
             self.used, self.indicates, self.least, self.most, strict=False
         ):
-            if level < 0:
+            if level < 0 and index not in self.tokens:
                 outside = np.abs(x[:, index] - (least + most) / 2) > (0.5 + LEEWAY) * (most - least)
                 rows, counts[self.features[index]] = rows | outside, int(outside.sum())
         if rows.any():

@@ -1,6 +1,8 @@
 """A model and its training rows, in the form that every method fits."""
 
+import copy
 import json
+import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +24,7 @@ MAX_PARAMETERS = 20_000_000
 MAX_MAGNITUDE = 1e12  # squares of larger values overflow single precision
 OF_THE_TRAINING_ROWS = (
     "features", "named", "named_features", "targets", "classes", "levels", "used", "indicates",
-    "fill", "x_mean", "x_sd", "y_mean", "y_sd", "image", "kind", "least", "most",
+    "fill", "x_mean", "x_sd", "y_mean", "y_sd", "image", "kind", "least", "most", "tokens",
 )  # fmt: skip
 
 
@@ -38,7 +40,13 @@ class Problem:
     def pose(cls, model: Model, data: Dataset) -> "Problem":
         likelihood = likelihood_of(model, data)
         image = image_of(model.image, data.image, len(data.features)) if model.conv else None
+        if "input_shape" in (module := model.network or {}):  # it takes every column as it is
+            data = copy.copy(data)
+            data.from_table, shape = False, tuple(module["input_shape"])
+            if len(shape) == 3 and math.prod(shape) == len(data.features) and not module["tokens"]:
+                image = shape
         encoding = Encoding.learn(data, likelihood, standardize=model.standardize, image=image)
+        encoding = replace(encoding, tokens=tuple(module.get("tokens", ())))
         bound = bind(_settled(model, encoding, len(data)), encoding)
         if (network := bound.network).size > MAX_PARAMETERS:
             raise InputError(

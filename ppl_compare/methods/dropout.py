@@ -42,6 +42,11 @@ class Options(RateOptions):
     tune_freely: bool = False  # also tune the noise, and whether the inputs are dropped
 
     def checked(self, problem: Problem) -> Self:
+        if not problem.network.sites:
+            raise InputError(
+                f"dropout needs a network with dropout, and {problem.network.describe()} has none; "
+                "add some to the module, or leave the method out."
+            )
         options = super().checked(problem)
         own = {*problem.likelihood.priors, *problem.likelihood.fixed}
         fixed = not problem.network.scales or problem.likelihood.fixed or own - {NOISE}

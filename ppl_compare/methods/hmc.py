@@ -17,6 +17,7 @@ from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast
 from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains, settled
 from ppl_compare.methods.sampling.model import jax_device
+from ppl_compare.methods.sampling.reach import duration
 from ppl_compare.parallel import one_blas_thread
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import Certificate, certify, shortfall
@@ -77,7 +78,7 @@ def fit(
         bar.update(0, 1, "compiling")
         pace = forecast.least_pace(chains)
         if run.can_finish(pace) and (least := pace * run.fewest_left()) >= WORTH_TELLING:
-            progress.notice(f"hmc: this will take at least {forecast.duration(least)}.")
+            progress.notice(f"hmc: this will take at least {duration(least)}.")
         while not (chains.shared.iteration and (certificate := run.stop_here())):
             chains.decide()
             began, before = time.monotonic(), chains.shared.iteration
@@ -95,6 +96,13 @@ def fit(
                 checkpoint(run.posterior(None))
                 saved = time.monotonic()
     return run.posterior(certificate)
+
+
+@one_blas_thread()
+def least_seconds(problem: Problem, seed: int, options: Options) -> float:
+    """For chains that mix at once. What this compiles is kept for the fit."""
+    run = _Run(problem, seed, options)
+    return forecast.least_pace(run.chains) * run.fewest_left()
 
 
 def can_go_on(stored: Posterior, options: Options) -> bool:

@@ -56,7 +56,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
 def _train(stack: "GuideStack", options: Options) -> Trained:
     """A guide that ignores its inputs stands only if a gentler start finds no better ELBO."""
     trained, network = stack.train(options, SCHEDULE), stack.network
-    if len(network.sites) == 1 or not stack.is_flat(trained.values[trained.best]):
+    if network.is_linear or not stack.is_flat(trained.values[trained.best]):
         return trained
     brief = replace(options, max_steps=min(options.max_steps, TRIAL_STEPS))
     margin = tolerance(network, stack.problem.rows)

@@ -1,6 +1,8 @@
 """The array namespace in JAX."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,25 @@ def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Arr
         return jax.lax.conv_general_dilated(images, filters, [stride] * 2, [(padding, padding)] * 2)
 
     return jnp.vectorize(one, signature="(n,c,h,w),(p,o)->(n,o,i,j)")(h, w)
+
+
+def _convolution(
+    h: Array, w: Array, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Array:
+    def one(images: Array, filters: Array) -> Array:
+        edges = [(each, each) for each in padding]
+        return jax.lax.conv_general_dilated(
+            images, filters, stride, edges, rhs_dilation=dilation, feature_group_count=groups
+        )
+
+    if len(w) == 1:
+        sums = one(h.reshape(-1, *h.shape[2:]), w[0])
+        return sums.reshape(*h.shape[:2], *sums.shape[1:])
+    return jax.vmap(one)(jnp.broadcast_to(h, (len(w), *h.shape[1:])), w)
+
+
+def _scan(step: Callable, state: Array, inputs: Array) -> Array:
+    return jax.lax.scan(lambda *pair: (step(*pair),) * 2, state, inputs)[1]
 
 
 JAX = Namespace(
@@ -34,4 +55,11 @@ JAX = Namespace(
     gelu=partial(jax.nn.gelu, approximate=False),
     convolve=_convolve,
     max_pool=max_of_squares,
+    library=jnp,
+    like=lambda values, other: jnp.asarray(values, other.dtype),
+    whole=lambda a: a.astype(int),
+    erf=jax.lax.erf,
+    permute=jnp.transpose,
+    convolution=_convolution,
+    scan=_scan,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,20 @@ class Namespace:
     # (images, weights, kernel, stride, padding); see `Conv`
     convolve: Callable[[Array, Array, int, int, int], Array]
     max_pool: Callable[[Array, int], Array]  # over squares that divide the last two axes
+    # For graphs
+    library: Any  # the module, for functions with one name and meaning in all three
+    like: Callable[[Any, Array], Array]  # the first, with the type and device of the second
+    whole: Elementwise  # as integers, to index with
+    erf: Elementwise
+    permute: Callable[[Array, tuple[int, ...]], Array]
+    # (draw, image, channel, ...), (draw, filter, channel, ...), stride, padding, dilation, groups
+    convolution: Callable[..., Array]
+    scan: Callable[[Callable, Array, Array], Array]  # as `scan_by_loop`
+
+
+def scan_by_loop(stack: Callable, step: Callable, state: Array, inputs: Array) -> Array:
+    """The state after each `step(state, input)`, along the first axis."""
+    return stack([state := step(state, each) for each in inputs])
 
 
 def max_of_squares(h: Array, size: int) -> Array:
@@ -46,6 +61,26 @@ def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Arr
     patches = np.moveaxis(windows, (-5, -2, -1, -4, -3, -6), range(-6, 0))
     sums = w.mT @ patches.reshape(*patches.shape[:-6], w.shape[-2], -1)
     return np.moveaxis(sums.reshape(*sums.shape[:-1], *patches.shape[-3:]), -1, -4)
+
+
+def _convolution(
+    h: Array, w: Array, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Array:
+    """With the channels last in memory, where a patch is a few long runs to copy."""
+    rank, filters = h.ndim - 3, w.shape[1] // groups
+    h = np.moveaxis(h, 2, -1)
+    if any(padding):
+        h = np.pad(h, [(0, 0), (0, 0), *((each, each) for each in padding), (0, 0)])
+    h = np.ascontiguousarray(h).reshape(*h.shape[:-1], groups, -1)
+    spans = [gap * (size - 1) + 1 for gap, size in zip(dilation, w.shape[3:], strict=True)]
+    windows = sliding_window_view(h, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    windows = windows[tuple(slice(None, None, each) for each in (1, 1, *stride, 1, 1, *dilation))]
+    patches = np.moveaxis(windows, (2 + rank, 3 + rank), (1, -1))
+    flat = np.moveaxis(w, 2, -1).reshape(len(w), groups, filters, -1)
+    sums = patches.reshape(len(h), groups, -1, flat.shape[-1]) @ flat.mT
+    return np.moveaxis(
+        sums.swapaxes(1, 2).reshape(len(sums), *windows.shape[1 : 2 + rank], -1), -1, 2
+    )
 
 
 NUMPY = Namespace(
@@ -66,4 +101,11 @@ NUMPY = Namespace(
     gelu=lambda a: a * special.ndtr(a),
     convolve=_convolve,
     max_pool=max_of_squares,
+    library=np,
+    like=lambda values, other: np.asarray(values, other.dtype),
+    whole=lambda a: a.astype(int),
+    erf=special.erf,
+    permute=np.transpose,
+    convolution=_convolution,
+    scan=partial(scan_by_loop, np.stack),
 )

@@ -12,7 +12,7 @@ A loss summed over a batch of B rows has B times the c.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ppl_compare.errors import (
     InputError,
@@ -23,11 +23,25 @@ from ppl_compare.errors import (
     require_positive,
     unknown,
 )
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.priors import Prior
 
-CROSS_ENTROPY = "cross-entropy"
-LOSSES = {"mse": 2.0, "half-mse": 1.0, CROSS_ENTROPY: 1.0}  # c τ
+
+class Loss(NamedTuple):
+    kind: str  # the likelihood whose negative logarithm it is
+    factor: float = 1.0  # c τ
+    has_precision: bool = False
+
+
+LOSSES = {
+    "mse": Loss("gaussian", 2.0, True),
+    "half-mse": Loss("gaussian", 1.0, True),
+    "cross-entropy": Loss("categorical"),
+    "binary-cross-entropy": Loss("bernoulli"),
+    "gaussian-nll": Loss("heteroscedastic"),
+    **{f"{k}-nll": Loss(k) for k in ("poisson", "negative-binomial", "student-t", "log-normal")},
+}
 MASKS = {"inverted": -1, "plain": 1}  # the power of p
 REDUCTIONS = ("mean", "sum")
 Model = TypeVar("Model", bound=Any)  # `pc.Model`, whose `from_torch` takes a recipe
@@ -42,11 +56,13 @@ class Recipe:
     Args:
         weight_decay: as torch's SGD and Adam take it, on weights and biases: 2λ for a term λ‖θ‖².
         length_scale: l, the inverse of the prior sd of a weight whose input is dropped.
-        precision: τ, the inverse of the noise's variance. Cross-entropy has none.
+        precision: τ, the inverse of the noise's variance. Only a squared error has one.
         drop_rate: the probability that a unit is dropped.
         rows: N, the number of training rows.
         masks: "inverted" divides by the keep probability in training; "plain" does not.
-        loss: "mse" is (y − ŷ)², "half-mse" half of that; or "cross-entropy".
+        loss: "mse" is (y − ŷ)², "half-mse" half of that; or a negative log-likelihood:
+            "cross-entropy", "binary-cross-entropy", "gaussian-nll" (with a learned variance),
+            "poisson-nll", "negative-binomial-nll", "student-t-nll" or "log-normal-nll".
         reduction: "mean", over a batch's rows and its `outputs`; or "sum", over `batch_size` rows.
     """
 
@@ -65,7 +81,7 @@ class Recipe:
         self._check_conventions()
         # The product of these powers is 1.
         powers = {"weight_decay": -1, "length_scale": 2, "drop_rate": MASKS[self.masks], "rows": -1}
-        if self.loss != CROSS_ENTROPY:
+        if LOSSES[self.loss].has_precision:
             powers["precision"] = -1
         given = {name: value for name in powers if (value := getattr(self, name)) is not None}
         if len(given) != len(powers) - 1:
@@ -107,28 +123,45 @@ class Recipe:
         rate: Any = self.drop_rate
         rates = [rate * require_flag("drop_inputs", drop_inputs), *[rate] * len(network.hidden)]
         fan_ins = [require_count("inputs", inputs), *network.hidden]
-        return replace(network, **self.implied(fan_ins, rates))
+        same = network.likelihood.kind == LOSSES[self.loss].kind
+        stated = LikelihoodSpec(settings=network.likelihood.settings if same else {})
+        return replace(network, **self.implied(fan_ins, rates), likelihood=self.likelihood(stated))
 
     def implied(self, fan_ins: Sequence[int], rates: Sequence[float]) -> dict[str, Any]:
         """A model's keys. With one weight decay, each layer's prior depends on its drop rate."""
-        scale, own_rate, precision = (
-            getattr(self, name) for name in ("length_scale", "drop_rate", "precision")
-        )
+        scale, own_rate = (getattr(self, name) for name in ("length_scale", "drop_rate"))
 
         def sd(rate: float) -> float:
             return ((1 - rate) / (1 - own_rate)) ** (MASKS[self.masks] / 2) / scale
 
         scales = [sd(rate) * math.sqrt(fan_in) for fan_in, rate in zip(fan_ins, rates, strict=True)]
-        likelihood = LikelihoodSpec("categorical")
-        if self.loss != CROSS_ENTROPY:
-            likelihood = LikelihoodSpec("gaussian", precision**-0.5)
-        prior = Prior(scales, sd(0), self.rows)
-        return {"standardize": False, "prior": prior, "likelihood": likelihood}
+        return {"standardize": False, "prior": Prior(scales, sd(0), self.rows)}
+
+    def likelihood(self, stated: LikelihoodSpec) -> LikelihoodSpec:
+        """That of its loss. `stated` may add what a loss does not say, such as a head's `scale`."""
+        loss, precision = LOSSES[self.loss], self.precision
+        if stated.stated not in (None, loss.kind) or (precision and stated.noise_sd != "learned"):
+            raise InputError(
+                f"The recipe's loss, {self.loss}, already sets a {loss.kind} likelihood; give "
+                "either a Recipe, or a prior and a likelihood."
+            )
+        noise = precision**-0.5 if precision else stated.noise_sd
+        return replace(stated, kind=loss.kind, noise_sd=noise)
+
+    def require_outputs(self, width: int) -> None:
+        """A mean over a batch is over its targets too. The network has `width` outputs."""
+        kind = LIKELIHOODS[LOSSES[self.loss].kind]
+        targets = width // kind(1).width
+        if not kind.one_hot and self.reduction == "mean" and self.outputs != targets:
+            raise InputError(
+                f"The network has {targets} outputs; give the recipe outputs={targets}."
+            )
 
     def _loss_factor(self) -> float:
+        kind, factor, _ = LOSSES[self.loss]
         if self.reduction == "sum":
-            return LOSSES[self.loss] * (self.batch_size or 1)
-        return LOSSES[self.loss] / (1 if self.loss == CROSS_ENTROPY else self.outputs)
+            return factor * (self.batch_size or 1)
+        return factor / (1 if LIKELIHOODS[kind].one_hot else self.outputs)
 
     def _check_conventions(self) -> None:
         for name, valid in (("masks", MASKS), ("loss", LOSSES), ("reduction", REDUCTIONS)):
@@ -137,5 +170,5 @@ class Recipe:
         require_count("outputs", self.outputs)
         if self.reduction == "sum":
             require_count("For a summed loss, batch_size", self.batch_size)
-        if self.loss == CROSS_ENTROPY and self.precision is not None:
-            raise InputError("Cross-entropy has no precision; leave it out.")
+        if not LOSSES[self.loss].has_precision and self.precision is not None:
+            raise InputError(f"{self.loss.capitalize()} has no precision; leave it out.")

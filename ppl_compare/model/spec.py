@@ -53,7 +53,7 @@ class Model:
     conv: tuple[Conv, ...]
     image: Image | None
     single_logit: bool
-    network: Mapping[str, Any] | None = field(hash=False)
+    network: Mapping[str, Any] | None = field(hash=False, repr=False)
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Model:
         if network is not None:
             name = network.get("kind") if isinstance(network, Mapping) else network
             if name not in (others := [each for each in NETWORKS if each != "layers"]):
-                raise unknown("network kind", name, others or ["none; leave network out"])
+                raise unknown("network kind", name, others)
         elif isinstance(scales, tuple) and len(scales) != layers:
             raise InputError(
                 f"weight_sd has {len(scales)} numbers but the network has {layers} weight layers; "
@@ -118,31 +118,36 @@ class Model:
         cls,
         module: Any,
         *,
+        example: Any = None,
         prior: Prior | Mapping[str, Any] | None = None,
         likelihood: LikelihoodSpec | Mapping[str, Any] | str | None = None,
         recipe: Recipe | None = None,
         image: Sequence[int] | None = None,
     ) -> "Model":
-        """The architecture of a torch network. Like the module, it standardises nothing.
+        """The architecture of a torch module. Like the module, it standardises nothing.
 
         Args:
-            module: an `nn.Sequential`. Its weights are not read.
+            module: any `nn.Module` that takes one tensor. Its trained weights are not kept, but
+                its buffers and frozen parameters are.
+            example: a few rows of its input, such as `x[:2]`, on which it is traced and checked.
+                An `nn.Sequential` of plain layers needs none.
             prior, likelihood: as for `Model`.
-            recipe: in place of those two, the training settings that imply them.
+            recipe: in place of the prior, the training settings that imply it and the likelihood.
             image: [channels, height, width], if it convolves rows that are given flat.
         """
-        from ppl_compare.model.torch_import import TorchLayers
+        from ppl_compare.model.importing.module import read_module
 
-        layers = TorchLayers.of(module)
-        model = cls(**layers.settings(image, likelihood), prior=prior)
+        stated = read_spec(likelihood)
         if recipe is not None:
-            if not isinstance(recipe, Recipe) or prior or likelihood:
+            if not isinstance(recipe, Recipe) or prior:
                 raise InputError("Give either a Recipe, or a prior and a likelihood.")
-            model = replace(model, **layers.implied_by(recipe))
-        kind = model.likelihood.stated
-        return (
-            model if not kind or LIKELIHOODS[kind].one_hot else replace(model, single_logit=False)
-        )
+            stated = recipe.likelihood(stated)
+        imported, stated = read_module(module, example, image, stated)
+        keys: dict[str, Any] = {**imported.settings, "standardize": False, "prior": prior}
+        keys |= imported.implied_by(recipe) if recipe else {}
+        if (kind := stated.stated) and not LIKELIHOODS[kind].one_hot:
+            keys["single_logit"] = False
+        return cls(**keys, likelihood=stated)
 
     def with_likelihood(self, kind: str | None) -> "Model":
         """The same model under another `kind` of likelihood, if one is given."""

@@ -1,9 +1,12 @@
 """The array namespace in torch."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import torch
 
-from ppl_compare.model.namespace import Namespace
+from ppl_compare.model.namespace import Namespace, scan_by_loop
 
 
 def tensor(values: object) -> torch.Tensor:
@@ -30,6 +33,13 @@ def _max_pool(h: torch.Tensor, size: int) -> torch.Tensor:
     return pooled.unflatten(0, h.shape[:-3])
 
 
+def _convolution(h: torch.Tensor, w: torch.Tensor, *settings: Any) -> torch.Tensor:
+    convolve, count = getattr(torch, f"conv{h.ndim - 3}d"), max(len(h), len(w))
+    if len(w) == 1:
+        return convolve(h.flatten(0, 1), w[0], None, *settings).unflatten(0, h.shape[:2])
+    return torch.stack([convolve(h[i % len(h)], w[i], None, *settings) for i in range(count)])
+
+
 TORCH = Namespace(
     asarray=tensor,
     exp=torch.exp,
@@ -49,4 +59,11 @@ TORCH = Namespace(
     gelu=torch.nn.functional.gelu,
     convolve=_convolve,
     max_pool=_max_pool,
+    library=torch,
+    like=lambda values, other: torch.as_tensor(values, dtype=other.dtype, device=other.device),
+    whole=torch.Tensor.long,
+    erf=torch.erf,
+    permute=torch.permute,
+    convolution=_convolution,
+    scan=partial(scan_by_loop, torch.stack),
 )

@@ -11,6 +11,11 @@ from ppl_compare.model.networks.base import Masks, Weights
 from ppl_compare.parallel import thread_map
 
 
+def mask_name(site: int) -> str:
+    """Among draws of the weights, a mask that cannot be folded into them."""
+    return f"mask{site}"
+
+
 class Evaluator:
     """`weights`, `masks` and `draws` are as for `Network.blocks`.
 
@@ -37,7 +42,12 @@ class Evaluator:
             for name, values in draws.items()
             if name in bound.network.parameters
         }
-        return cls(bound, flat, (), len(next(iter(flat.values()))), units)
+        count = len(next(iter(flat.values())))
+        masks = [draws.get(mask_name(site)) for site in range(len(bound.network.sites))]
+        kept = [None if mask is None else mask.reshape(count, -1) for mask in masks]
+        return cls(
+            bound, flat, kept if any(mask is not None for mask in kept) else (), count, units
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(draw, row, output), in double precision."""

@@ -1,8 +1,8 @@
 """Dropout's posterior: one set of parameters, and the seed of the masks that make its draws."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,8 +12,9 @@ from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.errors import notify
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.networks.base import Network, Weights
-from ppl_compare.posterior.evaluation import Evaluator
+from ppl_compare.model.networks.base import Network, Site, Weights
+from ppl_compare.posterior.evaluation import Evaluator, mask_name
+from ppl_compare.posterior.memo import Memo
 from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
@@ -21,6 +22,7 @@ from ppl_compare.seeds import stratified_uniform
 
 MOST_MASKED = 250_000_000  # values of weights that are written out at once: 1 GB
 LARGE = 1_000_000  # parameters
+COSTLY = 20_000  # multiplications for a row of a graph, which is in single precision anyway
 
 
 def usual_draws(network: Network) -> int:
@@ -73,10 +75,13 @@ class MaskPosterior(WeightPosterior):
     def masks(self) -> list[np.ndarray | None]:
         """(draw, unit) for each site. In a Latin hypercube, rare masks get their exact share."""
         rng = np.random.default_rng(self.mask_seed)
-        return [
-            stratified_uniform(rng, self.count, site.units) >= rate if rate else None
-            for site, rate in zip(self.network.sites, self.rates, strict=True)
-        ]
+
+        def mask(site: Site, rate: float) -> np.ndarray:
+            kept = stratified_uniform(rng, self.count, site.units) >= rate
+            return kept / np.float32(1 - rate) if site.inverted else kept
+
+        pairs = zip(self.network.sites, self.rates, strict=True)
+        return [mask(site, rate) if rate else None for site, rate in pairs]
 
     def weights(self) -> xr.Dataset:
         """As for any posterior, but only the first draws where all would pass 1 GB."""
@@ -87,7 +92,8 @@ class MaskPosterior(WeightPosterior):
     def weight_average(self) -> Posterior:
         means = dict(self.means)
         for site, rate in zip(self.network.sites, self.rates, strict=True):
-            means[site.weights] = means[site.weights] * (1 - rate)
+            if site.weights:
+                means[site.weights] = means[site.weights] * (1 - rate)
         own = {name: values[:, :1] for name, values in self.draws.items()}
         return self._of_weights({name: mean[None, None] for name, mean in means.items()} | own)
 
@@ -131,12 +137,30 @@ class MaskPosterior(WeightPosterior):
     def _take(self, chains: np.ndarray, draws: np.ndarray) -> Posterior:
         lead = len(chains), len(draws)
         found = {name: np.broadcast_to(m, (*lead, *m.shape)) for name, m in self.means.items()}
-        for site, mask in zip(self.network.sites, self.masks, strict=True):
-            if mask is not None:
+        for index, (site, mask) in enumerate(zip(self.network.sites, self.masks, strict=True)):
+            if mask is not None and site.inverted:
+                found[mask_name(index)] = np.broadcast_to(mask[draws], (*lead, site.units))
+            elif mask is not None and site.weights:
                 found[site.weights] = found[site.weights] * mask[draws, :, None]
         return self._of_weights(
             found | {n: v[np.ix_(chains, draws)] for n, v in self.draws.items()}
         )
+
+    def _f(self, x: np.ndarray) -> np.ndarray:
+        return self._remembered(super()._f)(x)
+
+    def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self._remembered(super()._marginals())
+
+    def _remembered(self, work: Callable[[np.ndarray], np.ndarray]) -> Callable:
+        costly = self.network.row_cost > COSTLY and any(
+            site.inverted for site in self.network.sites
+        )
+        return partial(self._memo, work) if costly else work
+
+    @cached_property
+    def _memo(self) -> Memo:
+        return Memo()
 
     def _evaluator(self) -> Evaluator:
         shared = {name: mean[None] for name, mean in self.means.items()}

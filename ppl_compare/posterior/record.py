@@ -7,6 +7,7 @@ from typing import Any
 from ppl_compare.posterior.certificate import Certificate
 
 REFERENCE = "hmc"  # the method against which the others are judged
+NETWORK = "network"  # an audited module, as it stands
 
 
 @dataclass(frozen=True)

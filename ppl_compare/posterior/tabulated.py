@@ -1,12 +1,14 @@
 """Draws of f from any library, which are known at a fixed list of points."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
+from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.certificate import mixing_fault
 from ppl_compare.posterior.posterior import Posterior
@@ -17,9 +19,12 @@ from ppl_compare.posterior.record import Record
 class TabulatedPosterior(Posterior):
     kind: ClassVar[str] = "functions"
 
+    # f at other points, while the module that gave the draws is at hand. It is not stored.
+    elsewhere: Callable[[np.ndarray], np.ndarray] | None = field(default=None, kw_only=True)
+
     @classmethod
     def of(
-        cls, f: np.ndarray, points: np.ndarray, like: Posterior, record: Record
+        cls, f: np.ndarray, points: np.ndarray, like: Posterior | Problem, record: Record
     ) -> "TabulatedPosterior":
         """`f` is ([chain,] draw, point, function), in the user's units."""
         if f.ndim == 4 and (fault := mixing_fault(like.likelihood.judged(f), "f")):
@@ -43,12 +48,17 @@ class TabulatedPosterior(Posterior):
 
     def _f(self, x: np.ndarray) -> np.ndarray:
         if not self.knows(x):
+            if self.elsewhere:
+                return self.elsewhere(x).astype(float)
             raise InputError(
                 f"{self.method} is known only at the points where its draws were given; "
                 "predict elsewhere with its own library."
             )
         f = self.draws["f"][:, :, [self._positions[key] for key in self._keys(x)]]
         return f.reshape(-1, *f.shape[2:]).astype(float)
+
+    def _take(self, chains: np.ndarray, draws: np.ndarray) -> Posterior:
+        return replace(super()._take(chains, draws), elsewhere=None)  # type: ignore[call-arg]
 
     def _keys(self, x: np.ndarray) -> list[bytes]:
         return row_keys(self.encoding.blanked(x))

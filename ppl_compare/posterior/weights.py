@@ -10,7 +10,7 @@ import xarray as xr
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.posterior import export
-from ppl_compare.posterior.evaluation import Evaluator
+from ppl_compare.posterior.evaluation import Evaluator, mask_name
 from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import Record
 
@@ -28,9 +28,10 @@ class WeightPosterior(Posterior):
         return np.square(self.draws[name][:, :200]).mean(axis=(0, 1, 3))
 
     def variables(self) -> xr.Dataset:
-        table, output = self.network.parameters, (self.network.output_dim,)
+        dims = {name: row.dims for name, row in self.network.parameters.items()}
+        dims |= {mask_name(i): (f"masked{i}",) for i in range(len(self.network.sites))}
         return export.dataset(
-            self.draws, lambda name, _: table[name].dims if name in table else output
+            self.draws, lambda name, _: dims.get(name, (self.network.output_dim,))
         )
 
     @classmethod
@@ -42,6 +43,8 @@ class WeightPosterior(Posterior):
         shapes = {name: row.shape for name, row in bound.network.parameters.items()}
         own = [*likelihood.priors, *(name for name in likelihood.fixed if name in stored)]
         shapes |= dict.fromkeys(own, (likelihood.outputs,))
+        masks = {mask_name(i): (site.units,) for i, site in enumerate(bound.network.sites)}
+        shapes |= {name: shape for name, shape in masks.items() if name in stored}
         lead = stored.sizes["chain"], stored.sizes["draw"]
         draws = {name: stored[name].to_numpy().reshape(lead + shapes[name]) for name in shapes}
         return cls(bound, encoding, draws, record, groups)

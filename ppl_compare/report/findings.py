@@ -2,7 +2,8 @@
 
 import re
 
-from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.checks.fidelity.functions import PLACES
+from ppl_compare.posterior.record import NETWORK, REFERENCE
 from ppl_compare.report.tables import Summary, approximations, title
 
 MEANINGS = {
@@ -30,6 +31,8 @@ def headlines(summary: Summary) -> list[str]:
     def having(key: str, word: str) -> list[str]:
         return [name for name in worst_first if methods[name].get(key) == word]
 
+    still = [name for name in worst_first if "no active dropout" in methods[name].get("status", "")]
+    lines += [f"{title(name)} has no active dropout, so every draw is the same." for name in still]
     if wrong := having("calibration_verdict", "miscalibrated"):
         kind = "probabilities" if summary["data"]["task"] == "classification" else "intervals"
         whose = f"For {title(wrong[0])}: " * (len(wrong) > 1)
@@ -37,12 +40,14 @@ def headlines(summary: Summary) -> list[str]:
         lines.append(f"The {kind} of {_joined(wrong)} are miscalibrated. {whose}{reason}")
     for prefix in ("", "predictive_"):
         if wrong := having(f"{prefix}verdict", "unfaithful"):
-            also = f" {_joined(wrong[1:])} {'are' if wrong[2:] else 'is'} unfaithful too."
-            reason = methods[wrong[0]][f"{prefix}reason"] + also * (len(wrong) > 1)
-            lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}")
+            reason = methods[wrong[0]][f"{prefix}reason"]
+            also = f" Also unfaithful: {_joined(wrong[1:])}." * (len(wrong) > 1)
+            lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}{also}")
             break
     if REFERENCE in methods and not summary["reference"]["certified"]:
         lines.append("HMC is not certified, so nothing could be judged against the posterior.")
+    if "audit" in summary and REFERENCE not in methods:
+        lines += [in_plain_words(NETWORK, summary)] * (not lines) + [summary["reference"]["status"]]
     if not lines:
         keys = ["verdict", "predictive_verdict"] * (REFERENCE in methods) + ["calibration_verdict"]
         undecided = any(having(key, "inconclusive") for key in keys)
@@ -57,8 +62,9 @@ def in_plain_words(method: str, summary: Summary) -> str:
     calibration = entry.get("calibration_verdict", "inconclusive")
     if method == REFERENCE:
         meaning = f"is {'' if summary['reference']['certified'] else 'not '}certified"
-    elif REFERENCE not in summary["methods"] and calibration != "inconclusive":
-        return f"{title(method)} is {calibration} on the test rows."
+    elif REFERENCE not in summary["methods"]:
+        found = "could not be judged" if calibration == "inconclusive" else f"is {calibration}"
+        return f"{title(method)} {found} on the test rows."
     if calibration == "miscalibrated":
         link = "but" if "faithful" in pair and "unfaithful" not in pair else "and"
         meaning += f", {link} it is miscalibrated on the test rows"
@@ -72,6 +78,8 @@ def verdicts(method: str, summary: Summary) -> list[tuple[str, str, str]]:
         status = reference["status"].removeprefix("Uncertified: ").removeprefix("Certified ")
         word = "certified" if reference["certified"] else "uncertified"
         found.append(("Convergence", word, status[0].upper() + status[1:]))
+    elif "audit" in summary and REFERENCE not in summary["methods"]:
+        pass  # a headline says why
     elif entry["predictive_reason"] == entry["reason"]:
         found.append(("Functions and predictions", entry["verdict"], entry["reason"]))
     else:
@@ -89,6 +97,35 @@ def advice(summary: Summary) -> list[str]:
     return [entry["support_note"] for entry in entries if "support_note" in entry][:1]
 
 
+def uncertainty(method: str, summary: Summary) -> str:
+    """How it divides, and how it changes away from the data."""
+    entry = summary["methods"][method]
+    shares, spreads = entry.get("function_share", {}), entry.get("function_sd", {})
+    if not spreads.get("train"):
+        return ""
+    region = "test" if "test" in shares else "train"
+    whole = "entropy" if summary["data"]["task"] == "classification" else "variance"
+    said = (
+        f"{PLACES[region].capitalize()}, {shares[region]:.0%} of its predictive {whole} is about "
+        "the function, and the rest is noise."
+    )
+    ratios = [
+        f"{spreads[name] / spreads['train']:.2f} times as large {PLACES[name]}"
+        for name in ("between", "beyond")
+        if spreads.get(name) is not None
+    ]
+    return said + f" Its sd of the function is {', and '.join(ratios)}." * bool(ratios)
+
+
+def of_audit(summary: Summary) -> list[str]:
+    """What an audit assumed, and what it found besides the verdicts."""
+    if not (audit := summary.get("audit")):
+        return []
+    prior = f"{audit['prior']} {audit.get('sensitivity', {}).get('reason', '')}".strip()
+    said = (uncertainty(NETWORK, summary), prior * (len(summary["methods"]) > 1), audit["noise"])
+    return [line for line in said if line]
+
+
 def repeats(summary: Summary) -> str:
     data = summary["data"]
     if not (count := data.get("repeated_rows")):
@@ -97,5 +134,5 @@ def repeats(summary: Summary) -> str:
 
 
 def _joined(methods: list[str]) -> str:
-    *first, last = [title(name) for name in methods] or [""]
+    *first, last = [title(name).replace("Your", "your") for name in methods] or [""]
     return f"{', '.join(first)} and {last}" if first else last

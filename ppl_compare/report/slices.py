@@ -1,12 +1,15 @@
 """Lines through the inputs, along which the report draws each method's functions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.domain import Domain
+from ppl_compare.data.encoding import Encoding
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.tabulated import TabulatedPosterior
 
 POINTS, MOST_SLICES, CANDIDATES, MOST_LEVELS = 120, 3, 30, 12
 
@@ -20,14 +23,10 @@ class Slice:
 
 def choose(train: Dataset, lead: Posterior) -> list[Slice]:
     """The inputs along which the prediction changes most, through one real training row."""
-    encoding, anchor = lead.encoding, _anchor(train, lead)
-    domain = Domain.learn(encoding, train.x)
-
-    def line(feature: int, points: int, margin: float) -> np.ndarray:
-        rows = domain.line(train.x, anchor, feature, points, margin)
-        return rows[:MOST_LEVELS] if feature in domain.levels else rows
-
-    features = _candidates(train, lead)
+    if isinstance(lead, TabulatedPosterior):
+        return plain_slices(train, lead.encoding)
+    line = _lines(train, lead.encoding, _anchor(train, lead))
+    features = _candidates(train, lead.encoding, lead.input_influence())
     means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)
     change = np.array([np.ptp(mean, axis=0) for mean in means])  # (feature, output)
     outputs = lead.likelihood.outputs
@@ -43,6 +42,24 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
     ]
 
 
+def plain_slices(train: Dataset, encoding: Encoding) -> list[Slice]:
+    """Along the most varied inputs, where no fit can be asked which of them matter."""
+    line = _lines(train, encoding, _central(train.x[:: 1 + len(train) // 2_000], encoding))
+    output = int(encoding.likelihood.one_hot)
+    features = _candidates(train, encoding, None)[:MOST_SLICES]
+    return [Slice(feature, output, line(feature, POINTS, 0.25)) for feature in features]
+
+
+def _lines(train: Dataset, encoding: Encoding, anchor: np.ndarray) -> Callable[..., np.ndarray]:
+    domain = Domain.learn(encoding, train.x)
+
+    def line(feature: int, points: int, margin: float) -> np.ndarray:
+        rows = domain.line(train.x, anchor, feature, points, margin)
+        return rows[:MOST_LEVELS] if feature in domain.levels else rows
+
+    return line
+
+
 def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
     """(draw, point, output): the mean of the target, or the class probabilities."""
     return posterior.predictive_at(x).means
@@ -50,18 +67,22 @@ def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
 
 def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:
     """The row whose class is least certain, or the most central one."""
-    x = train.x[:: 1 + len(train) // (200 if lead.encoding.image else 2_000)]
+    costly = lead.encoding.image or (lead.model.network and lead.network.row_cost > 100_000)
+    x = train.x[:: 1 + len(train) // (200 if costly else 2_000)]
     if lead.predictive_at(x[:1]).ambiguity is not None:
         return x[np.concatenate(lead.map_predictive(x, lambda each, _: each.ambiguity)).argmax()]
-    seen = lead.encoding.encode_x(x)
+    return _central(x, lead.encoding)
+
+
+def _central(x: np.ndarray, encoding: Encoding) -> np.ndarray:
+    seen = encoding.encode_x(x)
     offsets = (seen - seen.mean(axis=0)) / np.where(seen.std(axis=0) > 0, seen.std(axis=0), 1)
     return x[np.linalg.norm(offsets, axis=1).argmin()]
 
 
-def _candidates(train: Dataset, lead: Posterior) -> list[int]:
+def _candidates(train: Dataset, encoding: Encoding, influence: np.ndarray | None) -> list[int]:
     """Those with the largest weights, or the most varied. Categories only for want of numbers."""
-    encoding = lead.encoding
-    if (influence := lead.input_influence()) is None:
+    if influence is None:
         influence = encoding.encode_x(train.x[:2_000]).var(axis=0).round(6)
     features = dict.fromkeys(encoding.used[i] for i in np.argsort(-influence, kind="stable"))
     numbers = [index for index in features if encoding.schema.kind(index) != "category"]

@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 COLOURS = {
     "hmc": "#0072B2",
     "dropout": "#D55E00",
+    "network": "#7B3294",
     "meanfield": "#009E73",
     "mixture": "#CC79A7",
     "gp": "#56B4E9",

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
-from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.posterior.record import NETWORK, REFERENCE
 
 Summary = Mapping[str, Any]
 TITLES = {
@@ -14,6 +14,7 @@ TITLES = {
     "meanfield": "Mean-field VI",
     "mixture": "Mixture VI",
     "gp": "Gaussian process",
+    NETWORK: "Your network",
     REFERENCE: "HMC",
 }
 SCORES = {

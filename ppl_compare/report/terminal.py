@@ -66,6 +66,8 @@ def print_summary(summary: Summary) -> None:
         for subject, _, reason in findings.verdicts(method, summary):
             console.print(Padding(printable(f"{subject}: {reason}"), (0, 0, 0, 2), expand=False))
         console.print()
+    for line in findings.of_audit(summary):
+        console.print(f"{printable(line)}\n")
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")
         console.print(Padding(test["reason"], (0, 0, 1, 2), expand=False))

@@ -36,7 +36,7 @@ def sizes(run: Run) -> Figure | None:
         ax.stairs(found["draws"], edges, fill=True, **hmc)
         ax.stairs(found["fitted"], edges, color=style.INK, lw=1.5, label="the best mixture")
         top = 1.25 * max(*found["draws"], *found["fitted"], 0.01)
-        if dropout:
+        if dropout and len(dropout["settings"]["drop_rate"]) == len(test["layers"]):
             rate, colour = dropout["settings"]["drop_rate"][layer], style.colour("dropout")
             atoms = {size: share for size, share in ((0, rate), (1, 1 - rate)) if share}
             heights = np.minimum(list(atoms.values()), top)

@@ -76,6 +76,8 @@ class Cache:
 
     def forget(self, posteriors: Iterable[Posterior]) -> None:
         """Remove fits that are now stored elsewhere, and the folder if that empties it."""
+        if self.folder is None:
+            return
         for posterior in posteriors:
             for suffix in (".nc", ".lock"):
                 self.path(posterior.record.key).with_suffix(suffix).unlink(missing_ok=True)

@@ -15,9 +15,9 @@ from torch.nn.utils import prune
 import ppl_compare as pc
 from ppl_compare.api.external import as_posterior
 from ppl_compare.data.problem import Problem
+from ppl_compare.model.importing.sequential import TorchLayers
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.torch_import import TorchLayers
 from ppl_compare.model.torch_namespace import TORCH
 
 S, L, C = nn.Sequential, nn.Linear, nn.Conv2d

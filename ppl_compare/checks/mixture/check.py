@@ -13,12 +13,15 @@ from ppl_compare.checks.mixture import decision, intervals
 from ppl_compare.checks.mixture.decision import MIN_ESS, PARTS, Finding, Word
 from ppl_compare.checks.mixture.family import Draws
 from ppl_compare.checks.mixture.folds import Aligner
+from ppl_compare.checks.mixture.head import dense_head
 from ppl_compare.checks.mixture.measures import SIZE_EDGES, Functions, Measurer
 from ppl_compare.checks.mixture.sample import Layout, read_weights
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import require_count
 from ppl_compare.model.networks.base import Weights
+from ppl_compare.model.networks.chain import dense_chain
+from ppl_compare.model.networks.graph import Graph
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
@@ -92,6 +95,14 @@ class MixtureTest(Check):
 
 
 def check(problem: Problem, weights: Weights, seed: int) -> MixtureCheck:
+    if isinstance(graph := problem.network, Graph):
+        if isinstance(chain := dense_chain(graph), str):
+            return MixtureCheck(
+                "inconclusive",
+                f"The test must align units across chains, which it cannot in {graph.describe()}: "
+                f"{chain}.",
+            )
+        problem, weights = dense_head(problem, graph, chain, weights)
     network, rng = problem.network, generator(seed, "mixture test")
     if not isinstance(network, Layers) or network.conv:
         other = "convolutions" if isinstance(network, Layers) else network.describe()

@@ -1,5 +1,6 @@
 """Named columns of cells, and what each column holds: numbers, dates, times or categories."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -184,14 +185,10 @@ class Table:
 
 
 def as_rows(values: Any, what: str) -> np.ndarray:
-    """(rows, columns). Images, of two axes or three with the channels first, are laid flat."""
-    array = as_array(values, what)
-    if array.ndim in (3, 4) and min(array.shape[-2:]) > 1:
-        return array.reshape(len(array), np.prod(array.shape[1:]))
-    if array.ndim not in (1, 2):
-        shapes = "(rows,), (rows, columns), or images as (rows, channels, height, width)"
-        raise InputError(f"{what} have shape {array.shape}; give {shapes}.")
-    return array[:, None] if array.ndim == 1 else array
+    """(rows, columns). Any further axes, such as an image's, are laid flat."""
+    if not (array := as_array(values, what)).ndim:
+        raise InputError(f"{what} have shape (); give (rows,) or (rows, columns).")
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

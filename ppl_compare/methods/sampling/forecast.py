@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.sampling.chains import FIRST_LENGTH, MAX_PHASE, WINDOW, Chains
+from ppl_compare.methods.sampling.reach import duration
 from ppl_compare.parallel import cores
 from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
 
@@ -82,14 +83,9 @@ def dead_end(certificate: Certificate, thinning: int) -> str | None:
     return None
 
 
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7_200 else f"{seconds / 3_600:.1f} hours"
-
-
 def _easier(problem: Problem) -> str:
-    scaling = ("standardize = true",) * (not problem.bound.spec.standardize)
+    spec = problem.bound.spec
+    scaling = ("standardize = true",) * (not (spec.standardize or spec.network))
     return "; or ".join(
         (*scaling, *problem.network.easier, *problem.likelihood.easier, "fewer rows")
     )

@@ -67,7 +67,11 @@ class DropoutStack:
                 sd[:, row.span] = row.sd * (scale if row.scale else 1)
                 units[:, row.span] *= row.sd / sd[:, row.span]
         for index, site in enumerate(network.sites):
-            decay[:, network.parameters[site.weights].span] = keep[:, [index]]
+            if site.weights:
+                decay[:, network.parameters[site.weights].span] = keep[:, [index]]
+        for row in network.parameters.values():
+            if row.site is not None:  # under an inverted mask, the weights are p M
+                decay[:, row.span] = 1 / keep[:, [row.site]]
         units = np.minimum(units, 1)
         self.units, self.log_scales, self.decay = tensor(units), tensor(log_scales), tensor(decay)
 
@@ -140,7 +144,11 @@ class DropoutStack:
 
     def masks(self, uniforms: Iterable[torch.Tensor | None]) -> Masks:
         """(replica, row, unit) for each site, from uniform numbers (unit, row)."""
-        return [None if mask is None else mask.mT for mask in self._unit_masks(uniforms)]
+        found = zip(self._unit_masks(uniforms), self.keep, self.bound.network.sites, strict=True)
+        return [
+            None if mask is None else (mask / keep if site.inverted else mask).mT
+            for mask, keep, site in found
+        ]
 
     def _unit_masks(
         self, uniforms: Iterable[torch.Tensor | None], group: slice | None = None

@@ -121,6 +121,9 @@ class CategoricalMixture(Predictive):
     def ambiguity(self) -> np.ndarray:
         return self.entropy.sum(axis=-1)
 
+    def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mutual_information, self.entropy
+
     def answers(self, y: np.ndarray) -> np.ndarray:
         """The position of each observed answer, (row, question)."""
         return y.reshape(len(y), -1).astype(float)

@@ -52,6 +52,9 @@ class NumericPredictive(Predictive):
         """Of a new observation."""
         return np.sqrt(self.means.var(axis=0) + self.variances.mean(axis=0))
 
+    def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.function_sd**2, self.sd**2
+
     def pit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """P(Y < y) and P(Y ≤ y), between which lies the probability integral transform."""
         return (below := self.cdf(y)), below

@@ -60,6 +60,10 @@ class Predictive(ABC):
         return None
 
     @abstractmethod
+    def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
+        """The part that is about f, and the whole: variances or entropies, each (row, target)."""
+
+    @abstractmethod
     def row_scores(self, y: np.ndarray) -> Columns:
         """What `scores` needs of each value, (row, target)."""
 

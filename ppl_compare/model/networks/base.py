@@ -37,6 +37,8 @@ class Parameter:
     positive: bool = False  # the value is exp(sd * u): a log-normal prior
     dims: tuple[str, ...] = ()  # the names of its axes, for xarray
     start: int = 0  # in u
+    mean: float = 0.0  # added to the value
+    site: int | None = None  # whose inverted mask is on its inputs
 
     @property
     def span(self) -> slice:
@@ -47,8 +49,13 @@ class Site(NamedTuple):
     """A place where dropout masks units."""
 
     units: int
-    weights: str  # the parameter (units, fan_out) that leaves them: a mask zeroes its rows
+    weights: str | None  # the parameter (units, fan_out) that leaves them: a mask zeroes its rows
     on_inputs: bool = False  # dropped only with `drop_inputs`
+
+    @property
+    def inverted(self) -> bool:
+        """With no weights to fold into, a mask is divided by the keep probability, as in torch."""
+        return self.weights is None
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Network(ABC):
     @cached_property
     def size(self) -> int:
         """The length of u."""
-        return max(row.span.stop for row in self.parameters.values())
+        return max((row.span.stop for row in self.parameters.values()), default=0)
 
     @property
     def scales(self) -> list[str]:
@@ -111,7 +118,7 @@ class Network(ABC):
     @property
     def affordable_draws(self) -> int:
         """4,000 draws of the weights, or fewer where they would pass 200 MB."""
-        return int(np.clip(5e7 // self.size, 20, 4_000))
+        return int(np.clip(5e7 // max(self.size, 1), 20, 4_000))
 
     def weights(self, xp: Namespace, u: Array) -> dict[str, Array]:
         """The named parameters that u (..., size) stands for."""
@@ -120,6 +127,7 @@ class Network(ABC):
             value = row.sd * u[..., row.span].reshape((*u.shape[:-1], *row.shape))
             if row.scale:
                 value = value * values[row.scale][(..., *[None] * len(row.shape))]
+            value = value + row.mean if row.mean else value
             values[row.name] = xp.exp(value) if row.positive else value
         return values
 
@@ -150,6 +158,11 @@ class Network(ABC):
     def row_values(self) -> int:
         """About the most values that the forward pass holds for one row and draw."""
         return max(self.inputs, *(row.shape[-1] for row in self.parameters.values() if row.shape))
+
+    @property
+    def row_cost(self) -> int:
+        """About the multiplications in one row's forward pass."""
+        return self.size
 
     @property
     def output_dim(self) -> str:

@@ -128,6 +128,11 @@ class Layers(Network):
             return super().row_values
         return max(super().row_values, math.prod(self.conv[0].convolved(self.images[0])) // 2)
 
+    @property
+    def row_cost(self) -> int:
+        pairs = zip(self.conv, self.images, strict=False)
+        return self.size + sum(math.prod(c.convolved(i)) * i[0] * c.kernel**2 for c, i in pairs)
+
     def describe(self) -> str:
         return f"a {'convolutional ' * bool(self.conv)}{'-'.join(map(str, self.widths))} network"
 

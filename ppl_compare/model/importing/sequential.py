@@ -1,4 +1,4 @@
-"""A torch `nn.Sequential` as the settings of a model, and its trained weights.
+"""An `nn.Sequential` of plain layers, which needs no example and no trace.
 
 The module is read and never run, so it may be in either mode, and is left as it was.
 """
@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ppl_compare.errors import InputError, listed
+from ppl_compare.errors import InputError
+from ppl_compare.model.importing.imported import Imported
 from ppl_compare.model.networks.base import Image
 from ppl_compare.model.networks.convolution import Conv
-from ppl_compare.model.recipe import CROSS_ENTROPY, Recipe
 
 ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.Sigmoid: "sigmoid", nn.GELU: "gelu"}
 POOLINGS = {nn.MaxPool2d: "max", nn.AvgPool2d: "average"}
@@ -37,78 +37,48 @@ class TorchLayers:
 
     @classmethod
     def of(cls, module: Any) -> "TorchLayers":
+        """An InputError's message is a clause, which says why the module is not plain."""
         if type(module) not in (nn.Sequential, nn.Linear):
-            raise InputError(
-                f"The network must be an nn.Sequential, not a {type(module).__name__}; "
-                "list its layers in one."
-            )
+            raise InputError(f"The network is a {type(module).__name__}")
         layers = cls()
         if any(each._forward_hooks or each._forward_pre_hooks for each in module.modules()):
-            raise InputError(
-                "The network has hooks, such as pruning and weight norms add; remove them."
-            )
+            raise InputError("The network has hooks")
         if any("forward" in vars(each) for each in module.modules()):
-            raise InputError("The network has had a forward replaced; give its plain layers.")
+            raise InputError("The network has had a forward replaced")
         every = module.named_modules(remove_duplicate=False)  # a layer may be used twice
         leaves = [(name or "0", each) for name, each in every if type(each) is not nn.Sequential]
         if leaves[1:] and getattr(leaves[-2][1], "out_features", 0) == 1:
             if isinstance(leaves[-1][1], nn.Softmax | nn.LogSoftmax):
-                raise InputError("A softmax of one output is constant; use a Sigmoid.")
+                raise InputError("A softmax of one output is constant")
             if type(leaves[-1][1]) is nn.Sigmoid:
                 leaves[-1] = leaves[-1][0], nn.Softmax(1)  # of the log odds and zero
         for name, layer in leaves:
             if (read := READERS.get(type(layer))) is None:
-                supported = listed(kind.__name__ for kind in READERS)
-                raise InputError(
-                    f"Layer {name} is a {type(layer).__name__}, which is not supported; "
-                    f"use only: {supported}."
-                )
+                raise InputError(f"Layer {name} is a {type(layer).__name__}")
             if fault := "follows the softmax" if layers.ended else read(layers, layer):
-                raise InputError(f"Layer {name}, a {type(layer).__name__}, {fault}; change it.")
+                raise InputError(f"Layer {name}, a {type(layer).__name__}, {fault}")
         if not layers.dense or layers.activated or layers.keep < 1:
-            raise InputError(
-                "The network must end in a Linear, or a softmax after one; change its end."
-            )
+            raise InputError("The network does not end in a Linear, or a softmax after one")
         weighted = [*layers.convolutions, *layers.dense]
         if len({layer.bias is None for layer in weighted}) > 1:
-            raise InputError("Some layers have a bias and some none; make them alike.")
+            raise InputError("Some layers have a bias and some none")
         if len({id(layer.weight) for layer in weighted}) < len(weighted):
-            raise InputError("Two layers share their weights; give each its own.")
+            raise InputError("Two layers share their weights")
         return layers
 
-    def settings(self, image: Any, likelihood: Any) -> dict[str, Any]:
-        """The keys of its model, but for the prior."""
-        return {
+    def imported(self, image: Any) -> Imported:
+        """`image` is the shape of a row, unless the network makes its own."""
+        settings = {
             "hidden": [layer.out_features for layer in self.dense[:-1]],
             "activation": self.activation or "relu",
             "bias": self.dense[0].bias is not None,
-            "standardize": False,
-            "likelihood": likelihood or ({"kind": "categorical"} if self.ended else None),
             "conv": self.conv,
             "image": (self.image or image) if self.conv else None,
             "single_logit": self.dense[-1].out_features == 1,
         }
-
-    def implied_by(self, recipe: Recipe) -> dict[str, Any]:
-        """The keys of its model that a recipe settles."""
-        if any(self.rates) and not np.isclose(self.rates, recipe.drop_rate or 0).any():
-            raise InputError(
-                f"The recipe's drop rate is {recipe.drop_rate:g}, but the network's are "
-                f"{listed(self.rates)}; give one of those."
-            )
-        outputs = self.dense[-1].out_features
-        if recipe.masks != "inverted":
-            raise InputError("torch's Dropout has inverted masks; leave masks out of the recipe.")
-        if (
-            recipe.loss != CROSS_ENTROPY
-            and recipe.reduction == "mean"
-            and recipe.outputs != outputs
-        ):
-            raise InputError(
-                f"The network has {outputs} outputs; give the recipe outputs={outputs}."
-            )
         fan_ins = [layer.weight[0].numel() for layer in (*self.convolutions, *self.dense)]
-        return recipe.implied(fan_ins, [*[0.0] * len(self.conv), *self.rates])
+        layers = [*zip(fan_ins, [*[0.0] * len(self.conv), *self.rates], strict=True)]
+        return Imported(settings, self.weights(), self.rates, layers, self.dense[-1].out_features)
 
     def weights(self) -> dict[str, np.ndarray]:
         """M is torch's weight over the keep probability, for torch's masks are inverted."""
@@ -119,17 +89,15 @@ class TorchLayers:
                 found[f"{w}{index}"] = _array(layer.weight.flatten(1).T) / keep
                 if layer.bias is not None:
                     found[f"{b}{index}"] = _array(layer.bias)
-        if bad := [name for name, values in found.items() if not np.isfinite(values).all()]:
-            raise InputError(f"The network's {bad[0]} is not finite; train it again.")
         return found
 
     # Each reader gives the layer's fault, if it has one.
 
     def linear(self, layer: nn.Linear) -> str | None:
         if not self.flat:
-            return "needs a Flatten before it"
+            return "has no Flatten before it"
         if self.dense and not self.activated:
-            return "needs an activation before it"
+            return "has no activation before it"
         if self.dense and self.dense[-1].out_features != layer.in_features:
             return "does not fit the width of the layer before"
         self.dense.append(layer)
@@ -143,7 +111,7 @@ class TorchLayers:
             padding = [(size - 1) / 2 * (padding == "same") for size in layer.kernel_size]
         kernel, stride, padding = map(_square, (layer.kernel_size, layer.stride, padding))
         if self.dense or self.keep < 1:
-            return "follows a Linear or a Dropout, and only dense layers' inputs can be dropped"
+            return "follows a Linear or a Dropout"
         if None in (kernel, stride, padding):
             return "has a kernel, stride or padding that is not the same on all sides"
         if (layer.groups, _square(layer.dilation), layer.padding_mode) != (1, 1, "zeros"):
@@ -158,17 +126,17 @@ class TorchLayers:
     def activate(self, layer: nn.Module) -> str | None:
         name = ACTIVATIONS[type(layer)]
         if self.activation not in (None, name):
-            return f"differs from the {self.activation} before it, and a model has one activation"
+            return f"differs from the {self.activation} before it"
         if self.activated or not (self.dense or self.conv):
             return "does not follow a Linear or a Conv2d"
         if getattr(layer, "approximate", "none") != "none":
             return "is the approximate GELU"
         if self.keep < 1 and name != "relu":
-            return "follows a Dropout, which must come after it"
+            return "follows a Dropout"
         if not self.dense:
             last = self.conv[-1]
             if last.pool > 1 and (last.pooling != "max" or name == "gelu"):
-                return "follows a pooling, which must come after it"
+                return "follows a pooling"
             self.conv[-1] = replace(last, activate=True)
         self.activation, self.activated = name, True
         return None

@@ -1,0 +1,28 @@
+"""A graph's dense layers on fixed features, as the plain network that the test can align."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppl_compare.checks.mixture.measures import ROWS
+from ppl_compare.data.problem import Problem
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.model.networks.base import Weights
+from ppl_compare.model.networks.chain import Chain
+from ppl_compare.model.networks.graph import Graph
+from ppl_compare.model.networks.layers import Layers
+from ppl_compare.model.priors import Prior
+
+
+def dense_head(
+    problem: Problem, graph: Graph, chain: Chain, weights: Weights
+) -> tuple[Problem, Weights]:
+    rows = np.unique(np.linspace(0, problem.rows - 1, ROWS).astype(int))
+    x = graph.evaluate(NUMPY, {}, problem.x[None, rows], (), [chain.start])[chain.start]
+    x, named = x.reshape(len(rows), -1), dict[str, np.ndarray]()
+    for index, (w, *bias) in enumerate(chain.layers):
+        named |= {f"w{index}": weights[w].mT} | {f"b{index}": weights[b] for b in bias}
+    hidden = tuple(graph.parameters[layer[0]].shape[0] for layer in chain.layers[:-1])
+    layers = Layers(x.shape[1], graph.outputs, Prior(), hidden, chain.activation, "b0" in named)
+    bound = replace(problem.bound, network=layers)
+    return replace(problem, bound=bound, x=x, y=problem.y[rows]), named

@@ -1,0 +1,216 @@
+"""From `torch.export`'s graph of a module to ours."""
+
+import io
+import logging
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from ppl_compare.errors import InputError
+from ppl_compare.model.importing import aten
+from ppl_compare.model.importing.borrowed import MASKS, NOISES, Borrowed, brief, chance_of, mean_of
+from ppl_compare.model.importing.builder import Builder, Draw, Random, UnsupportedError, Value
+from ppl_compare.model.importing.recurrent import CELLS
+from ppl_compare.model.networks.graph import Node
+from ppl_compare.model.networks.operators import ELEMENTWISE
+
+OF_SHAPE_ALONE = ("full_like", "empty_like")
+KEPT_WHOLE = {
+    "linear", "matmul", "softplus", "elu", "_safe_softmax", "masked_fill", "layer_norm",
+    "group_norm", *CELLS, *MASKS, *NOISES,
+}  # fmt: skip
+
+
+class UntraceableError(InputError):
+    """The module runs, but no graph stands for it."""
+
+
+@dataclass
+class Trace:
+    builder: Builder
+    heads: list[Value]  # each (output,)
+    weights: dict[str, np.ndarray]
+    copies: int  # of a row, that the module was traced on
+
+    def finished(self, output: Value) -> tuple[dict[str, Any], list[Draw]]:
+        """The settings of a `Graph` with only what `output` needs, and the draw at each site."""
+        nodes, needed = self.builder.nodes, {output.index}
+        for index in reversed(range(output.index + 1)):
+            needed.update(nodes[index].inputs if index in needed else ())
+        place = {old: new for new, old in enumerate(sorted(needed))}
+        kept = [nodes[old]._replace(inputs=[place[i] for i in nodes[old].inputs]) for old in place]
+        drawn = sorted(node.settings["site"] for node in kept if node.operator == "mask")
+        names = {node.settings["name"] for node in kept if node.operator == "parameter"}
+        table = {}
+        for name in filter(names.__contains__, self.weights):
+            role = dict(self.builder.roles.get(name, {"role": "bias"}))
+            site = {"site": drawn.index(draw)} if (draw := role.pop("draw", None)) in drawn else {}
+            table[name] = {"shape": [*self.weights[name].shape], **role, **site}
+
+        def renumbered(node: Node) -> list[Any]:
+            site = {"site": drawn.index(node.settings["site"])} if node.operator == "mask" else {}
+            return [*node[:3], {**node.settings, **site}]
+
+        draws = [self.builder.draws[index] for index in drawn]
+        sites = [math.prod(draw.shape) for draw in draws]
+        return {"parameters": table, "sites": sites, "nodes": [*map(renumbered, kept)]}, draws
+
+
+def trace(borrowed: Borrowed, row: np.ndarray) -> Trace:
+    """On one row; or on two copies of it, for a module that a single row confuses."""
+    errors = []
+    for copies in (1, 2):
+        x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32)
+        with borrowed.running():
+            try:
+                with _quiet():
+                    program = torch.export.export(borrowed, (x,), strict=False)
+                    program = program.run_decompositions(_decompositions())
+            except Exception as error:  # torch's, of many kinds
+                errors.append(error)
+                continue
+            return _read(program, borrowed, x)
+    cause = brief(errors[0])
+    if "DataDependent" in cause:
+        cause = "its control flow depends on the data"
+    raise UntraceableError(f"The {borrowed.name} cannot be traced: {cause}.") from errors[0]
+
+
+def _read(program: Any, borrowed: Borrowed, x: torch.Tensor) -> Trace:
+    b, weights, copies = Builder(), {}, len(x)
+    stored = {**program.state_dict, **program.constants}
+    own = dict(borrowed.named_parameters(remove_duplicate=False))
+    # Some people freeze a whole network before they predict.
+    frozen = not any(each.requires_grad for each in own.values())
+    values: dict[Any, Any] = {}
+    leaves: dict[int, Value] = {}
+    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        if spec.target is None:
+            row = b.emit("input", [], [1, x.shape[1]])
+            values[node] = aten.READERS["expand"](b, x.shape, row)
+        elif (tensor := own.get(spec.target)) is None or not (frozen or tensor.requires_grad):
+            values[node] = stored[spec.target].detach()
+        else:
+            if id(tensor) not in leaves:  # a layer may be shared
+                name = spec.target.removeprefix("module.").replace("/", "_")
+                weights[name] = tensor.detach().numpy()
+                leaves[id(tensor)] = b.emit("parameter", [], tensor.shape, name=name)
+            values[node] = leaves[id(tensor)]
+    for node in program.graph.nodes:
+        if node.op not in ("placeholder", "output"):
+            try:
+                values[node] = _call(b, node, values)
+            except (UnsupportedError, TypeError, ValueError, AttributeError) as error:
+                # The last three are of a form of an operator that its reader does not know.
+                what = error if isinstance(error, UnsupportedError) else f"a form of {node.target}"
+                raise UntraceableError(
+                    f"The {borrowed.name} uses {what} in {_owner(node)}, and that is not supported."
+                ) from error
+    outputs = zip(node.args[0], program.graph_signature.output_specs, strict=True)
+    heads = [values[each] for each, spec in outputs if spec.kind.name == "USER_OUTPUT"]
+    flat = [b.reshape(b.slice(head, 0, 1), head.shape[1:]) for head in heads]
+    return Trace(b, flat, weights, copies)
+
+
+def _call(b: Builder, node: fx.Node, values: dict[Any, Any]) -> Any:
+    function: Any = node.target
+    if node.op != "call_function":
+        raise UnsupportedError("a branch or a loop on the data")
+    given: Any
+    keywords: Any
+    given, keywords = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+    if function is operator.getitem:
+        if given[1] >= len(given[0]):
+            raise UnsupportedError("the positions of maxima, or a normalisation's statistics")
+        return given[0][given[1]]
+    if not isinstance(function, torch._ops.OpOverload):
+        raise UnsupportedError(f"the operator {getattr(function, '__name__', function)}")
+    name, result = function.overloadpacket.__name__, pytree.tree_leaves(node.meta.get("val"))
+    if name.startswith("_assert"):
+        return None
+    shape, named = getattr(result[0], "shape", ()), _named(function, given, keywords)
+    if not all(isinstance(size, int) for size in shape):
+        raise UnsupportedError(f"the operator {name}, whose shape depends on the data")
+    if name in NOISES:
+        mean = mean_of(name, given)
+        return mean if isinstance(mean, Value) else torch.zeros(shape) + mean
+    if name in MASKS:
+        return _random(b, shape, name, given)
+    if name in OF_SHAPE_ALONE:
+        given = (torch.zeros(shape, dtype=result[0].dtype), *given[1:])
+    if not any(isinstance(each, Value | Random) for each in pytree.tree_leaves((given, keywords))):
+        if torch.Tag.nondeterministic_seeded not in function.tags:
+            return function(*given, **keywords)
+        if name not in aten.READERS:
+            raise UnsupportedError(f"the random operator {name}")
+    if name == "_to_copy":
+        return _converted(b, given[0], node.args[0].meta["val"].dtype, result[0].dtype)  # type: ignore[union-attr]
+    if name in aten.READERS:
+        return aten.READERS[name](b, tuple(shape), *named.values())
+    if name in aten.MOVERS:
+        return aten.moved(b, function, [*named.values()])
+    if name not in ELEMENTWISE:
+        raise UnsupportedError(f"the operator {name}")
+    arrays = {key: each for key, each in named.items() if key in ("self", "other", "condition")}
+    return b.elementwise(name, *arrays.values(), **{k: named[k] for k in named.keys() - arrays})
+
+
+def _named(function: Any, given: Sequence[Any], keywords: Any) -> dict[str, Any]:
+    """Every argument, in order."""
+    return {
+        each.name: given[i] if i < len(given) else keywords.get(each.name, each.default_value)
+        for i, each in enumerate(function._schema.arguments)
+    }
+
+
+def _random(b: Builder, shape: Sequence[int], name: str, given: Sequence[Any]) -> Any:
+    if (chance := chance_of(name, given)) is None:
+        low, high = [*given[1:3], *(0.0, 1.0)[len(given) - 1 :]] if "uniform" in name else (0, 1)
+        return b.random(shape, None).mapped(high - low, low)
+    if isinstance(chance, Value | Random) or len(torch.as_tensor(chance).unique()) > 1:
+        raise UnsupportedError("a drop rate that is learned, or differs between units")
+    return b.random(shape, chance if isinstance(chance, float) else float(chance.ravel()[0]))
+
+
+def _converted(b: Builder, a: Any, before: torch.dtype, after: torch.dtype) -> Any:
+    if isinstance(a, Random) or after == before or after.is_floating_point:
+        return a
+    if after == torch.bool:
+        return b.elementwise("ne", a, 0.0)
+    return b.elementwise("trunc", a) if before.is_floating_point else a
+
+
+def _owner(node: fx.Node) -> str:
+    path, kind = [*node.meta.get("nn_module_stack", {"": ("", "forward")}).values()][-1]
+    name, kind = path.removeprefix("module").lstrip("."), str(kind).rpartition(".")[2]
+    return f"its layer {name} (a {kind})" if name else "its own forward"
+
+
+def _decompositions() -> Any:
+    """Into torch's core operators, but for those that we read as they are."""
+    table = torch.export.default_decompositions()
+    for function in [*table.keys()]:
+        if function.overloadpacket.__name__ in KEPT_WHOLE:
+            table.pop(function)
+    return table
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """torch prints pages about a trace that fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

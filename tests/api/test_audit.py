@@ -1,0 +1,188 @@
+"""From a trained module and its rows to a report, in one call."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.nn.functional as F
+from support import exact_linear, matches
+from torch import nn
+
+import ppl_compare as pc
+from ppl_compare.report import findings
+from ppl_compare.testing import assert_faithful
+
+pytestmark = [
+    pytest.mark.usefixtures("one_torch_thread"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
+WEIGHTS = np.array([1.0, -2.0, 0.5])
+
+
+class Line(nn.Module):
+    """Linear in its weights, on fixed features, so that its posterior is known."""
+
+    def __init__(self, rate=0.05):
+        super().__init__()
+        self.out, self.rate = nn.Linear(3, 1, bias=False), rate
+        self.out.weight.data = torch.tensor(WEIGHTS[None]).float()
+
+    def forward(self, x):
+        return self.out(F.dropout(x.sin(), self.rate, self.training))
+
+
+class Branching(Line):
+    def forward(self, x):
+        return super().forward(x if x.abs().max() < 1e3 else 0 * x)
+
+
+def rows(count, seed=0, noise=0.5):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(rng.normal(size=(count, 3)), columns=[*"abc"])
+    return pc.Dataset(x, np.sin(x) @ WEIGHTS + noise * rng.normal(size=count))
+
+
+@pytest.fixture(scope="module")
+def result():
+    stated = {"weight_decay": 0.01, "likelihood": {"noise_sd": 0.5}}
+    return pc.audit(
+        Line().eval(), rows(50), test=rows(100, 1), methods=["meanfield", "dropout"], **stated
+    )
+
+
+def test_the_reference_is_the_posterior_that_the_weight_decay_implies(result):
+    # mean((y − f)²) + ½ wd ‖θ‖² has the prior variance 2σ² / (N wd); M is θ / p.
+    scale = np.sqrt(2 * 0.25 / (50 * 0.01) / 0.95)
+    mean, precision = exact_linear(scale * np.sin(result.train.x), result.train.y[:, 0], 0.5)
+    mean, sd = scale * mean, scale * np.sqrt(np.diag(np.linalg.inv(precision)))
+    drawn = result.posteriors["hmc"].weights()["out.weight"][:, :, 0]
+    assert matches(drawn, mean, sd)
+    assert not matches(drawn, mean, 1.2 * sd)
+    np.testing.assert_allclose(
+        result.posteriors["meanfield"].weights()["out.weight"].mean(("chain", "draw"))[0],
+        mean,
+        atol=0.03,
+    )
+
+
+def test_dropout_on_a_graph_minimises_its_closed_form(result):
+    x, y, model = np.sin(result.train.x), result.train.y[:, 0], result.posteriors["hmc"].model
+    fit = pc.fit(model, result.train, "dropout", drop_rate=0.3)
+    variance = fit.network.parameters["out.weight"].sd ** 2
+    penalty = np.diag(0.3 / 0.7 * (x**2).sum(axis=0) + 0.25 / variance / 0.7)
+    expected = np.linalg.solve(x.T @ x + penalty, x.T @ y)
+    np.testing.assert_allclose(
+        fit.weight_average().weights()["out.weight"][0, 0, 0], expected, rtol=0.02
+    )
+    assert fit.weights()["mask0"].mean() == pytest.approx(1, abs=1e-3)
+
+
+def test_the_verdict_is_tried_under_a_wider_and_a_narrower_prior(result):
+    entry, found = result.summary["methods"]["network"], result.summary["audit"]["sensitivity"]
+    assert (entry["verdict"], found["survives"]) == ("unfaithful", True)
+    assert found["wider"]["certified"] == found["narrower"]["certified"] == True  # noqa: E712
+    assert "survives a change of prior" in " ".join(findings.of_audit(result.summary))
+
+
+def test_the_mixture_test_takes_dense_layers_on_fixed_features(result):
+    assert result.summary["mixture_test"]["verdict"] == "rejected"
+
+
+def test_it_is_stored_as_json_and_predicts_without_its_module(result, tmp_path, call):
+    assert "Your network" in result.save(tmp_path).read_text(encoding="utf-8")
+    for name, again in pc.load(tmp_path).posteriors.items():
+        assert again.predict(result.test.x).equals(result.posteriors[name].predict(result.test.x))
+    assert call("report", tmp_path)[0] == 0
+    assert result.posteriors["network"].to_arviz()["posterior"]["out.weight"].shape == (
+        1,
+        4_000,
+        1,
+        3,
+    )
+
+
+def test_a_graph_works_in_a_grid_and_in_a_users_test(result, tmp_path, here):
+    model = pc.Model.from_torch(Line(), example=np.eye(3), likelihood={"noise_sd": 0.5})
+    table = pc.grid(rows(40), folder=tmp_path, models=model, methods=["meanfield"])
+    assert table["rmse"].item() < 1
+    with pytest.raises(AssertionError, match="is unfaithful"):
+        assert_faithful(model, rows(40), Line())
+
+
+def test_with_no_recipe_the_reference_learns_its_scales_and_the_noise():
+    net = nn.Sequential(nn.Linear(3, 1))
+    net[0].weight.data, net[0].bias.data = 300 * Line().out.weight.data, torch.tensor([5e3])
+    data = rows(60)
+    data = pc.Dataset(np.sin(data.x), 5e3 + 300 * data.y)
+    with pytest.warns(UserWarning, match="no active dropout"):
+        result = pc.audit(net, data)
+    assert "learns a scale for each layer" in result.summary["audit"]["prior"]
+    assert "has no active dropout" in findings.headlines(result.summary)[0]
+    assert result.posteriors["network"].noise()[0, 0, 0] == pytest.approx(150, rel=4.5 / 120**0.5)
+
+
+@pytest.mark.parametrize("kind", [Line, Branching])
+@pytest.mark.parametrize(("noise", "verdict"), [(0.5, "calibrated"), (1.5, "miscalibrated")])
+def test_with_no_reference_there_is_still_a_verdict(kind, noise, verdict, tmp_path):
+    said = "HMC would need at least" if kind is Line else "control flow depends on the data"
+    with pytest.warns(UserWarning, match=said):
+        result = pc.audit(
+            kind(0.001),
+            rows(2_000),
+            test=rows(1_000, 1, noise),
+            budget=0.01 if kind is Line else 600,
+        )
+    entry, network = result.summary["methods"]["network"], result.posteriors["network"]
+    assert (entry["calibration_verdict"], entry["verdict"]) == (verdict, "inconclusive")
+    assert said in entry["reason"]
+    variance = 0.001 / 0.999 * np.sin(result.probes["test"]) ** 2 @ WEIGHTS**2
+    share = variance.sum() / (variance + network.noise()[0, 0, 0] ** 2).sum()
+    assert entry["function_share"]["test"] == pytest.approx(
+        share, rel=0.01 if kind is Line else 0.99
+    )
+    f = network.functions([[1.0, 1.1, 1.2]] * 2)
+    np.testing.assert_allclose(f[..., 0, 0], f[..., 1, 0], atol=1e-6)
+    if verdict == "calibrated":
+        result.save(tmp_path)
+        assert "predictions" in pc.load(tmp_path).plot()
+
+
+@pytest.mark.parametrize("scale", ["log-variance", "log-sd", "variance", "sd"])
+def test_what_a_second_head_means_is_found_from_the_training_errors(scale):
+    class Heads(Line):
+        def forward(self, x):
+            mean, sd = super().forward(x), torch.full((len(x), 1), 0.3)
+            found = sd**2 if "variance" in scale else sd
+            return mean, found.log() if "log" in scale else found + 0 * mean.exp()
+
+    with pytest.warns(UserWarning, match=f"taken for the {scale}, which explains"):
+        result = pc.audit(Heads(0), rows(200, noise=0.3), budget=1e-6)
+    assert result.posteriors["network"].noise([[0, 0, 0]])[0, 0, 0] == pytest.approx(0.3, rel=1e-4)
+
+
+def test_the_command_runs_a_file_and_sets_its_status(tmp_path, call, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = """
+import torch
+from torch import nn
+print("loading")
+def build():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv1d(1, 2, 2), nn.Dropout1d(), nn.Flatten(), nn.Linear(4, 1))
+"""
+    (tmp_path / "net.py").write_text(source)
+    for name, data in {"train": rows(50), "test": rows(300, 1, noise=9)}.items():
+        data.inputs.assign(y=data.y).to_csv(f"{name}.csv", index=False)
+    command = "audit net.py:build train.csv --target y --test test.csv --budget 1e-6 --out run"
+    assert "fails on 4 rows of shape (3,)" in call(*command.split())[2]
+    for _ in range(2):
+        status, out, _ = call(
+            *command.split(), "--shape", "1,3", "--require", "network:calibration"
+        )
+        assert (status, out.split()[:6]) == (
+            1,
+            ["The", "intervals", "of", "your", "network", "are"],
+        )
+    assert call("predict", "run", "test.csv", "--method", "network")[1].count("\n") == 301
+    for name, said in [("net.py:torch", "no torch module"), ("net.py", "give FILE.py:NAME")]:
+        assert said in call("audit", name, "train.csv", "--target", "y")[2]

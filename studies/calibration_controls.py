@@ -3,6 +3,7 @@
 Each posterior is fitted once. A case takes one further draw from it as the truth, and simulates
 test rows from that draw. Given the training rows, that is how the truth is distributed when the
 model is right, so every `miscalibrated` is then false. A fault changes how the rows are simulated.
+A few models are instead fitted to data that do not suit them, and judged on more such data.
 """
 
 from collections.abc import Iterator
@@ -17,12 +18,12 @@ from scipy.special import expit, softmax
 import ppl_compare as pc
 
 SITES, SHARES = ("north", "south", "east"), (0.4, 0.4, 0.2)
-TEST_ROWS = (30, 100, 300, 1_000)
+TEST_ROWS = (60, 150, 300, 500, 1_000)
 FAULT_ROWS = (100, 1_000)
-TRUE_CASES, FAULT_CASES = 40, 8  # for each posterior, fault and number of rows
+TRUE_CASES, FAULT_CASES = 25, 6  # for each posterior, fault and number of rows
 DRAWS = 200  # in each of 4 chains; half are judged, and the truths come from the rest
 COMMON_FAULTS = ("narrowed", "widened", "shifted", "one group", "one region")
-NORMAL_FAULTS = (*COMMON_FAULTS, "heavy tails", "skewed", "just past the margin")
+NORMAL_FAULTS = (*COMMON_FAULTS, "heavy tails", "skewed", "just past the margin", "drifted")
 
 
 class Design(NamedTuple):
@@ -30,6 +31,7 @@ class Design(NamedTuple):
     hidden: tuple[int, ...]
     train_rows: int
     method: str = "hmc"
+    misfit: str = ""  # the data, if they do not suit the likelihood
 
 
 DESIGNS = (
@@ -41,6 +43,9 @@ DESIGNS = (
     Design("gaussian", (10,), 300),
     Design("heteroscedastic", (10,), 300),
     Design("categorical", (10,), 300),
+    Design("gaussian", (), 540, misfit="two sites"),
+    Design("gaussian", (10,), 540, misfit="counts"),
+    Design("poisson", (), 540, misfit="overdispersed counts"),
 )
 
 
@@ -67,6 +72,7 @@ def simulate(
         "narrowed": 1.5,
         "widened": 1 / 1.5,
         "just past the margin": 1.25,
+        "drifted": 1.81,  # which leaves 72% in the 95% interval
         "one group": np.where(x[["site"]] == "east", 2.5, 1),
         "one region": np.where(x[["age"]] > 0.84, 2.5, 1),  # also a fifth of the rows
     }
@@ -92,6 +98,14 @@ def simulate(
     return f + sd * (size * noise + shift)
 
 
+def unsuitable(misfit: str, x: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
+    dose = x["dose"].to_numpy()
+    if misfit == "two sites":
+        return dose + rng.normal(size=len(x)) * np.where(x["site"] == "north", 2, 0.2)
+    rate = np.exp(0.7 + 0.8 * dose)
+    return rng.poisson(rate if misfit == "counts" else rng.gamma(2, 1.5 * rate))
+
+
 def fitted(design: Design, draws: int, seed: int) -> pc.Posterior:
     rng, kind = generator(seed, "training", *design), design.likelihood
     x = inputs(design.train_rows, rng)
@@ -102,18 +116,19 @@ def fitted(design: Design, draws: int, seed: int) -> pc.Posterior:
         "poisson": 1.5 + 0.4 * signal[:, :1],
     }.get(kind, signal[:, :1])
     sd = np.exp(0.4 * x[["mass"]].to_numpy()) if kind == "heteroscedastic" else 1.0
-    data = pc.Dataset(x, simulate(kind, f, sd, "none", x, rng))
+    y = unsuitable(design.misfit, x, rng) if design.misfit else simulate(kind, f, sd, "", x, rng)
     noise = {"noise_sd": 1.0} if design.method == "exact" else {}
     model = pc.Model(list(design.hidden), activation="tanh", likelihood={"kind": kind, **noise})
     pc.register_method("exact", exact)
-    return pc.fit(model, data, design.method, seed=seed, draws=draws)
+    return pc.fit(model, pc.Dataset(x, y), design.method, seed=seed, draws=draws)
 
 
 def cases(design: Design, quick: bool) -> Iterator[tuple[str, int, int]]:
     normal = design.likelihood in ("gaussian", "heteroscedastic")
-    plan = [("none", rows, TRUE_CASES) for rows in TEST_ROWS]
-    plan.append(("none, far away", 300, TRUE_CASES))
-    if design.train_rows >= 200:
+    plan = [(design.misfit or "none", rows, TRUE_CASES) for rows in TEST_ROWS]
+    if not design.misfit:
+        plan.append(("none, far away", 300, TRUE_CASES))
+    if design.train_rows >= 200 and not design.misfit:
         faults = NORMAL_FAULTS if normal else COMMON_FAULTS
         plan += [(fault, rows, FAULT_CASES) for fault in faults for rows in FAULT_ROWS]
     if design.train_rows == 2_000:
@@ -134,11 +149,14 @@ def verdicts(design: Design, quick: bool, seed: int) -> list[dict[str, Any]]:
         x = inputs(rows, rng, shift=6 * (fault == "none, far away"))
         normal = design.likelihood in ("gaussian", "heteroscedastic")
         f, sd = truth.functions(x).to_numpy()[0, 0], truth.noise(x)[0] if normal else None
-        test = pc.Dataset(x, simulate(design.likelihood, f, sd, fault, x, rng))
-        entry = pc.Judge(judged, test, probes=x[:2], seed=case)(judged)
+        if design.misfit:
+            y = unsuitable(design.misfit, x, rng)
+        else:
+            y = simulate(design.likelihood, f, sd, fault, x, rng)
+        entry = pc.Judge(judged, pc.Dataset(x, y), probes=x[:2], seed=case)(judged)
         found.append(
-            design._asdict()
-            | {"hidden": sum(design.hidden), "fault": fault, "test_rows": rows}
+            {"likelihood": design.likelihood, "hidden": sum(design.hidden)}
+            | {"train_rows": design.train_rows, "fault": fault, "test_rows": rows}
             | {"verdict": entry["calibration_verdict"]}
         )
     return found

@@ -26,7 +26,7 @@ class Setting:
     seed: int
     train: Dataset | None = None
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)  # test rows' labels, by column
-    clusters: np.ndarray | None = None
+    clusters: np.ndarray | None = None  # test rows' groups, where whole ones were held out
 
     @classmethod
     def of(

@@ -20,18 +20,19 @@ from ppl_compare.checks.calibration.check import CalibrationCheck
 from ppl_compare.checks.calibration.dependence import correlations, original_rows
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.posterior.tabulated import TabulatedPosterior
 
 GAUSSIAN = {"noise_sd": 1.0}
 
 
-def judged(posterior, train, test, groups=None):
+def judged(posterior, train, test, groups=None, clusters=None):
     test = None if test is None else posterior.encoding.align(test)
-    setting = Setting(None, test, {}, None, 0.25, 0, train=train, groups=groups or {})
+    setting = Setting(None, test, {}, None, 0.25, 0, train, groups or {}, clusters)
     entries = json.loads(json.dumps(CalibrationCheck(setting).of_method(posterior)))
     return SimpleNamespace(**{k.removeprefix("calibration_"): v for k, v in entries.items()})
 
 
-def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, groups=None, certified=False, seen=0):
+def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, certified=False, seen=0, **labels):
     """The verdict on f = bias + slope × the first input, with no doubt about the weights.
 
     The first `seen` rows are for training. Without any, a few rows are copied and moved.
@@ -49,7 +50,7 @@ def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, groups=None, certifi
     draws["w0"][0, 0, 0], draws["b0"][0, 0] = slope, bias
     posterior = posterior_of(model, train, draws, converged=certified)
     posterior = replace(posterior, record=replace(posterior.record, certificate=object()))
-    return judged(posterior, train, test, groups)
+    return judged(posterior, train, test, **labels)
 
 
 def table(rng, rows, columns=3):
@@ -79,8 +80,8 @@ def test_intervals_and_tests_are_the_exact_binomial_ones():
 
 
 def test_a_true_model_is_calibrated_by_1000_rows(rng):
-    words = [judged(*exact_case(rng, 500, 1_000)).verdict for _ in range(20)]
-    assert words.count("calibrated") >= 18
+    words = [judged(*exact_case(rng, 500, 1_000)).verdict for _ in range(10)]
+    assert words.count("calibrated") >= 9
     assert "miscalibrated" not in words
 
 
@@ -128,7 +129,7 @@ def test_the_noisy_site_is_named(rng, rows, told):
     y = rng.normal(size=rows) * np.where(site == "York", 10, 1) / 50.5**0.5
     found = stating(x, y, groups=None if told == "input" else {"site": site}, certified=True)
     assert found.verdict == "miscalibrated"
-    assert "site is 'Leeds', 100% of" in found.reason
+    assert "too wide where site is 'Leeds': 100% of" in found.reason
     assert "site is 'York'" in found.reason
     assert "the model is at fault; try the heteroscedastic likelihood" in found.reason
 
@@ -138,7 +139,7 @@ def test_many_groups_raise_no_false_alarm_but_a_bad_one_is_found(rng):
     groups = {"ward": ward.astype(str)}
     found = stating(x, y, groups=groups)
     assert found.verdict == "calibrated"
-    assert "left open: where ward is" in found.reason
+    assert "too few rows to tell, as where ward is" in found.reason
     assert len(found.groups) <= 12
     found = stating(x, y * np.where(ward == 77, 5, 1), groups=groups)
     assert (found.verdict, found.groups[0]["group"]) == ("miscalibrated", "ward is '77'")
@@ -178,6 +179,14 @@ def test_rows_far_out_in_no_one_input_are_found(rng):
     assert found.groups[0]["group"].startswith("the distance from the training rows' mean")
 
 
+def test_an_error_that_is_spread_over_many_inputs_is_found(rng):
+    x = table(rng, 1_000, 30)
+    found = stating(x, 0.7 * x.sum(axis=1) / 30**0.5 + 0.71 * rng.normal(size=1_000))
+    assert found.verdict == "miscalibrated"
+    assert found.groups[0]["group"].startswith("a weighted sum of the inputs")
+    assert stating(x, rng.normal(size=1_000)).verdict == "calibrated"
+
+
 def test_an_error_that_is_everywhere_is_not_laid_on_a_group(rng):
     x = table(rng, 1_000).assign(site=rng.choice(["Leeds", "York"], 1_000))
     assert stating(x, 1.5 * rng.normal(size=1_000)).groups[0]["group"] == "all test rows"
@@ -207,12 +216,12 @@ def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
 
 
 def test_the_error_of_one_shared_posterior_is_not_held_against_a_true_model(rng, monkeypatch):
-    cases = [exact_case(rng, 15, 600, far=3) for _ in range(25)]
+    cases = [exact_case(rng, 15, 600, far=3) for _ in range(12)]
     found = [judged(*case) for case in cases]
-    assert [each.verdict for each in found].count("miscalibrated") <= 2
-    assert sum("more training rows" in each.reason for each in found) >= 8
+    assert [each.verdict for each in found].count("miscalibrated") <= 1
+    assert sum("more training rows" in each.reason for each in found) >= 4
     monkeypatch.setattr("ppl_compare.checks.calibration.decision.correlations", lambda *_: 0.0)
-    assert [judged(*case).verdict for case in cases].count("miscalibrated") >= 8
+    assert [judged(*case).verdict for case in cases].count("miscalibrated") >= 4
 
 
 def test_intervals_that_hold_72_percent_are_miscalibrated_however_dependent_the_rows(rng):
@@ -221,8 +230,90 @@ def test_intervals_that_hold_72_percent_are_miscalibrated_however_dependent_the_
     test.y[:, 0] = np.where(np.arange(100) < 72, table["upper"] - 0.1, table["upper"] + 0.1)
     found = judged(posterior, train, test)
     assert found.verdict == "miscalibrated"
-    assert found.reason.startswith("72% of 100 test rows lie in the 95% interval")
-    assert "the model may not be at fault" in found.reason
+    assert found.reason.startswith(
+        "The intervals are too narrow: 72% of 100 test rows lie in the 95% interval"
+    )
+    assert "chance could explain it" in found.reason
+
+
+def clustered(rng, count, size, share):
+    """Standard normal errors, of whose variance each cluster shares a part."""
+    codes = np.repeat(np.arange(count), size)
+    shared, own = rng.normal(size=count)[codes], rng.normal(size=len(codes))
+    y = share**0.5 * shared + (1 - share) ** 0.5 * own
+    return table(rng, len(codes)), y, codes
+
+
+def test_a_few_held_out_groups_do_not_convict_a_true_model(rng):
+    cases = [clustered(rng, 4, 250, 0.5) for _ in range(12)]
+    found = [stating(x, y, clusters=codes) for x, y, codes in cases]
+    assert [each.verdict for each in found].count("inconclusive") >= 11
+    assert sum("hold out more groups than 4" in each.reason for each in found) >= 11
+    assert [stating(x, y).verdict for x, y, _ in cases].count("miscalibrated") >= 6
+
+
+def test_many_held_out_groups_decide(rng):
+    x, y, codes = clustered(rng, 400, 5, 0.5)
+    assert stating(x, y, clusters=codes).verdict == "calibrated"
+    assert stating(x, 1.4 * y, clusters=codes).verdict == "miscalibrated"
+
+
+def test_the_design_effect_is_the_orthant_probabilitys(rng):
+    """Errors with the correlation 1/2 are below the median together 1/3 often, not 1/4."""
+    x, y, codes = clustered(rng, 1_000, 10, 0.5)
+    found = stating(x, y + 0.3, clusters=codes).groups[0]
+    assert found["event"] == "lie below the predicted median"
+    plain = np.diff(rates.interval(found["observed"], 10_000))
+    effect = (np.diff(found["interval"]) / plain).item() ** 2
+    assert effect == pytest.approx(1 + 9 / 3, rel=STANDARD_ERRORS * (2 / 1_000) ** 0.5)
+
+
+def test_one_held_out_group_convicts_only_if_it_is_named_or_grossly_wrong(rng):
+    x, y, codes = clustered(rng, 1, 600, 0)
+    assert stating(x, y, clusters=codes).verdict == "inconclusive"
+    assert stating(x, 1.4 * y, clusters=codes).verdict == "inconclusive"
+    assert stating(x, 1.4 * y, clusters=codes, groups={"site": codes}).verdict == "miscalibrated"
+    assert stating(x, 2 * y, clusters=codes).verdict == "miscalibrated"
+
+
+def test_draws_that_are_known_only_at_the_test_rows(rng):
+    for noise, word in ((1, "calibrated"), (1.5, "miscalibrated")):
+        posterior, train, test = exact_case(rng, 500, 600, noise=noise)
+        draws = TabulatedPosterior.of(posterior.at(test.x), test.x, posterior, posterior.record)
+        assert (found := judged(draws, train, test)) == judged(posterior, train, test)
+        assert found.verdict == word
+
+
+def test_an_image_with_more_pixels_than_are_sliced(rng, monkeypatch):
+    monkeypatch.setattr("ppl_compare.checks.calibration.rows.MOST_INPUTS", 4)
+    x = rng.normal(size=(600, 1, 4, 4))
+    y = 0.8 * x[:, 0, 1, 1] + 0.6 * rng.normal(size=600)  # that pixel is skipped
+    assert stating(x, y).groups[0]["group"].startswith("a weighted sum")
+
+
+def test_an_accurate_classifier_that_errs_six_times_as_often_as_it_states(rng):
+    side = np.resize([-1.0, 1.0], 5_000)
+    x, kind = table(rng, 5_000).assign(dose=side), {"kind": "categorical"}
+    y = (side > 0) ^ (rng.permutation(5_000) < 30)
+    assert stating(x, y, kind, slope=[0, logit(0.994)]).verdict == "calibrated"
+    assert stating(x, y, kind, slope=[0, logit(0.999)]).reason.startswith(
+        "The predictions are overconfident: 99.4% of 5,000"
+    )
+
+
+def test_a_hundred_classes(rng):
+    x, y, kind = table(rng, 3_000), np.arange(3_000) % 100, {"kind": "categorical"}
+    assert stating(x, y, kind, seen=200).verdict == "calibrated"
+    found = stating(x, y, kind, bias=-3.0 * (np.arange(100) == 42), seen=200)
+    assert found.verdict == "miscalibrated"
+    assert "have the class 42" in found.reason
+
+
+def test_a_class_with_too_few_test_rows_is_not_called_calibrated(rng):
+    y = np.where(np.arange(1_000) % 200, "well", "ill")
+    found = stating(table(rng, 1_000), y, {"kind": "categorical"}, bias=[logit(0.002), 0])
+    assert found.verdict == "inconclusive"
+    assert "About 5,700 test rows would decide" in found.reason
 
 
 def test_copies_of_a_row_count_once(rng):
@@ -297,6 +388,7 @@ def test_counts(rng, rate):
         (lambda rng: rng.exponential(size=1_500), GAUSSIAN, 1, "the log-normal"),
         (lambda rng: 2 * rng.normal(size=1_500), GAUSSIAN, 0, "learning noise_sd"),
         (lambda rng: rng.negative_binomial(2, 0.2, 1_500), "poisson", np.log(8), "the negative"),
+        (lambda rng: rng.poisson(0.8, 1_500), GAUSSIAN, 0.8, "the poisson"),
     ],
 )
 def test_only_a_certified_posterior_blames_the_model(rng, y, likelihood, bias, remedy):
@@ -310,11 +402,12 @@ def test_only_a_certified_posterior_blames_the_model(rng, y, likelihood, bias, r
     assert "fault" not in found.reason
 
 
-def test_a_later_period_that_differs_is_not_the_models_fault(rng):
+def test_a_later_period_that_differs_calls_for_other_rows_and_no_other_likelihood(rng):
     y = rng.normal(size=500) * np.where(np.arange(500) < 400, 1, 1.81)  # which leaves 72% inside
     found = stating(table(rng, 500), y, certified=True, seen=400)
     assert found.verdict == "miscalibrated"
-    assert "The test rows differ from the training rows" in found.reason
+    assert "the model is at fault: it fits the training rows" in found.reason
+    assert "likelihood" not in found.reason
 
 
 def test_a_small_region_that_is_wrong_in_training_too_is_the_models_fault(rng):

@@ -7,10 +7,12 @@ from ppl_compare.checks.calibration.decision import Decision, Test
 from ppl_compare.checks.calibration.groups import EVERY_ROW
 from ppl_compare.checks.calibration.rows import Rows
 from ppl_compare.checks.calibration.wording import percent
+from ppl_compare.checks.support import LEAST_SHARE
 from ppl_compare.model.likelihoods.base import Likelihood, Symptom
 from ppl_compare.model.likelihoods.registry import remedies
 
 SPARSER = 5  # times, among the training rows, for a group to count as new
+MOST_REMEDIES = 3
 OTHER_REMEDY = "a wider network, another prior or more inputs"
 
 
@@ -18,26 +20,40 @@ def blame(
     decision: Decision, rows: Rows, training: Rows, y: np.ndarray, likelihood: Likelihood
 ) -> str:
     """A sentence to add to the reason, or nothing."""
-    if (shift := _shift(test := decision.test, rows, training)) is not None:
+    test, verdict = decision.test, " HMC is certified, so the model is at fault"
+    if (trained := _shift(test, rows, training)) is not None:
         return (
-            f" The test rows differ from the training rows, of which {percent(shift)} "
-            f"{rows.events[test.event].name}; train on rows like those to be predicted."
+            f"{' The model' if decision.shared else verdict + ': it'} fits the training rows, of "
+            f"which {percent(trained)} {rows.events[test.event].name}, and does not carry over to "
+            "the test rows. If those are later or from elsewhere, train on rows like them."
         )
     if decision.shared:
         return ""
+    target = rows.events[test.event].target
     symptoms = _symptoms(test, rows)
-    options = [
-        f"the {kind} likelihood" for each in symptoms for kind in remedies(each, y, likelihood.kind)
-    ]
-    if not test.group and rows.events[test.event].level:
-        options += [f"learning {name} instead of fixing it" for name in likelihood.fixed]
-    return f" HMC is certified, so the model is at fault; try {next(iter(options), OTHER_REMEDY)}."
+    own = y.reshape(len(y), -1)[:, target]
+    if symptoms and likelihood.suits(np.array(-1.0)) and _crosses_zero(rows, target, own):
+        symptoms.insert(0, "negative")
+    kinds = dict.fromkeys(k for each in symptoms for k in remedies(each, y, likelihood.kind))
+    *others, last = [*kinds][:MOST_REMEDIES] or [""]
+    remedy = f"the {', '.join(others)}{' or ' * bool(others)}{last} likelihood"
+    if not kinds:
+        fixed = [*likelihood.fixed] if not test.group and rows.events[test.event].level else []
+        remedy = f"learning {fixed[0]} instead of fixing it" if fixed else OTHER_REMEDY
+    return f"{verdict}; try {remedy}."
+
+
+def _crosses_zero(rows: Rows, target: int, y: np.ndarray) -> bool:
+    """Whether the intervals hold negative values, which this target never takes."""
+    count = len(rows.events.summaries) // 2
+    mean, sd = (rows.columns[rows.derived[at + target]].values for at in (0, count))
+    return bool(np.nanmin(y) >= 0 and (mean < 2 * sd).mean() > LEAST_SHARE)
 
 
 def _shift(test: Test, rows: Rows, training: Rows) -> float | None:
     """The rate in the training rows, if it has no such error and surely differs."""
-    # The training rows have no labels for the user's groups, so there all the rows are compared.
-    group = EVERY_ROW if test.source == "given" else test.group
+    # The training rows lack the user's groups and the search's sums, so there all are compared.
+    group = EVERY_ROW if any(each.column >= rows.given.start for each in test.group) else test.group
     ours, theirs = (each.rate(each.within(group), test.event) for each in (rows, training))
     if SPARSER * theirs[0] / len(training) < ours[0] / len(rows):
         theirs = training.rate(training.within(EVERY_ROW), test.event)
@@ -64,11 +80,12 @@ def _symptoms(test: Test, rows: Rows) -> list[Symptom]:
     inside = rows.within(test.group)
     here, everywhere = errors(inside), errors(rows.within(EVERY_ROW))
     half, median = (0.25, 0.75), (0, 0.5)
+    narrow: list[Symptom] = ["narrow"] * (everywhere[half] < -rates.MATERIAL)
     if test.group:
         rest, noise = errors(~inside), np.sqrt(1 / inside.sum() + 1 / max((~inside).sum(), 1))
         spread, centre = (abs(here[span] - rest[span]) for span in (half, median))
         if max(spread, centre) > max(rates.MARGIN, 2 * noise):
-            return ["uneven"] if spread > centre / 2 else []
+            return [*narrow, "uneven"] if spread > centre / 2 else []
     lean, bias = everywhere[0.975, 1] - everywhere[0, 0.025], everywhere[median]
     if lean * bias > 0 and abs(bias) > max(rates.MATERIAL, abs(everywhere[half]) / 2):
         return ["skew", "tails"]

@@ -32,7 +32,8 @@ class CalibrationCheck(Check):
         most = MOST_OUTCOMES // len(events)
         kept = original[_sample(len(original), most, rng)]
         groups = {name: np.asarray(labels)[kept] for name, labels in self.setting.groups.items()}
-        rows = Rows.of(posterior, events, train, test.take(kept), groups)
+        clusters = None if self.setting.clusters is None else self.setting.clusters[kept]
+        rows = Rows.of(posterior, events, train, test.take(kept), groups, clusters)
         blank = [
             encoding.targets[events[e].target] for e in np.flatnonzero(~rows.terms[:, 0].any(0))
         ]

@@ -1,13 +1,14 @@
-"""Two ways in which test rows are worth fewer than their number: copies, and a shared posterior."""
+"""Why test rows may be worth fewer than their number: copies, clusters and a shared posterior."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 from ppl_compare.checks.calibration.groups import Group
-from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.checks.calibration.rows import Rows, totals
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.posterior.posterior import Posterior
@@ -36,6 +37,46 @@ def original_rows(train: Dataset, test: Dataset, encoding: Encoding) -> np.ndarr
     elif any(map(_is_continuous, targets.T)):
         copy = rows.duplicated().to_numpy()
     return np.flatnonzero(~copy[len(train) :])
+
+
+def effective_rows(rows: Rows, tests: pd.DataFrame) -> pd.Series:
+    """How many independent rows each test's rows are worth, given their clusters.
+
+    It is rows / design effect × (z / t)², after Korn and Graubard (1998), where t has the clusters'
+    degrees of freedom. However alike its rows, a cluster is worth one.
+    """
+    worth = tests["rows"].copy()
+    if rows.clusters is None:
+        return worth
+    codes = pd.factorize(rows.clusters)[0]
+    freedom = max(len(rows) / _usual_size(codes) - 1, 1e-2)
+    correlation = _intraclass(rows, codes, freedom)
+    for (source, _), own in tests.groupby(["source", "group"], sort=False):
+        inside = codes[rows.within(own["group"].iloc[0])]
+        if source == "given" and inside.min() == inside.max():
+            continue  # the user asked about this very cluster, not about others like it
+        count, alpha = own["rows"], own["alpha"]
+        size = (_usual_size(inside) * count / len(inside)).clip(1)
+        effect = 1 + (size - 1) * correlation[own["event"]]
+        doubt = (ndtri(alpha) / stdtrit(freedom, alpha)) ** 2
+        worth[own.index] = np.fmax(count / effect * doubt, count / size)
+    return worth
+
+
+def _usual_size(codes: np.ndarray) -> float:
+    """Of the cluster that a random row is in."""
+    return float(np.bincount(codes)[codes].mean())
+
+
+def _intraclass(rows: Rows, codes: np.ndarray, freedom: float) -> np.ndarray:
+    """For each event, the correlation between the errors of two rows of one cluster."""
+    count, stated, observed = totals(rows.terms, codes, codes.max() + 1).swapaxes(0, 1)
+    mean = (observed - stated).sum(axis=0) / count.sum(axis=0).clip(1)
+    between = ((observed - stated - count * mean) ** 2).sum(axis=0) * (1 + 1 / freedom)
+    alone = ((rows.terms[:, 2] - rows.terms[:, 1] - rows.terms[:, 0] * mean) ** 2).sum(axis=0)
+    # A rare event shows too little of its own clustering, so it takes at least the pooled one.
+    effect = np.maximum(between / alone.clip(1e-9), between.sum() / max(alone.sum(), 1e-9))
+    return ((effect - 1) / max(_usual_size(codes) - 1, 1e-9)).clip(0, 1)
 
 
 def correlations(

@@ -125,7 +125,7 @@ class Answers(Events):
             else:
                 tested = [rarer] if len(classes) == 2 else range(len(classes))
                 events += [Event(t, f"have the class {classes[k]!r}", answer=k) for k in tested]
-            events.append(Event(t, f"have the likeliest answer{of}", answer=LIKELIEST))
+            events.append(Event(t, f"are predicted correctly{of}", answer=LIKELIEST))
             summaries.append(f"the largest probability{of}")
         super().__init__(events, summaries)
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ppl_compare.checks.calibration import rates
+from ppl_compare.checks.calibration.dependence import effective_rows
 from ppl_compare.checks.calibration.groups import EVERY_ROW, FEW_VALUES, by_range, by_value
 from ppl_compare.checks.calibration.rows import Rows, table, totals
 from ppl_compare.checks.calibration.search import FEWEST_ROWS, worst_slice
@@ -20,13 +21,14 @@ def hypotheses(rows: Rows, rng: np.random.Generator) -> pd.DataFrame:
 
     source: how the group was chosen.
     alpha: the level of its one-sided test.
+    worth: how many independent rows its rows are worth, given their clusters.
     limit: the rate nearest the observed one whose error would not matter.
-    material: whether the error is shown to matter, if the rows are independent.
+    material: whether the error is shown to matter, leaving aside the shared posterior.
     suspect: that; or there is surely some error, and it seems to be outside the margin.
     """
     everything = totals(rows.terms, np.zeros(len(rows), int), 1)
     named = {rows.columns[index].name for index in rows.given}
-    inputs = [i for i in rows.inputs if rows.columns[i].name not in named and _has_few(rows, i)]
+    inputs = [i for i in rows.sliced if rows.columns[i].name not in named and _has_few(rows, i)]
     sources = {
         "overall": [table(everything, [EVERY_ROW])],
         "given": [_values(rows, index) for index in rows.given],
@@ -41,13 +43,17 @@ def hypotheses(rows: Rows, rng: np.random.Generator) -> pd.DataFrame:
         [each.assign(source=name, alpha=share / len(each)) for name, each in families.items()],
         ignore_index=True,
     )
-    count, stated, observed, alpha = tests[["rows", "stated", "observed", "alpha"]].to_numpy().T
-    is_class = np.array([event.is_class for event in rows.events])[tests["event"]]
-    frequency = is_class & (tests["source"] == "overall").to_numpy()
+    tests["worth"] = effective_rows(rows, tests)
+    count, stated, observed, alpha = tests[["worth", "stated", "observed", "alpha"]].to_numpy().T
+    is_answer = np.array([event.answer is not None for event in rows.events])[tests["event"]]
+    frequency = is_answer & (tests["source"] == "overall").to_numpy()
 
     def nearest(margin: float) -> np.ndarray:
-        limits = rates.around(stated, margin)
-        return observed.clip(*np.where(frequency, rates.tightened(limits, stated, count), limits))
+        low, high = rates.around(stated, margin)
+        least, most = rates.in_odds(stated, rates.MATERIAL_ODDS)
+        # One row more or less is never an error.
+        least, most = np.minimum(least, stated - 1 / count), np.maximum(most, stated + 1 / count)
+        return np.where(frequency, observed.clip(least, most), observed).clip(low, high)
 
     limit = nearest(rates.MATERIAL)
     material = rates.p_value(observed, limit, count) < alpha

@@ -8,7 +8,8 @@ from scipy.special import betainc, betaincinv, rel_entr
 # Errors are in Cohen's h, on which scale any rate has the standard error 1/√rows.
 MARGIN = 0.2  # `calibrated` needs evidence that the overall errors are smaller
 MATERIAL = 0.1  # `miscalibrated` needs evidence that some error is larger
-RARE_FACTOR = 2  # or that a class is this many times as frequent as stated, or as rare
+# Both are lax near 0 and 1, so class frequencies and accuracy are also held to a ratio of odds.
+MARGIN_ODDS, MATERIAL_ODDS = 4, 2
 ALPHA = 0.05
 EDGE = 1e-3  # no usual number of rows can tell a limit this close to 0 or 1 from it
 
@@ -24,13 +25,9 @@ def around(stated: Any, margin: float) -> Limits:
     return np.sin(low / 2) ** 2, np.sin(high / 2) ** 2
 
 
-def tightened(limits: Limits, stated: np.ndarray, rows: np.ndarray) -> Limits:
-    """To `RARE_FACTOR` in the odds, though one row more or less is never an error."""
-    low, high = (stated * k / (stated * k + 1 - stated) for k in (1 / RARE_FACTOR, RARE_FACTOR))
-    return (
-        np.maximum(limits[0], np.minimum(low, stated - 1 / rows)),
-        np.minimum(limits[1], np.maximum(high, stated + 1 / rows)),
-    )
+def in_odds(stated: Any, ratio: float) -> Limits:
+    low, high = (stated * k / (stated * k + 1 - stated) for k in (1 / ratio, ratio))
+    return low, high
 
 
 def interval(observed: Any, rows: Any, tail: float = ALPHA / 2) -> Limits:
@@ -46,6 +43,11 @@ def within_margin(observed: Any, stated: Any, rows: Any) -> np.ndarray:
     """Two one-sided tests. A claim that all of many rates pass needs no correction."""
     (low, high), (least, most) = interval(observed, rows, ALPHA), around(stated, MARGIN)
     return ((low > least) | (least < EDGE)) & ((high < most) | (most > 1 - EDGE))
+
+
+def within_odds(observed: Any, stated: Any, rows: Any) -> np.ndarray:
+    (low, high), (least, most) = interval(observed, rows, ALPHA), in_odds(stated, MARGIN_ODDS)
+    return (low > least) & (high < most)
 
 
 def p_value(observed: Any, limit: Any, rows: Any) -> np.ndarray:

@@ -19,18 +19,21 @@ from ppl_compare.checks.calibration.groups import (
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.posterior.posterior import CHUNK_VALUES, Posterior
 
+MOST_INPUTS = 500
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     x: np.ndarray
     events: Events
     terms: np.ndarray  # (row, 3, event): 1, the stated probability and the outcome; 0 for a blank
+    clusters: np.ndarray | None  # of each row, where whole groups were held out
     columns: list[Column]
     # The positions of the columns of each kind, in their order.
     inputs: range
     derived: range
     probabilities: range  # one for each event
-    given: range
+    given: range  # the search adds its weighted sums after these
 
     @classmethod
     def of(
@@ -40,6 +43,7 @@ class Rows:
         train: Dataset,
         data: Dataset,
         groups: Mapping[str, np.ndarray],
+        clusters: np.ndarray | None = None,
     ) -> Self:
         y = posterior.encoding.observed(data.y)
         terms = np.zeros((len(data), 3, len(events)), np.float32)
@@ -61,10 +65,15 @@ class Rows:
         ]
         ends = np.cumsum([0, *map(len, kinds)])
         columns = [column for kind in kinds for column in kind]
-        return cls(data.x, events, terms, columns, *map(range, ends, ends[1:]))
+        return cls(data.x, events, terms, clusters, columns, *map(range, ends, ends[1:]))
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def sliced(self) -> range:
+        """The inputs that are taken one by one: all of a table's, and some of an image's."""
+        return self.inputs[:: -(-len(self.inputs) // MOST_INPUTS) or 1]
 
     def within(self, group: Group) -> np.ndarray:
         inside = np.ones(len(self), bool)

@@ -9,6 +9,7 @@ import pandas as pd
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.groups import (
     EVERY_ROW,
+    Column,
     Condition,
     Group,
     by_range,
@@ -21,6 +22,7 @@ MOST_ROWS = 20_000
 MOST_WORK = 2e8  # rows × events × columns
 MOST_PAIRED = 64  # columns
 FEWEST_ROWS = 5
+NAMED_INPUTS = 3
 CHANCE_GAIN = 0.25  # the share by which a large score may grow when a few rows are trimmed
 
 
@@ -32,7 +34,7 @@ class Slice(NamedTuple):
 
 def worst_slice(rows: Rows, part: np.ndarray) -> Slice | None:
     """Of one or two conditions. `part` lists the rows to search, in a random order."""
-    columns = [*rows.inputs, *rows.derived]
+    columns = [*rows.sliced, *rows.derived, *rows.given]
     affordable = int(MOST_WORK / (len(rows.events) * len(columns)))
     part = part[: np.clip(affordable, 500, MOST_ROWS)]
     first = _best(rows, part, EVERY_ROW, columns)
@@ -41,12 +43,39 @@ def worst_slice(rows: Rows, part: np.ndarray) -> Slice | None:
     best = max(pairs, key=lambda each: each.score)
     # A second condition must gain more than the best of so many would by chance.
     best = best if best.score > (1 + CHANCE_GAIN) * first.score + np.log(len(columns)) else first
+    if trend := _trend(rows, part):  # it is harder to read than one input, so it must gain too
+        rows.columns.append(trend)
+        along = _best(rows, part, EVERY_ROW, [len(rows.columns) - 1])
+        best = along if along.score > (1 + CHANCE_GAIN) * best.score else best
     return best if best.score > 0 else None
+
+
+def _trend(rows: Rows, part: np.ndarray) -> Column | None:
+    """An error can be spread over many inputs: their sum, weighted by its covariance with each."""
+    inputs = [rows.columns[index] for index in rows.inputs if not rows.columns[index].levels]
+    if len(inputs) < NAMED_INPUTS:
+        return None
+
+    def scaled(column: Column) -> np.ndarray:
+        known = column.values[np.isfinite(column.values)]
+        sd = known.std() if len(known) else 0
+        return np.nan_to_num((column.values - known.mean()) / sd) if sd else np.zeros(len(rows))
+
+    errors = _standardised(rows.terms[part, 2] - rows.terms[part, 1]).astype(float)
+    weights = np.array([scaled(column)[part] @ errors for column in inputs])
+    event, total = (weights**2).sum(axis=0).argmax(), np.zeros(len(rows))
+    for values, weight in zip(map(scaled, inputs), weights[:, event], strict=True):
+        total += weight * values
+        # Each searched row is left out of its own weights, or the sum would fit their noise.
+        total[part] -= errors[:, event] * values[part] ** 2
+    chief = (inputs[i].name for i in np.argsort(-np.abs(weights[:, event]))[:NAMED_INPUTS])
+    name = f"a weighted sum of the inputs (led by {', '.join(chief)}; in sds)"
+    return Column(name, total / (total.std() or 1))
 
 
 def _interaction(rows: Rows, part: np.ndarray) -> list[tuple[Group, int]]:
     """Errors can cancel along each of two inputs: half of each such, with the other."""
-    columns, halves = rows.inputs[:MOST_PAIRED], []
+    columns, halves = rows.sliced[:MOST_PAIRED], []
     for index in columns:
         column = rows.columns[index]
         known = pd.Series(column.values[part]).dropna()

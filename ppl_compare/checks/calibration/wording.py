@@ -6,11 +6,10 @@ import pandas as pd
 
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.decision import Decision, Test
-from ppl_compare.checks.calibration.events import HEADLINE
+from ppl_compare.checks.calibration.events import HEADLINE, LIKELIEST
 from ppl_compare.checks.calibration.rows import Rows
 
 MOST_LISTED = 12
-SHARED = "Rows that share one posterior can err together by that much"
 
 
 def percent(rate: Any) -> str:
@@ -25,17 +24,27 @@ def reason(decision: Decision, rows: Rows, tests: pd.DataFrame) -> str:
     found = _finding(test, rows)
     if decision.word == "calibrated":
         low, high = map(percent, rates.around(test.stated, rates.MARGIN))
-        margin = f"At worst, {found}, within the margin of {low} to {high}."
-        return f"Every overall rate is close to the stated one. {margin}{_left_open(rows, tests)}"
+        return (
+            f"Every rate over all the test rows is within its margin; for example, {found}, with "
+            f"a margin of {low} to {high}.{_left_open(rows, tests)}"
+        )
+    together = "The errors at these rows are correlated, so chance could explain it"
     if decision.word == "miscalibrated":
-        cause = f" {SHARED}, so the model may not be at fault." * decision.shared
-        return f"{found[0].upper()}{found[1:]}.{_contrast(test, rows, tests)}{cause}"
+        finding = f"{_fault(test, rows)}{_place(test, rows)}: {found}."
+        return finding + _contrast(test, rows, tests) + f" {together}." * decision.shared
     if decision.shared:
         return (
-            f"{found[0].upper()}{found[1:]}. {SHARED}; more training rows like them would decide, "
-            "and more test rows may not."
+            f"{_fault(test, rows)}{_place(test, rows)} in this fit: {found}. {together}; more "
+            "training rows like them would decide, and more test rows may not."
         )
-    return f"Too few rows to tell: {found}. About {decision.needed:,} test rows would decide."
+    needed = f"About {float(f'{len(rows) * decision.growth:.2g}'):,.0f} test rows would decide."
+    if rows.clusters is not None and test.worth < test.rows:
+        needed = (
+            f"Rows of one held-out group are alike, so these count as {test.worth:,.0f}, where "
+            f"about {float(f'{test.worth * decision.growth:.2g}'):,.0f} would decide; hold out "
+            f"more groups than {len(set(rows.clusters)):,}."
+        )
+    return f"Too few rows to tell{_place(test, rows)}: {found}. {needed}"
 
 
 def listing(decision: Decision, rows: Rows, tests: pd.DataFrame) -> list[dict[str, Any]]:
@@ -54,7 +63,7 @@ def listing(decision: Decision, rows: Rows, tests: pd.DataFrame) -> list[dict[st
             "rows": int(test.rows),
             "stated": round(test.stated, 6),
             "observed": round(test.observed, 6),
-            "interval": [round(float(end), 6) for end in rates.interval(test.observed, test.rows)],
+            "interval": [round(float(end), 6) for end in rates.interval(test.observed, test.worth)],
             "flagged": bool(test.suspect),
         }
         for test in chosen.drop_duplicates("group")[:MOST_LISTED].itertuples()
@@ -62,16 +71,33 @@ def listing(decision: Decision, rows: Rows, tests: pd.DataFrame) -> list[dict[st
 
 
 def _ranked_by_error(own: pd.DataFrame) -> pd.DataFrame:
-    surprise = rates.evidence(own["observed"], own["stated"], own["rows"])
+    surprise = rates.evidence(own["observed"], own["stated"], own["worth"])
     return own.assign(surprise=surprise).sort_values(["suspect", "surprise"], ascending=False)
 
 
+def _fault(test: Test, rows: Rows) -> str:
+    event, more = rows.events[test.event], test.observed > test.stated
+    if event.answer == LIKELIEST:
+        return f"The predictions are {'under' if more else 'over'}confident"
+    if event.is_class:
+        return f"A predicted probability is too {'low' if more else 'high'}"
+    if event.level:
+        return f"The intervals are too {'wide' if more else 'narrow'}"
+    below = event.span[0] == 0
+    what = "intervals' lower limits" if below else "intervals' upper limits"
+    what = "predictions" if event.span == (0, 0.5) else what
+    return f"The {what} are too {'high' if more == below else 'low'}"
+
+
+def _place(test: Test, rows: Rows) -> str:
+    return f" where {rows.name(test.group)}" if test.group else ""
+
+
 def _finding(test: Test, rows: Rows) -> str:
-    low, high = map(percent, rates.interval(test.observed, test.rows))
-    place = f"where {rows.name(test.group)}, " if test.group else ""
-    which = "test rows" + " kept back to confirm it" * (test.source == "search")
+    low, high = map(percent, rates.interval(test.observed, test.worth))
+    which = "test rows" + " set aside to confirm this" * (test.source == "search")
     return (
-        f"{place}{percent(test.observed)} of {int(test.rows):,} {which} "
+        f"{percent(test.observed)} of {int(test.rows):,} {which} "
         f"{rows.events[test.event].name}, against a stated {percent(test.stated)} "
         f"(95% confidence: {low} to {high})"
     )
@@ -103,18 +129,12 @@ def _contrast(test: Test, rows: Rows, tests: pd.DataFrame) -> str:
 
 
 def _left_open(rows: Rows, tests: pd.DataFrame) -> str:
-    said, groups = "", tests[tests["source"].isin(["given", "input"])]
-    unsure = groups[~rates.within_margin(groups["observed"], groups["stated"], groups["rows"])]
-    if len(unsure):
-        worst = next(_ranked_by_error(unsure).itertuples())
-        said = f" No group is shown to be wrong, but some are left open: {_finding(worst, rows)}."
-    overall = tests[tests["source"] == "overall"]
-    classes = overall[[rows.events[each].is_class for each in overall["event"]]]
-    counts = (classes["observed"] * classes["rows"]).round()
-    counts = counts.combine(classes["rows"] - counts, min)
-    if len(counts) and counts.min() < 10:
-        said += (
-            f" The rarest answer has {counts.min():.0f} test rows, so its probability could be "
-            "wrong by a large factor."
-        )
-    return said + " A fault in a small share of the rows could have been missed."
+    groups = tests[tests["source"].isin(["given", "input"])]
+    unsure = groups[~rates.within_margin(groups["observed"], groups["stated"], groups["worth"])]
+    if not len(unsure):
+        return ""
+    worst = next(_ranked_by_error(unsure).itertuples())
+    return (
+        " No group is shown to be wrong, but some have too few rows to tell, as"
+        f"{_place(worst, rows)}: {_finding(worst, rows)}."
+    )

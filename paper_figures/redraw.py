@@ -40,7 +40,9 @@ def names() -> list[str]:
 def redraw(name: str, results: Path, folder: Path) -> None:
     """Write NAME.pdf and NAME.png, and any NAME.md and NAME.tex."""
     module = _module(name)
-    tables = [pd.read_csv(path) for path in sorted(results.glob(f"{name}*.csv"))]
+    others = {*names()} - {name}
+    paths = [path for path in sorted(results.glob(f"{name}*.csv")) if path.stem not in others]
+    tables = [*map(pd.read_csv, paths)]
     if hasattr(module, "tables"):
         typeset.write(folder / name, _title(module), module.tables(*tables))
     with look.styled():

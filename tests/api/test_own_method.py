@@ -77,7 +77,7 @@ def test_a_posterior_of_another_model_is_judged_in_the_users_units(result, line)
         (lambda f: laplace, {}, "register_method"),
         (lambda f: f * np.nan, {}, "not finite"),
         (lambda f: f, {"noise_sd": -1}, "positive"),
-        (lambda f: f, {"noise_sd": [1, 2, 3]}, "one for each"),
+        (lambda f: f, {"noise_sd": [1, 2, 3]}, "what its axes are"),
         (lambda f: f, {"name": "HMC"}, "taken"),
         (lambda f: f, {"name": "data"}, "taken"),
         (lambda f: f, {"name": "../x"}, "cannot name"),
@@ -95,7 +95,7 @@ def test_a_noise_is_never_recycled_into_another_shape(line):
     np.testing.assert_array_equal(
         result.judge(f, noise_sd=noise).posteriors["yours"].noise()[:, 0], noise
     )
-    with pytest.raises(pc.InputError, match=r"shape \(500, 2\)"):
+    with pytest.raises(pc.InputError, match=r"\(draw 500, .* in that order"):
         result.judge(f, noise_sd=noise.T)
 
 

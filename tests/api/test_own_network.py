@@ -66,7 +66,7 @@ def test_its_draws_are_torchs_in_either_mode(name, images):
     net, data = copy.deepcopy(NETS[name]), pc.Dataset(images, np.arange(9) % 3)
     like = posterior_of(pc.Model.from_torch(net), data, {"w0": np.zeros((1, 1))})
     first, second = (
-        as_posterior(net.train(on), "x", like, data, None, None) for on in (False, True)
+        as_posterior(net.train(on), "x", like, data, lambda: data.x) for on in (False, True)
     )
     assert first.weights().equals(second.weights())
     with torch.random.fork_rng(), torch.no_grad():
@@ -92,13 +92,13 @@ def with_another_forward(layer):
         (S(L(2, 3), nn.BatchNorm1d(3), L(3, 1)), "Layer 1 is a BatchNorm1d"),
         (S(S(L(2, 3), nn.LeakyReLU()), L(3, 1)), "Layer 0.1 is a LeakyReLU"),
         (S(Custom(2, 1)), "Custom"),
-        (nn.LSTM(2, 1), "not a LSTM"),
-        (S(L(2, 3), L(3, 1)), "needs an activation"),
-        (S(L(2, 3), nn.ReLU(), L(3, 3), nn.Tanh(), L(3, 1)), "one activation"),
-        (S(L(2, 3), nn.Dropout(), nn.Tanh(), L(3, 1)), "must come after it"),
+        (nn.LSTM(2, 1), "is a LSTM"),
+        (S(L(2, 3), L(3, 1)), "no activation"),
+        (S(L(2, 3), nn.ReLU(), L(3, 3), nn.Tanh(), L(3, 1)), "differs from the relu"),
+        (S(L(2, 3), nn.Dropout(), nn.Tanh(), L(3, 1)), "follows a Dropout"),
         (S(L(2, 3), nn.GELU("tanh"), L(3, 1)), "approximate GELU"),
-        (S(L(2, 2), nn.Sigmoid()), "must end in a Linear"),
-        (S(L(2, 1), nn.Softmax(1)), "use a Sigmoid"),
+        (S(L(2, 2), nn.Sigmoid()), "not end in a Linear"),
+        (S(L(2, 1), nn.Softmax(1)), "is constant"),
         (S(with_another_forward(L(2, 1))), "forward replaced"),
         (S(prune.identity(L(2, 1), "weight")), "hooks"),
         (S(L(2, 3), nn.ReLU(), L(3, 1, bias=False)), "bias"),
@@ -106,19 +106,19 @@ def with_another_forward(layer):
         (S(C(1, 2, 2, dilation=2), nn.Flatten(), L(2, 1)), "dilation"),
         (S(C(1, 2, 2), nn.MaxPool2d(3, 2), nn.Flatten(), L(2, 1)), "side by side"),
         (S(C(1, 2, 2), nn.AvgPool2d(2), nn.ReLU(), nn.Flatten(), L(2, 1)), "follows a pooling"),
-        (S(nn.Dropout(), C(1, 2, 2), nn.Flatten(), L(2, 1)), "dense layers' inputs"),
-        (S(C(1, 2, 2), L(2, 1)), "needs a Flatten"),
+        (S(nn.Dropout(), C(1, 2, 2), nn.Flatten(), L(2, 1)), "or a Dropout"),
+        (S(C(1, 2, 2), L(2, 1)), "no Flatten"),
     ],
 )
-def test_any_other_network_is_refused_by_name(net, message):
-    with pytest.raises(pc.InputError, match=message):
+def test_any_other_network_needs_an_example(net, message):
+    with pytest.raises(pc.InputError, match=f"{message}.* give example="):
         pc.Model.from_torch(net)
 
 
 def test_one_sigmoid_output_is_the_second_of_two_classes(line):
     net, data = S(L(2, 3), nn.ReLU(), L(3, 1), nn.Sigmoid()), pc.Dataset(line.x, line.y > 0)
     like = pc.fit(pc.Model.from_torch(net), data, "gp")
-    found = as_posterior(net, "x", like, data, None, None).predict(line.x)["p_True"]
+    found = as_posterior(net, "x", like, data, lambda: data.x).predict(line.x)["p_True"]
     np.testing.assert_allclose(found, net(torch.tensor(line.x).float()).detach()[:, 0], rtol=1e-5)
 
 
@@ -169,7 +169,7 @@ def test_a_network_is_scored_only_on_rows_that_it_cannot_have_seen(line, tmp_pat
     assert (entry["rmse"], entry["log_likelihood"], "coverage" in entry) == (None, None, False)
     assert "trained_on=result.train" in entry["predictive_reason"]
     assert judged.save(tmp_path).exists()
-    with pytest.raises(pc.InputError, match="40 rows that are not HMC's"):
+    with pytest.raises(pc.InputError, match="40 rows that are not the result's"):
         split.judge(net, trained_on=line)
     given = pc.compare(model, split.train, test=split.test, **quick)
     scored = (split.judge(net, trained_on=split.train), given.judge(net))
@@ -193,7 +193,7 @@ def test_how_a_category_was_encoded_for_a_network_is_not_guessed(line):
     data = pc.Dataset(line.inputs.assign(site=["a", "b"] * 20), line.y)
     like = pc.fit(pc.Model([]), data, "gp")
     with pytest.raises(pc.InputError, match="'site' holds categories"):
-        as_posterior(S(L(4, 1)), "x", like, data, None, None)
+        as_posterior(S(L(4, 1)), "x", like, data, None)
 
 
 def test_weight_decay_implies_a_prior_for_each_layer():

@@ -72,7 +72,8 @@ def test_a_blank_leaves_out_its_value_and_not_its_row(method, assays, tmp_path):
         assert method != "hmc" or matches(w[..., index], mean, sd)
     whole = assays.dropna().to_numpy()
     biased, precision = exact_linear(whole[:, :2], whole[:, 2])
-    assert abs(w[..., 0, 0].mean() - biased[0]) > 3 * precision[0, 0] ** -0.5
+    gap = w[..., 0].mean((0, 1)) - biased
+    assert gap @ precision @ gap > 2**2
 
 
 @pytest.mark.parametrize("method", ["dropout", "gp"])

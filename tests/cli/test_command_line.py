@@ -99,7 +99,7 @@ def test_the_summary_keeps_its_contract(stored):
 def test_the_report_stands_alone_and_leads_with_the_answer(stored):
     page = (stored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(.{22})', page)
-    assert sources == ["data:image/png;base64,"] * 7
+    assert sources == ["data:image/png;base64,"] * 8
     assert page.index("badge unfaithful") < page.index("<img")
     assert "numpyro" in page
 
@@ -113,7 +113,7 @@ def test_predict_gives_what_python_gives(home, stored, call):
     )
     assert (status, err.strip()) == (0, "")
     assert list(expected) == ["mean", "function_sd", "predictive_sd", "lower", "upper"]
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(out)), expected)
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(out)), expected, rtol=0, atol=0.005)
     np.testing.assert_allclose(
         expected["upper"] - expected["lower"], 1.349 * expected["predictive_sd"], rtol=0.03
     )

@@ -25,7 +25,7 @@ from ppl_compare.api.modules import Trained, open_module
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior.record import Record
 
-ROWS, DRAWS = 500, 200
+ROWS, DRAWS = 500, 50
 
 
 class Perceptron(nn.Module):
@@ -154,7 +154,7 @@ def gradient() -> Iterator[tuple[str, float, float]]:
 def draws() -> Iterator[tuple[str, float, float]]:
     for name, (build, shape) in NETWORKS.items():
         net, data = build().train(), rows(shape)
-        trained = Trained.of(open_module(net, data), data, None)
+        trained = Trained.of(open_module(net, data), data, None, plain=name != "wide")
         posterior: Any = trained.posterior(
             Record("network", 0, True, "", {}), 1, lambda x=data.x: x
         )  # type: ignore[misc]

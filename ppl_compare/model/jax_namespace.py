@@ -33,8 +33,8 @@ def _convolution(
     return jax.vmap(one)(jnp.broadcast_to(h, (len(w), *h.shape[1:])), w)
 
 
-def _scan(step: Callable, state: Array, inputs: Array) -> Array:
-    return jax.lax.scan(lambda *pair: (step(*pair),) * 2, state, inputs)[1]
+def _scan(step: Callable, state: tuple, inputs: Array) -> tuple[tuple, Array]:
+    return jax.lax.scan(lambda *pair: (new := step(*pair), new[0]), state, inputs)
 
 
 JAX = Namespace(
@@ -61,5 +61,6 @@ JAX = Namespace(
     erf=jax.lax.erf,
     permute=jnp.transpose,
     convolution=_convolution,
+    split=partial(jnp.split, axis=-1),
     scan=_scan,
 )

@@ -41,12 +41,14 @@ class Namespace:
     permute: Callable[[Array, tuple[int, ...]], Array]
     # (draw, image, channel, ...), (draw, filter, channel, ...), stride, padding, dilation, groups
     convolution: Callable[..., Array]
-    scan: Callable[[Callable, Array, Array], Array]  # as `scan_by_loop`
+    split: Callable[[Array, int], Any]  # into so many equal parts of the last axis
+    scan: Callable[[Callable, tuple, Array], tuple[tuple, Array]]  # as `scan_by_loop`
 
 
-def scan_by_loop(stack: Callable, step: Callable, state: Array, inputs: Array) -> Array:
-    """The state after each `step(state, input)`, along the first axis."""
-    return stack([state := step(state, each) for each in inputs])
+def scan_by_loop(stack: Callable, step: Callable, state: tuple, inputs: Array) -> tuple[tuple, Array]:
+    """`step(state, input)` along the first axis: the last state, and each state's first part."""
+    firsts = [(state := step(state, each))[0] for each in inputs]
+    return state, stack(firsts)
 
 
 def max_of_squares(h: Array, size: int) -> Array:
@@ -83,6 +85,13 @@ def _convolution(
     )
 
 
+def _sigmoid(a: Array) -> Array:
+    """In single precision, NumPy's vectorised exponential is several times quicker than SciPy."""
+    if getattr(a, "dtype", None) != np.float32:
+        return special.expit(a)
+    return 1 / (1 + np.exp(-a.clip(-80, None)))
+
+
 NUMPY = Namespace(
     asarray=np.asarray,
     exp=np.exp,
@@ -97,7 +106,7 @@ NUMPY = Namespace(
     softplus=lambda a: np.logaddexp(a, 0),
     relu=lambda a: np.maximum(a, 0),
     tanh=np.tanh,
-    sigmoid=special.expit,
+    sigmoid=_sigmoid,
     gelu=lambda a: a * special.ndtr(a),
     convolve=_convolve,
     max_pool=max_of_squares,
@@ -107,5 +116,6 @@ NUMPY = Namespace(
     erf=special.erf,
     permute=np.transpose,
     convolution=_convolution,
+    split=partial(np.split, axis=-1),
     scan=partial(scan_by_loop, np.stack),
 )

@@ -65,5 +65,6 @@ TORCH = Namespace(
     erf=torch.erf,
     permute=torch.permute,
     convolution=_convolution,
+    split=lambda a, parts: a.chunk(parts, -1),
     scan=partial(scan_by_loop, torch.stack),
 )

@@ -35,11 +35,10 @@ def recurrent(cell: str, b: Builder, _: Sequence[int], x: Any, *arguments: Any) 
             state = [b.reshape(b.slice(part, 0, at, at + 1), [batch, size]) for part in first]
             bias = biases[1] if biased else torch.zeros(w.shape[0])
             inputs = [backwards(sums) if reverse else sums, u, bias, *state]
-            states = b.emit("recurrence", inputs, [time, batch, size * len(first)], cell=cell)
-            last.append(b.slice(states, 0, -1, None))
-            h = b.slice(states, 2, size)
+            states = b.emit("recurrence", inputs, [time + len(first) - 1, batch, size], cell=cell)
+            last.append([b.slice(states, 0, time - 1 + k, time + k) for k in range(len(first))])
+            h = b.slice(states, 0, time)
             outputs.append(backwards(h) if reverse else h)
         x = b.concatenate(outputs, 2)
-    final = b.concatenate(last, 0)
-    parts = [b.slice(final, 2, k * size, (k + 1) * size) for k in range(len(first))]
+    parts = [b.concatenate(each, 0) for each in zip(*last, strict=True)]
     return [b.permute(x, [1, 0, 2]) if batch_first else x, *parts]

@@ -92,25 +92,32 @@ def embedding(xp: Namespace, tokens: Array, table: Array) -> Array:
 def recurrence(xp: Namespace, inputs: Array, w: Array, b: Array, *state: Array, cell: str) -> Array:
     """One layer in one direction. `inputs` (time, batch, gate) are already weighted.
 
-    It gives the whole state at each time: h, followed for an LSTM by c.
+    It gives h at each time, followed for an LSTM by the last c.
     """
-    size = w.shape[-1]
+    draws, rows = _alike(xp, [inputs, w, b, *state])[0].shape[:2]
+    batch, size, axes = inputs.shape[3], w.shape[-1], [draws] * (draws > 1)
+    # With as few axes as will do, since a step is short and is taken many times.
+    w, b = (w[:, 0].mT, b) if axes else (w[0, 0].mT, b[0, 0])
 
-    def step(previous: Array, x: Array) -> Array:
-        h = previous[..., :size]
-        sums = linear(xp, h, w, b)
+    def flat(values: Array) -> Array:
+        whole = xp.library.broadcast_to(values, (*values.shape[:-4], draws, rows, *values.shape[-2:]))
+        return whole.reshape((*values.shape[:-4], *axes, rows * batch, -1))
+
+    def step(previous: tuple[Array, ...], x: Array) -> tuple[Array, ...]:
+        sums = previous[0] @ w + b
         if cell == "gru":
             gates = xp.sigmoid(x[..., : 2 * size] + sums[..., : 2 * size])
             new = xp.tanh(x[..., 2 * size :] + gates[..., :size] * sums[..., 2 * size :])
-            return new + gates[..., size:] * (h - new)
+            return (new + gates[..., size:] * (previous[0] - new),)
         if cell != "lstm":
-            return getattr(xp, cell.removeprefix("rnn_"))(x + sums)
-        i, f, g, o = ((x + sums)[..., k * size : (k + 1) * size] for k in range(4))
-        c = xp.sigmoid(f) * previous[..., size:] + xp.sigmoid(i) * xp.tanh(g)
-        return xp.concatenate([xp.sigmoid(o) * xp.tanh(c), c])
+            return (getattr(xp, cell.removeprefix("rnn_"))(x + sums),)
+        i, f, g, o = xp.split(x + sums, 4)
+        c = xp.sigmoid(f) * previous[1] + xp.sigmoid(i) * xp.tanh(g)
+        return xp.sigmoid(o) * xp.tanh(c), c
 
-    first = xp.concatenate(_alike(xp, [*state, inputs, w, b])[: len(state)])
-    return xp.library.moveaxis(xp.scan(step, first, xp.library.moveaxis(inputs, 2, 0)), 0, 2)
+    last, h = xp.scan(step, tuple(map(flat, state)), flat(xp.library.moveaxis(inputs, 2, 0)))
+    found = xp.library.concatenate([h, *(c[None] for c in last[1:])])
+    return xp.library.moveaxis(found.reshape((-1, draws, rows, batch, size)), 0, 2)
 
 
 def _alike(xp: Namespace, parts: Sequence[Array]) -> list[Array]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def moved(draws: Draws, shift: float = 0, ratio: float = 1, where: str = "everyw
         "region": draws.region == rng.choice(np.unique(draws.region)),
         "few points": rng.permutation(len(chosen))[: len(chosen) // 50],
         "one point": rng.integers(len(chosen)),
+        "few test rows": np.flatnonzero(draws.region == "test")[:2],
     }
     chosen[points.get(where, slice(None)), slice(1 if where == "output" else None)] = True
     # Alternate outputs move apart, since a shift that all logits share changes nothing.
@@ -55,6 +57,11 @@ def moved(draws: Draws, shift: float = 0, ratio: float = 1, where: str = "everyw
 
 def few(draws: Draws, count: int, then: Callable[[Draws], Draws] = lambda each: each) -> Draws:
     return then(draws).take(draws.rng.integers(len(draws.f) - count) + np.arange(count))
+
+
+def sticky(draws: Draws) -> Draws:
+    """A valid chain that accepts one proposal in twenty."""
+    return draws.take(np.cumsum(draws.rng.random(len(draws.f)) < 0.05))
 
 
 def rounded(draws: Draws) -> Draws:
@@ -85,6 +92,20 @@ def regions_apart(draws: Draws) -> Draws:
 
 def outputs_apart(draws: Draws) -> Draws:
     return replace(draws, f=np.dstack([*map(draws.rng.permutation, np.moveaxis(draws.f, 2, 0))]))
+
+
+def one_point_apart(draws: Draws, reverse: bool) -> Draws:
+    z, point = draws.z, draws.rng.integers(len(draws.region))
+    z[:, point] = -z[:, point] if reverse else draws.rng.permutation(z[:, point])
+    return draws.with_ranks_of(z)
+
+
+def unlikely_ruled_out(draws: Draws) -> Draws:
+    """A class is impossible wherever its probability was under 5%."""
+    logits = draws.f if draws.f.shape[-1] > 1 else np.dstack([draws.f, -draws.f])
+    logits = logits - 30 * (softmax(logits, axis=-1).mean(axis=0) < 0.05)
+    centred = logits - logits.mean(axis=-1, keepdims=True)
+    return replace(draws, f=centred[..., : draws.f.shape[-1]])
 
 
 def outliers(draws: Draws) -> Draws:
@@ -135,6 +156,7 @@ Fault = Callable[[Draws], Draws]
 TRUE: dict[str, Fault] = {
     "true": lambda draws: draws,
     "true, rounded": rounded,
+    "true, slow chain": sticky,
     "true, 30 draws": partial(few, count=30),
     "true, 50 draws": partial(few, count=50),
 }
@@ -151,11 +173,14 @@ FAULTS: list[tuple[str, Fault]] = [
     ("wrong, 50 draws", partial(few, count=50, then=partial(moved, ratio=0.2))),
     ("wrong at a few points", partial(moved, shift=2, where="few points")),
     ("wrong at a few points", partial(moved, ratio=0, where="one point")),
+    ("far off at 2 test rows", partial(moved, shift=25, where="few test rows")),
+    ("unlikely classes ruled out", unlikely_ruled_out),
+    *(("one point apart", partial(one_point_apart, reverse=each)) for each in (False, True)),
     ("wrong tails", outliers),
     ("wrong tails", clipped),
     ("10 draws copied", copied),
-    ("sorted", in_order),
-    ("sorted", comonotone),
+    ("shifted and sorted", in_order),
+    ("perfectly correlated", comonotone),
     ("regions independent", regions_apart),
     ("outputs independent", outputs_apart),
     ("low rank", low_rank),
@@ -167,6 +192,9 @@ FAULTS: list[tuple[str, Fault]] = [
 
 def applies(fault: str, draws: Draws) -> bool:
     """Only logits depend on each other here, and only numeric targets have noise."""
+    if fault == "low rank":
+        return bool(np.linalg.matrix_rank(draws.z[:20].reshape(20, -1), tol=1e-3) > 2)
     several, noisy = draws.f.shape[-1] > 1, bool(draws.parameters)
     needs = {"wrong in one output": several, "outputs independent": several and not noisy}
-    return {**needs, "wrong noise": noisy}.get(fault, True)
+    needs |= {"wrong noise": noisy, "unlikely classes ruled out": not noisy}
+    return needs.get(fault, True)

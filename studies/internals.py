@@ -21,7 +21,12 @@ from ppl_compare.checks.fidelity.check import FidelityCheck
 
 # The figures mark the default tolerance, which the results do not record. `verdicts` sizes its
 # faults by the limits.
-from ppl_compare.checks.fidelity.verdict import TOLERANCE, VARIATION_LIMITS
+from ppl_compare.checks.fidelity.verdict import (
+    DIVERGENCE_LIMIT,
+    EXTREME,
+    TOLERANCE,
+    VARIATION_LIMITS,
+)
 
 # `weights` pictures the mixture test's own alignment, and `real_data` is drawn with its margins.
 from ppl_compare.checks.mixture.folds import Aligner, Fold
@@ -70,9 +75,9 @@ from ppl_compare.report.tables import number
 from ppl_compare.seeds import derive, generator, stratified_uniform
 
 __all__ = [
-    "GREY", "INK", "MEASURES", "NUMPY", "SAVINGS", "TOLERANCE", "TORCH", "VARIATION_LIMITS",
-    "Aligner", "Array", "Fold", "GaussianMixture", "Layers", "Layout", "Namespace", "array",
-    "by_quantity", "cores", "derive",
+    "DIVERGENCE_LIMIT", "EXTREME", "GREY", "INK", "MEASURES", "NUMPY", "SAVINGS", "TOLERANCE",
+    "TORCH", "VARIATION_LIMITS", "Aligner", "Array", "Fold", "GaussianMixture", "Layers", "Layout",
+    "Namespace", "array", "by_quantity", "cores", "derive",
     "escaped", "fidelity_at_every_row", "generator", "grid", "halves", "isolated", "layers_of",
     "log_axis", "make_probes", "match", "number", "of_weights", "redrawn", "sharing_the_machine",
     "standardise", "stratified_uniform", "tabulated", "tensor", "wasserstein", "with_masks",

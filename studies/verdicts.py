@@ -14,6 +14,8 @@ import numpy as np
 from faults import FAULTS, TRUE, Draws, applies
 from harness import Study, main
 from internals import (
+    DIVERGENCE_LIMIT,
+    EXTREME,
     TOLERANCE,
     VARIATION_LIMITS,
     fidelity_at_every_row,
@@ -24,14 +26,21 @@ from internals import (
     tabulated,
     wasserstein,
 )
-from scipy import signal
+from scipy import signal, special
 
 import ppl_compare as pc
 
-NETWORKS = {"gap": "mlp-50", "moons": "mlp-50", "diabetes": "mlp-50", "iris": "mlp-10"}
+# A model, and HMC's options. The classifiers would otherwise run well past a certificate.
+NETWORKS: dict[str, tuple[str, dict]] = {
+    "gap": ("mlp-50", {}),
+    "diabetes": ("mlp-50", {}),
+    "moons": ("mlp-50", {"draws": 500}),
+    "iris": ("mlp-10", {"draws": 500}),
+}
 FIRST_SEED = 100  # not the seeds on which the limits were set
-LINEAR_SEEDS, NETWORK_SEEDS, LINEAR_RUNS = 5, 4, 5
-CHAINS, ROWS, TEST_ROWS = 4, 100, 40
+LINEAR_SEEDS, NETWORK_SEEDS, LINEAR_RUNS = 4, 4, 6
+ONCE = ("true, rounded", "true, slow chain")  # for each reference, rather than for each run
+CHAINS, ROWS = 4, 100
 
 
 @dataclass(frozen=True)
@@ -40,17 +49,15 @@ class Linear:
 
     inputs: int
     outputs: int = 1
-    draws: int = 1_000
+    draws: int = 500
     autocorrelation: float = 0.5
     lesser_mode: float = 0.0  # its mass, as under a prior that is a mixture
+    test_rows: int = 40
 
     def runs(self, rng: np.random.Generator, count: int) -> tuple[list[pc.Posterior], pc.Dataset]:
-        x = rng.normal(size=(ROWS + TEST_ROWS, self.inputs)) + rng.normal(
-            size=(ROWS + TEST_ROWS, 1)
-        )
-        y = x @ rng.normal(size=(self.inputs, self.outputs)) + rng.normal(
-            size=(len(x), self.outputs)
-        )
+        rows = ROWS + self.test_rows
+        x = rng.normal(size=(rows, self.inputs)) + rng.normal(size=(rows, 1))
+        y = x @ rng.normal(size=(self.inputs, self.outputs)) + rng.normal(size=(rows, self.outputs))
         train, test = pc.Dataset(x[:ROWS], y[:ROWS]), pc.Dataset(x[ROWS:], y[ROWS:])
         covariance = np.linalg.inv(np.eye(self.inputs) + train.x.T @ train.x)
         mean, root = covariance @ train.x.T @ train.y, np.linalg.cholesky(covariance)
@@ -67,7 +74,7 @@ class Linear:
 
 
 LINEAR = {
-    "3 inputs, least ESS": Linear(3, draws=300, autocorrelation=0.45),
+    "3 inputs, least ESS": Linear(3, draws=300, autocorrelation=0.45, test_rows=200),
     "20 inputs": Linear(20),
     "2 targets": Linear(3, outputs=2),
     "2 modes": Linear(2, lesser_mode=0.2),
@@ -81,20 +88,24 @@ def distances(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def sizes(spoilt: pc.Posterior, source: pc.Posterior, probes: dict[str, np.ndarray]) -> dict:
-    """The mean distance that each verdict rests on, at its worst, in multiples of its limit."""
+    """The worst error in the marginals and in the predictions, each in multiples of its limit."""
     pair, x = (spoilt, source), probes["test"]
-    worst = max(
-        distances(*(np.concatenate(each.judged_at(points)) for each in pair)).mean(axis=0).max()
+    found = (
+        distances(*(np.concatenate(each.judged_at(points)) for each in pair))
         for points in probes.values()
     )
+    worst = max(max(each.mean(axis=0).max(), each.max() / EXTREME) for each in found)
     ours: Any = spoilt.predictive_at(x)
     theirs: Any = source.predictive_at(x)
     if theirs.chances is None:
         new = (each.sample(np.random.default_rng(0)) for each in (ours, theirs))
         predictive = distances(*new).mean(axis=0).max() / TOLERANCE
     else:
-        gaps = np.abs(ours.probabilities - theirs.probabilities)
-        predictive = gaps.sum(axis=-1).mean() / 2 / VARIATION_LIMITS["mean"]
+        p, q = ours.probabilities, theirs.probabilities
+        predictive = max(
+            np.abs(p - q).sum(axis=-1).mean() / 2 / VARIATION_LIMITS["mean"],
+            special.rel_entr(q, p.clip(1e-16)).sum(axis=-1).mean() / DIVERGENCE_LIMIT,
+        )
     return {"size": worst / TOLERANCE, "predictive_size": predictive}
 
 
@@ -112,9 +123,9 @@ def cases(
         parameters = {key: values[:, 0] for key, values in run.likelihood_parameters().items()}
         f = np.concatenate(run.judged_at(x))
         source = Draws(f, parameters, region, generator(seed, name, index))
-        faults = [*TRUE.items(), *(FAULTS[:: 10 if quick else 1] if index == 0 else ())]
+        faults = [*TRUE.items(), *(FAULTS[:: 20 if quick else 1] if index == 0 else ())]
         for fault, spoil in faults:
-            if not applies(fault, source):
+            if not applies(fault, source) or (index and fault in ONCE):
                 continue
             spoilt = spoil(source)
             mirrored = f.shape[-1] < reference.likelihood.outputs  # the logits of two classes
@@ -150,8 +161,8 @@ def run(study: Study, first_seed: int = FIRST_SEED) -> None:
     seeds = range(first_seed, first_seed + (1 if study.quick else LINEAR_SEEDS))
     names = [*LINEAR][: 1 if study.quick else None]
     found = study.each(linear_trial, ((n, seed, study.quick) for n in names for seed in seeds))
-    for name, model in {} if study.quick else NETWORKS.items():
-        fits = study.grid([name], [model], {"hmc": {}}, seeds=seeds[:NETWORK_SEEDS])
+    for name, (model, options) in {} if study.quick else NETWORKS.items():
+        fits = study.grid([name], [model], {"hmc": options}, seeds=seeds[:NETWORK_SEEDS])
         rows = [*fits[fits["certified"].astype(bool)].itertuples()]
         paths = [study.path(row) for row in rows]
         jobs = ((name, row.seed, paths[i:] + paths[:i]) for i, row in enumerate(rows))

@@ -81,6 +81,29 @@ def test_a_lost_dependence_is_unfaithful(where, words, judge, rng):
     assert re.search(words, found.reason)
 
 
+@pytest.mark.parametrize("change", [np.negative, lambda f: f[:, ::-1]], ids=["opposed", "apart"])
+def test_every_point_must_move_with_the_rest_however_few_the_covariance_holds(change, rng):
+    reference, f = (smooth(rng, chains, 300)[..., :1] for chains in (2, 6))
+    functions = Functions(reference, {"train": 60}, ["y"], 0)
+    assert functions.judge(f, False, 0.25)[0].word == "faithful"
+    for point in functions.dependence["train", None].others[::8]:
+        found = functions.judge(changed(f, np.s_[:, :, point], change), False, 0.25)[0]
+        assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
+
+
+def test_hmcs_own_draws_permuted_at_each_point_are_unfaithful(judge, reference, rng):
+    found = judge(rng.permuted(reference, axis=1))
+    assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
+
+
+def test_a_point_at_which_the_reference_is_constant_is_still_judged(rng):
+    reference, f = (smooth(rng, 4, 500) * (np.arange(60) > 0)[:, None] for _ in range(2))
+    functions = Functions(reference, SIZES, ["height", "weight"], 0)
+    for error, word in ((1e-6, "faithful"), (5, "unfaithful")):
+        found = functions.judge(changed(f, np.s_[:, :, 0, 1], lambda _, e=error: e), False, 0.25)
+        assert found[0].word == word
+
+
 def test_dependence_that_is_not_linear_is_seen(rng):
     functions = Functions(rng.normal(size=(4, 500, 20, 1)), {"train": 20}, ["y"], 0)
     f = rng.normal(size=(1, 3_000, 20, 1))
@@ -107,7 +130,7 @@ def test_the_reason_names_the_region_that_covers_least_not_the_farthest(judge, r
 @pytest.mark.parametrize("count", [30, 50])
 def test_few_true_draws_are_inconclusive_and_as_many_as_it_asks_for_decide(count, judge):
     words = []
-    for rng in map(np.random.default_rng, range(10)):
+    for rng in map(np.random.default_rng, range(5)):
         found = judge(smooth(rng, 1, count))
         assert found.word == "inconclusive"
         asked = re.match(
@@ -116,7 +139,7 @@ def test_few_true_draws_are_inconclusive_and_as_many_as_it_asks_for_decide(count
         needed = int(asked[1].replace(",", ""))
         assert 500 < needed < 5_000
         words.append(judge(smooth(rng, 1, needed)).word)
-    assert words.count("faithful") >= 9
+    assert words == ["faithful"] * 5
 
 
 @pytest.mark.parametrize("change", [lambda f: 0.2 * f, lambda f: f + 4, lambda f: 4 * f])
@@ -161,6 +184,21 @@ def test_ten_members_are_judged_as_the_ten_that_they_are(rng):
     assert copied["distance_interval"]["test"] == pytest.approx(whole["distance_interval"]["test"])
 
 
+def test_a_chain_that_sticks_is_not_taken_for_an_ensemble(rng):
+    run = regression(rng, 0.1)
+    members = run.weights(1, 12)
+    assert run(np.repeat(members, rng.integers(50, 150, 12), axis=1))["verdict"] == "inconclusive"
+    assert run(members[:, rng.integers(12, size=1_200)])["verdict"] == "unfaithful"
+
+
+def test_mass_covered_ranks_a_wide_posterior_above_a_point_estimate_as_distance_does_not(rng):
+    run = regression(rng, 0.1)
+    point = run(run.centre[None, None])
+    wide = run(run.centre + 2.5 * (run.weights(1, 1_000) - run.centre))
+    assert point["distance"]["test"] < wide["distance"]["test"]
+    assert (point["mass_covered"]["test"], wide["mass_covered"]["test"] > 0.95) == (0, True)
+
+
 @pytest.mark.parametrize("copies", [1, 5])
 @pytest.mark.parametrize(("spread", "passes"), [(0.1, True), (1.5, False)])
 def test_a_pass_says_when_a_point_estimate_passes_too(spread, passes, copies, rng):
@@ -188,6 +226,27 @@ def test_the_predictions_of_each_target_are_judged_apart(rng):
     assert f"of {run.reference.encoding.targets[2]} at" in entry["predictive_reason"]
 
 
+@pytest.mark.parametrize(("far", "word"), [(0, "faithful"), (2, "inconclusive")])
+def test_a_few_rows_that_are_far_off_bar_a_pass(far, word, rng):
+    x = np.c_[np.ones(200), np.arange(200) < far]
+    run = Run(linear(2), x, rng.normal(size=200), np.ones((2, 1)), 0.1)
+    entry = run(run.weights(1, 1_000) + np.array([[0], [4]]))
+    assert entry["predictive_distance_interval"][1] < 0.25
+    assert entry["predictive_verdict"] == word
+
+
+def test_a_verdict_on_predictions_does_not_flip_with_the_test_rows():
+    """The distance over all rows is at the tolerance, and each run sees 40 of them."""
+    entries = []
+    for seed in range(12):
+        x = np.random.default_rng(seed).uniform(0, 1, (40, 1))
+        run = Run(linear(1), x, x[:, 0], [[1.0]], 0.01, seed)
+        entries.append(run(run.weights(1, 1_000) + 0.5))
+    distances = [each["predictive_distance"] for each in entries]
+    assert min(distances) < 0.23 < 0.27 < max(distances)
+    assert len({"faithful", "unfaithful"} & {each["predictive_verdict"] for each in entries}) < 2
+
+
 def test_a_heteroscedastic_scale_is_a_function_in_its_own_right(rng):
     model = linear(1, likelihood={"kind": "heteroscedastic"})
     run = Run(model, rng.uniform(1, 2, (30, 1)), rng.normal(size=30), [[1.0, -0.5]], 0.1)
@@ -208,6 +267,34 @@ def test_never_predicting_a_rare_outcome_is_unfaithful(kind, rng):
     assert entry.get("total_variation", 0) < 0.05
     assert entry["relative_error"] == pytest.approx(1)
     assert entry["predictive_verdict"] == "unfaithful"
+
+
+def two_sure_classes(rng, spread):
+    x = rng.choice([-1.0, 1.0], (200, 1))
+    return Run(linear(1, "learned"), x, np.where(x[:, 0] > 0, "a", "b"), [[3.5, 0]], spread)
+
+
+def test_ruling_out_an_unlikely_class_is_unfaithful_though_no_class_is_rare(rng):
+    run = two_sure_classes(rng, 0.1)
+    assert run(run.weights(1, 1_000))["predictive_verdict"] == "faithful"
+    entry = run(run.weights(1, 1_000) + np.array([10, 0]))
+    assert entry["total_variation_interval"][1] < 0.05
+    assert entry["relative_error_interval"][1] < 0.25
+    q, p = special.expit([[-3.5, 3.5], [-13.5, 13.5]])
+    assert entry["kl_divergence"] == pytest.approx(q @ np.log(q / p), rel=0.03)
+    assert (entry["predictive_verdict"], "too sure" in entry["predictive_reason"]) == (
+        "unfaithful",
+        True,
+    )
+
+
+def test_few_true_draws_that_miss_the_rare_doubtful_one_are_not_convicted(rng):
+    run = two_sure_classes(rng, 0.1)
+    weights = run.weights(4, 500) + np.where(rng.random((4, 500, 1, 1)) < 0.03, [-7, 0], [7, 0])
+    reference = replace(run.reference, draws={"w0": weights})
+    run.check = FidelityCheck(replace(run.check.setting, reference=reference))
+    few, many = (run(run.weights(1, count) + np.array([7, 0])) for count in (30, 3_000))
+    assert (few["predictive_verdict"], many["predictive_verdict"]) == ("inconclusive", "unfaithful")
 
 
 def test_an_outcome_too_rare_for_the_data_to_show_is_not_held_against_a_method(rng):

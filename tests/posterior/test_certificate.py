@@ -96,9 +96,9 @@ def test_each_function_in_each_region_needs_a_floor_below_the_tolerance(good):
     assert floor(good) < 0.25
 
 
-@pytest.mark.parametrize(("draws", "sds"), [(1, 15), (8, 7)])
+@pytest.mark.parametrize(("draws", "sds"), [(1, 15), (8, 7.5)])
 def test_a_start_that_still_shows_bars_a_certificate(good, draws, sds):
-    good[2, :draws, 7] += sds
+    good[2, :draws, 7] = sds  # one draw shows from about 9 sds, and several from about 6.5
     assert failures(good) == (
         f"a chain spends its first {draws} of 1000 draws far out, where no chain returns"
     )

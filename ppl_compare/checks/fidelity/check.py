@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
@@ -123,6 +124,11 @@ class FidelityCheck(Check):
 
 
 def _is_exhausted(draws: np.ndarray) -> bool:
-    """Whether more draws would bring nothing new: there is only one, or none occurs only once."""
-    counts = Counter(hash(draw.tobytes()) for chain in draws for draw in chain)
-    return len(counts) == 1 or min(counts.values()) > 1
+    """Whether more draws would bring nothing new: they are copies of a few, or each comes back.
+
+    A chain that rejects most proposals repeats its draws too, but unevenly, and never returns.
+    """
+    keys = [hash(draw.tobytes()) for chain in draws for draw in chain]
+    counts, visits = Counter(keys), Counter(key for key, _ in groupby(keys))
+    copied = min(counts.values()) == max(counts.values()) > 1
+    return len(counts) == 1 or copied or min(visits.values()) > 1

@@ -106,11 +106,13 @@ class Distances:
         return self._estimate(self.values.max(), low.max(), high.max(), self.noise[high.argmax()])
 
     def percentile(self, level: float) -> Estimate:
-        """Over the rows of which these are a sample, between two order statistics."""
+        """Over the rows of which these are a sample, so its lower limit is an order statistic.
+
+        Its upper limit is the worst row's: one row cannot convict, but it bars a pass.
+        """
         rows, margin = len(self.values), _margin(self.errors)
-        ranks = np.searchsorted(bdtr(np.arange(rows + 1), rows, level), [TAIL, 1 - TAIL])
-        first, last = (ranks - [1, 0]).clip(0, rows - 1)
-        low, high = np.sort(self.corrected - margin)[first], np.sort(self.values + margin)[last]
+        rank = int(np.searchsorted(bdtr(np.arange(rows + 1), rows, level), TAIL))
+        low, high = np.sort(self.corrected - margin)[max(rank - 1, 0)], (self.values + margin).max()
         return self._estimate(np.quantile(self.values, level), low, high, self.noise.mean())
 
     def _estimate(self, value: float, low: float, high: float, noise: float) -> Estimate:

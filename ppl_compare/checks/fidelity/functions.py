@@ -9,7 +9,7 @@ from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.checks.fidelity.joint import Dependence
 from ppl_compare.checks.fidelity.marginals import Marginals, mass_covered
-from ppl_compare.checks.fidelity.verdict import EXTREME, Verdict, decide
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Verdict, decide
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.floor import by_quantity, floor, standardise, varies, wasserstein
 from ppl_compare.seeds import generator
@@ -42,6 +42,8 @@ class Functions:
         sd = reference.std(axis=(0, 1)) * varies(reference).reshape(reference.shape[2:])
         # Two draws with the reference's mean and sd, which standardise others as it would.
         self.units = np.hstack([self.mean - sd, self.mean + sd])
+        self.usual_sd = np.median(sd[sd > 0]) if sd.any() else 0.0
+        self.fixed = ~varies(self.units).reshape(sd.shape)
         # Each point and function that varies has a column of the standardised draws.
         self.point, function = np.divmod(np.flatnonzero(varies(self.units)), len(names))
         region = np.repeat(np.arange(len(sizes)), [*sizes.values()])[self.point]
@@ -110,7 +112,16 @@ class Functions:
             figures["joint_distance"][region] = joint[region, None].distance
         for key, together in joint.items():
             criteria += together.criteria(tolerance, self._place(*key), key[0])
+        if self.fixed.any():
+            criteria.append(self._where_fixed(draws, tolerance))
         return decide(criteria), figures
+
+    def _where_fixed(self, draws: np.ndarray, tolerance: float) -> Criterion:
+        """Where the reference has no spread of its own, its median sd is the unit."""
+        errors = draws[:, :, self.fixed] - self.mean[:, :, self.fixed]
+        far = float(np.sqrt(np.square(errors).mean(axis=(0, 1))).max() / self.usual_sd)
+        words = "where the model fixes f", "it gives another value", "it departs from HMC's"
+        return Criterion(Estimate(far, far, far), EXTREME * tolerance, "extreme distance", *words)
 
     def _mean(self, region: str, found: Mapping[int, Marginals]) -> Estimate:
         distances = Distances.joined([each.distances for each in found.values()])

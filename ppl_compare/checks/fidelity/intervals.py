@@ -47,7 +47,8 @@ def effective_size(values: np.ndarray) -> float:
     # bias, still sees that.
     lagged = (centred[1:] * centred[:-1]).sum(dtype=float) / squares
     lagged = max(lagged + (1 + 4 * lagged) / count, 0)
-    return float(np.clip(count * (1 - lagged) / (1 + lagged), by_batches / 3, min(by_batches, count)))
+    by_lag = count * (1 - lagged) / (1 + lagged)
+    return float(min(max(by_lag, by_batches / 3), by_batches, count))
 
 
 def student(count: int, tail: float = TAIL) -> float:

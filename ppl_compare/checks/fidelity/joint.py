@@ -46,14 +46,19 @@ class Joint(NamedTuple):
 
 
 class Dependence:
-    """The reference's, among a sample of its `columns`."""
+    """The reference's, among a sample of its `columns`, and of each of the others on those."""
 
     def __init__(self, reference: np.ndarray, columns: np.ndarray, rng: np.random.Generator):
         affordable = reference[..., 0].size // 3 // DRAWS_FOR_EACH
         most = np.clip(affordable, 2 * BAND, MOST_QUANTITIES)
-        self.columns = np.sort(rng.permutation(columns)[:most])
-        values = _centred(reference[..., self.columns])
-        self.covariance, self.rest = _split(values)
+        self.columns, self.others = map(np.sort, np.split(rng.permutation(columns), [most]))
+        self.reference, values = reference, _centred(reference[..., self.columns])
+        self.covariance, self.rest = _covariance(_first(values)), _rest(values)
+        self.ridge = LEAST_SD**2 * np.eye(len(self.columns))
+        inputs, others = (_flat(_first(reference)[..., at]) for at in (self.columns, self.others))
+        slopes = np.linalg.solve(self.covariance + self.ridge, inputs.T @ others / len(inputs))
+        self.slopes = slopes.astype(np.float32)
+        self.residual_sd = self._residuals(_first(reference)).std(axis=(0, 1))
         self.bands = self._bands()
         projected = {name: self.rest @ band for name, band in self.bands.items()}
         self.samples = {name: Sample.of(each) for name, each in projected.items()}
@@ -69,17 +74,31 @@ class Dependence:
             return Distances.between(Sample.of(ours, finite), theirs)
 
         values = _centred(draws[..., self.columns])
-        covariance, rest = (_covariance(values), values) if finite else _split(values)
-        ridge = LEAST_SD**2 * np.eye(len(covariance))
-        vectors = eigh(covariance + ridge, self.covariance + ridge, check_finite=False)[1][
-            :, [0, -1]
-        ]
+        first, rest = (values, values) if finite else (_first(values), _rest(values))
+        pair = _covariance(first) + self.ridge, self.covariance + self.ridge
+        vectors = eigh(*pair, check_finite=False)[1][:, [0, -1]]
         worst = self._scaled(vectors / np.linalg.norm(vectors, axis=0))
+        least_alike = [distances(rest @ worst, Sample.of(self.rest @ worst))]
+        if len(self.others):
+            least_alike.append(distances(*self._least_alike_residual(draws, finite)))
         return Joint(
             {name: distances(values @ self.bands[name], of) for name, of in self.samples.items()},
-            distances(rest @ worst, Sample.of(self.rest @ worst)),
+            Distances.joined(least_alike),
             distances(_radius(values) / self.radius_sd, self.radius),
         )
+
+    def _residuals(self, draws: np.ndarray, which: slice | list[int] = slice(None)) -> np.ndarray:
+        """Of the other columns' ridge regressions on the sample, each a unit direction."""
+        slopes = self.slopes[:, which]
+        residuals = draws[..., self.others[which]] - draws[..., self.columns] @ slopes
+        return residuals / np.sqrt(1 + np.square(slopes).sum(axis=0))
+
+    def _least_alike_residual(self, draws: np.ndarray, finite: bool) -> tuple[np.ndarray, Sample]:
+        sd = self._residuals(draws if finite else _first(draws)).std(axis=(0, 1))
+        which = [int(np.argmax(np.abs(sd - self.residual_sd) / self.residual_sd.clip(LEAST_SD)))]
+        ours, theirs = self._residuals(draws, which), _rest(self._residuals(self.reference, which))
+        unit = max(theirs.std(), LEAST_SD)
+        return (_centred(ours) if finite else _rest(ours)) / unit, Sample.of(theirs / unit)
 
     def _bands(self) -> dict[str, np.ndarray]:
         variances, vectors = (each[..., ::-1] for each in np.linalg.eigh(self.covariance))
@@ -104,15 +123,21 @@ def _centred(draws: np.ndarray) -> np.ndarray:
     return draws - draws.mean(axis=(0, 1), dtype=float).astype(np.float32)
 
 
+def _flat(draws: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.concatenate(draws).astype(float))
+
+
 def _covariance(draws: np.ndarray) -> np.ndarray:
-    flat = np.nan_to_num(draws.reshape(-1, draws.shape[-1]).astype(float))
+    flat = _flat(draws)
     return flat.T @ flat / len(flat)
 
 
-def _split(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance of the first third of each chain, and the other draws."""
-    third = draws.shape[1] // 3
-    return _covariance(draws[:, : max(third, 1)]), _centred(draws[:, third:])
+def _first(draws: np.ndarray) -> np.ndarray:
+    return draws[:, : max(draws.shape[1] // 3, 1)]
+
+
+def _rest(draws: np.ndarray) -> np.ndarray:
+    return _centred(draws[:, draws.shape[1] // 3 :])
 
 
 def _radius(draws: np.ndarray) -> np.ndarray:

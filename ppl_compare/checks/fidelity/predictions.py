@@ -11,6 +11,7 @@ from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.checks.fidelity.marginals import Marginals
 from ppl_compare.checks.fidelity.verdict import (
+    DIVERGENCE_LIMIT,
     EXTREME,
     RARITY_LIMIT,
     VARIATION_LIMITS,
@@ -27,6 +28,7 @@ from ppl_compare.seeds import generator
 OBSERVATIONS = 4_000  # drawn at each row from a finite posterior, however few its members
 MORE_ROWS = "More test rows would narrow the interval."
 Found = tuple[list[Criterion], dict[str, Any]]
+Pairs = list[tuple[Chances, Chances]]  # the method's and the reference's, for each question
 
 
 class Predictions:
@@ -62,8 +64,9 @@ class Predictions:
         compare = {"wasserstein": self._observations, "total-variation": self._variation}[kind]
         criteria, figures = compare(ours, finite, rng)
         if self._their_chances:
-            more, rarity = self._rarity(ours, finite, rng)
-            criteria, figures = criteria + more, figures | rarity
+            pairs = self._pairs(ours, finite)
+            for more, own in (self._rarity(pairs, rng), self._divergence(pairs, rng)):
+                criteria, figures = criteria + more, figures | own
         return decide(criteria, MORE_ROWS * (len(self.x) < MAX_POINTS)), figures
 
     def _observations(self, ours: Any, finite: bool, rng: np.random.Generator) -> Found:
@@ -109,8 +112,8 @@ class Predictions:
             "mutual_information_error": float(error.mean()),
         }
 
-    def _rarity(self, ours: Any, finite: bool, rng: np.random.Generator) -> Found:
-        pairs, criteria = self._pairs(ours, finite), []
+    def _rarity(self, pairs: Pairs, rng: np.random.Generator) -> Found:
+        criteria = []
         classes = self.reference.encoding.classes if len(pairs) == 1 else None
         for k, (a, b) in enumerate(pairs):
             found = chances.estimates(chances.relative_error(self.rarest), a, b, rng)
@@ -126,7 +129,18 @@ class Predictions:
                 )
         return criteria, _with_interval("relative_error", max(each.estimate for each in criteria))
 
-    def _pairs(self, ours: Any, finite: bool) -> list[tuple[Chances, Chances]]:
+    def _divergence(self, pairs: Pairs, rng: np.random.Generator) -> Found:
+        """An answer that is unlikely at one row need not be rare over all of them."""
+        criteria, fault = [], "it is too sure that some outcomes will not happen"
+        for k, pair in enumerate(pairs):
+            found, place = chances.divergence(*pair, rng), self._place(k, len(pairs))
+            detail = f"it loses {found.value:.2f} nats of log-likelihood a row if HMC is right"
+            criteria.append(
+                Criterion(found, DIVERGENCE_LIMIT, "KL divergence", place, fault, detail)
+            )
+        return criteria, _with_interval("kl_divergence", max(each.estimate for each in criteria))
+
+    def _pairs(self, ours: Any, finite: bool) -> Pairs:
         own = (Chances.of(each, finite) for each in np.moveaxis(ours.chances, 2, 0))
         return list(zip(own, self._their_chances, strict=True))
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.posterior.floor import TOLERANCE as TOLERANCE
 
@@ -12,6 +14,7 @@ from ppl_compare.posterior.floor import TOLERANCE as TOLERANCE
 EXTREME = 3
 VARIATION_LIMITS = {"mean": 0.05, "p95": 0.10}  # the average alone would pass hard 0/1 labels
 RARITY_LIMIT = 0.25
+DIVERGENCE_LIMIT = 0.05  # nats a row; a normal that is 0.32 sds off loses as much
 # Monte Carlo error, as a share of a limit: where it starts to bar a verdict, and where it cannot.
 TOO_NOISY, QUIET = 1 / 3, 1 / 5
 ALIKE = 0.05  # in mass covered
@@ -58,14 +61,14 @@ def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
     finding = f"{closest.place}, {closest.figures()}."
     if not undecided:
         return Verdict("faithful", f"Within tolerance. At worst, {finding}", closest.region)
-    noise, draws = max(
-        (each.estimate.noise / each.limit, each.estimate.draws) for each in undecided
-    )
-    if not noise > TOO_NOISY:
+    shares = (each.estimate.noise / each.limit for each in undecided)
+    if not (noisy := [share for share in shares if share > TOO_NOISY]):
         return Verdict(
             "inconclusive", f"Too close to call: {finding} {advice}".rstrip(), closest.region
         )
-    needed = int(float(f"{draws * (noise / QUIET) ** 2:.2g}"))
+    # Each share is itself a noisy estimate, so the largest would ask for far too many.
+    draws = closest.estimate.draws
+    needed = int(float(f"{draws * (np.quantile(noisy, 0.75) / QUIET) ** 2:.2g}"))
     reason = (
         f"Its {draws:,} draws are too few to tell; about {needed:,} would decide. If they are all "
         f"that the method has, as an ensemble's are, give finite=True. So far, {finding}"

@@ -40,7 +40,8 @@ def names() -> list[str]:
 def redraw(name: str, results: Path, folder: Path) -> None:
     """Write NAME.pdf and NAME.png, and any NAME.md and NAME.tex."""
     module = _module(name)
-    tables = [pd.read_csv(path) for path in sorted(results.glob(f"{name}*.csv"))]
+    paths, others = sorted(results.glob(f"{name}*.csv")), {*names()} - {name}
+    tables = [pd.read_csv(path) for path in paths if path.stem not in others]
     if hasattr(module, "tables"):
         typeset.write(folder / name, _title(module), module.tables(*tables))
     with look.styled():

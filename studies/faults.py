@@ -189,6 +189,12 @@ FAULTS: list[tuple[str, Fault]] = [
     *(("wrong noise", partial(wrong_noise, ratio=ratio)) for ratio in (0.55, 1.45)),
 ]
 
+# These keep each point's values, so their size, which is that of the marginals, says little.
+OF_DEPENDENCE = (
+    "decorrelated", "one point apart", "perfectly correlated", "regions independent",
+    "outputs independent", "low rank", "non-linear dependence",
+)  # fmt: skip
+
 
 def applies(fault: str, draws: Draws) -> bool:
     """Only logits depend on each other here, and only numeric targets have noise."""

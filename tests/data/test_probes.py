@@ -123,6 +123,15 @@ def test_one_input_is_probed_across_each_gap_and_past_both_ends(rng):
         assert sum(counts) == len(probes[region])
 
 
+@pytest.mark.filterwarnings("ignore:Left out", "ignore:Missing inputs")
+def test_cars_are_probed_at_real_origins_and_positive_weights(public_data):
+    data = pc.load_data(public_data / "user-files/mpg.csv", "mpg")
+    probes = make_probes(Problem.pose(pc.Model(), data).encoding, data.x, None, 0)
+    cars, seen = data.schema.frame(np.vstack([*probes.values()])), data.schema.frame(data.x)
+    assert {*cars["origin"]} == {1, 2, 3}
+    assert 0 < cars["weight"].min() < seen["weight"].min()
+
+
 def test_dates_and_times_of_day_stay_possible(rng):
     frame = pd.DataFrame(
         {

@@ -105,6 +105,14 @@ def test_a_study_and_its_figure(name, tmp_path, monkeypatch):
     assert b"/FontFile2" in (tmp_path / f"{name}.pdf").read_bytes()
 
 
+def test_a_figure_is_not_given_the_table_of_a_study_whose_name_begins_alike(tmp_path):
+    for name in ("calibration.csv", "calibration_tests.csv"):
+        (tmp_path / name).write_bytes((redraw.RESULTS / name).read_bytes())
+    (tmp_path / "calibration_controls.csv").touch()
+    redraw.redraw("calibration", tmp_path, tmp_path)
+    assert (tmp_path / "calibration.pdf").exists()
+
+
 def test_calibration_passes_uniform_ranks_and_fails_overconfident_ones(rng):
     truth, draws = rng.normal(size=(210, 1)), rng.normal(size=(210, DRAWS))
     for spread, passes in ((1, True), (0.6, False)):

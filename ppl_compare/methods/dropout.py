@@ -13,12 +13,13 @@ import numpy as np
 import torch
 
 from ppl_compare.data.problem import Problem
+from ppl_compare.data.splits import FOLDS
 from ppl_compare.errors import InputError, require_count, require_flag
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
 from ppl_compare.methods.training.loop import Schedule
 from ppl_compare.methods.training.rates import RateOptions
-from ppl_compare.methods.training.tuning import FOLDS, Search
+from ppl_compare.methods.training.tuning import Search
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
@@ -41,6 +42,11 @@ class Options(RateOptions):
     tune_freely: bool = False  # also tune the noise, and whether the inputs are dropped
 
     def checked(self, problem: Problem) -> Self:
+        if not problem.network.sites:
+            raise InputError(
+                f"dropout needs a network with dropout, and {problem.network.describe()} has none; "
+                "add some to the module, or leave the method out."
+            )
         options = super().checked(problem)
         own = {*problem.likelihood.priors, *problem.likelihood.fixed}
         fixed = not problem.network.scales or problem.likelihood.fixed or own - {NOISE}

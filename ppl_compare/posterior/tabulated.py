@@ -1,13 +1,14 @@
 """Draws of f from any library, which are known at a fixed list of points."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
-from ppl_compare.data.tables.table import as_array
+from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.certificate import mixing_fault
 from ppl_compare.posterior.posterior import Posterior
@@ -18,12 +19,14 @@ from ppl_compare.posterior.record import Record
 class TabulatedPosterior(Posterior):
     kind: ClassVar[str] = "functions"
 
+    # f at other points, while the module that gave the draws is at hand. It is not stored.
+    elsewhere: Callable[[np.ndarray], np.ndarray] | None = field(default=None, kw_only=True)
+
     @classmethod
     def of(
-        cls, f: Any, points: np.ndarray, like: Posterior, record: Record
+        cls, f: np.ndarray, points: np.ndarray, like: Posterior | Problem, record: Record
     ) -> "TabulatedPosterior":
-        """`f` is ([chain,] draw, point[, output]), in the user's units."""
-        f = _shaped(f, len(points), like)
+        """`f` is ([chain,] draw, point, function), in the user's units."""
         if f.ndim == 4 and (fault := mixing_fault(like.likelihood.judged(f), "f")):
             record = replace(record, converged=False, status=f"{record.status} {fault}")
         draws = {"f": f.reshape(-1, *f.shape[-3:])}
@@ -35,14 +38,27 @@ class TabulatedPosterior(Posterior):
     def knows(self, x: np.ndarray) -> bool:
         return all(key in self._positions for key in self._keys(x))
 
+    def known_along(self, line: np.ndarray, feature: int) -> np.ndarray:
+        if self.knows(line):
+            return line
+        points = self.groups["points"]["x"].to_numpy()
+        *keys, key = row_keys(np.delete([*points, *self.encoding.blanked(line[:1])], feature, 1))
+        found = points[[each == key for each in keys]]
+        return found[found[:, feature].argsort()]
+
     def _f(self, x: np.ndarray) -> np.ndarray:
         if not self.knows(x):
+            if self.elsewhere:
+                return self.elsewhere(x).astype(float)
             raise InputError(
                 f"{self.method} is known only at the points where its draws were given; "
                 "predict elsewhere with its own library."
             )
         f = self.draws["f"][:, :, [self._positions[key] for key in self._keys(x)]]
         return f.reshape(-1, *f.shape[2:]).astype(float)
+
+    def _take(self, chains: np.ndarray, draws: np.ndarray) -> Posterior:
+        return replace(super()._take(chains, draws), elsewhere=None)  # type: ignore[call-arg]
 
     def _keys(self, x: np.ndarray) -> list[bytes]:
         return row_keys(self.encoding.blanked(x))
@@ -55,18 +71,3 @@ class TabulatedPosterior(Posterior):
 def row_keys(x: np.ndarray) -> list[bytes]:
     """Equal for equal rows, whatever their missing values and signs of zero."""
     return [row.tobytes() for row in np.nan_to_num(x + 0.0, nan=np.inf)]
-
-
-def _shaped(given: Any, points: int, like: Posterior) -> np.ndarray:
-    f, outputs = as_array(given, "The draws"), like.likelihood.outputs
-    shape, widths = f.shape, like.likelihood.given_widths
-    if f.dtype.kind not in "iuf" or not np.isfinite(f).all():
-        raise InputError("The draws hold values that are not finite numbers; mend them.")
-    if 1 in widths and shape[-1:] == (points,) and shape[-2:] != (points, outputs):
-        f = f[..., None]
-    if f.ndim not in (3, 4) or f.shape[-2] != points or f.shape[-1] not in widths or not f.size:
-        raise InputError(
-            f"The draws have shape {shape}; give (draws, {points}"
-            f"{f', {outputs}' * (outputs > 1)}), with a column for each of the {points} points."
-        )
-    return np.array(like.likelihood.read_draws(f))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ppl_compare import plotting
 
-CAPTION = """The calibration verdicts on simulated test rows, by their fault and their number, pooled
+CAPTION = """The calibration verdicts on simulated test rows, by their fault and number, pooled
 over the posteriors. Where the fault is "none" the model is true, so "miscalibrated" is an error."""
 
 

@@ -7,19 +7,19 @@ from matplotlib.figure import Figure
 
 from ppl_compare import plotting
 
-CAPTION = """The calibration verdicts on simulated test rows, by fault and number of rows. With no
-fault the model is true, so "miscalibrated" is an error; with any other, "calibrated" is."""
+CAPTION = """The calibration verdicts on simulated test rows, by their fault and number, pooled
+over the posteriors. Where the fault is "none" the model is true, so "miscalibrated" is an error."""
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    colours = {"calibrated": plotting.colour("mixture"), "inconclusive": GREY, "miscalibrated": INK}
+    colours = {"calibrated": plotting.colour("hmc"), "inconclusive": GREY, "miscalibrated": INK}
     counts = table.groupby(["fault", "test_rows"])[[*colours]].sum()
     shares = counts.div(counts.sum(axis=1), axis=0)
-    names, left = [f"{fault}, {rows:,}" for fault, rows in shares.index], 0 * shares["calibrated"]
-    figure, ((ax,),) = grid(1, 1, 1.2 + 0.14 * len(names), look.COLUMN)
+    figure, ((ax,),) = grid(1, 1, 0.9 + 0.13 * len(shares), look.PAGE)
+    labels = [f"{fault}, {rows:,} rows" for fault, rows in shares.index]
     for word, colour in colours.items():
-        ax.barh(names, shares[word], left=left, color=colour, label=word)
-        left = left + shares[word]
-    ax.set(xlabel="fraction of cases", ylim=(len(names) - 0.5, -0.5))
-    look.legend(figure, 3)
+        left = shares.cumsum(axis=1)[word] - shares[word]
+        ax.barh(labels, shares[word], left=left, color=colour, label=word)
+    ax.set(xlabel="share of the cases", ylim=(len(shares) - 0.5, -0.5))
+    look.legend(figure, len(colours))
     return figure

@@ -61,6 +61,5 @@ JAX = Namespace(
     erf=jax.lax.erf,
     permute=jnp.transpose,
     convolution=_convolution,
-    split=partial(jnp.split, axis=-1),
     scan=_scan,
 )

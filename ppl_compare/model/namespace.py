@@ -41,7 +41,6 @@ class Namespace:
     permute: Callable[[Array, tuple[int, ...]], Array]
     # (draw, image, channel, ...), (draw, filter, channel, ...), stride, padding, dilation, groups
     convolution: Callable[..., Array]
-    split: Callable[[Array, int], Any]  # into so many equal parts of the last axis
     scan: Callable[[Callable, tuple, Array], tuple[tuple, Array]]  # as `scan_by_loop`
 
 
@@ -116,6 +115,5 @@ NUMPY = Namespace(
     erf=special.erf,
     permute=np.transpose,
     convolution=_convolution,
-    split=partial(np.split, axis=-1),
     scan=partial(scan_by_loop, np.stack),
 )

@@ -31,10 +31,9 @@ def recurrent(cell: str, b: Builder, _: Sequence[int], x: Any, *arguments: Any) 
             w, u, *biases = weights[at * each : (at + 1) * each]
             b.note(w, "weight", w.shape[1], x)
             b.note(u, "weight", size)
-            sums = b.emit("linear", [x, w, *biases[:1]], [time, batch, w.shape[0]])
             state = [b.reshape(b.slice(part, 0, at, at + 1), [batch, size]) for part in first]
-            bias = biases[1] if biased else torch.zeros(w.shape[0])
-            inputs = [backwards(sums) if reverse else sums, u, bias, *state]
+            biases = biases or [torch.zeros(w.shape[0])] * 2
+            inputs = [backwards(x) if reverse else x, w, u, *biases, *state]
             states = b.emit("recurrence", inputs, [time + len(first) - 1, batch, size], cell=cell)
             last.append([b.slice(states, 0, time - 1 + k, time + k) for k in range(len(first))])
             h = b.slice(states, 0, time)

@@ -89,34 +89,50 @@ def embedding(xp: Namespace, tokens: Array, table: Array) -> Array:
     return table[:, 0][draws, ids]
 
 
-def recurrence(xp: Namespace, inputs: Array, w: Array, b: Array, *state: Array, cell: str) -> Array:
-    """One layer in one direction. `inputs` (time, batch, gate) are already weighted.
+def recurrence(xp: Namespace, *arrays: Array, cell: str) -> Array:
+    """One layer in one direction, from x (time, batch, input), torch's four tensors, and a state.
 
-    It gives h at each time, followed for an LSTM by the last c.
+    It gives h at each time, followed for an LSTM by the last c. The rows run along the last axis
+    here, so that each gate is one block of memory.
     """
-    draws, rows = _alike(xp, [inputs, w, b, *state])[0].shape[:2]
-    batch, size, axes = inputs.shape[3], w.shape[-1], [draws] * (draws > 1)
-    # With as few axes as will do, since a step is short and is taken many times.
-    w, b = (w[:, 0].mT, b) if axes else (w[0, 0].mT, b[0, 0])
+    (x, w, u, b, hidden_b, *state), join = arrays, xp.library.concatenate
+    (draws, rows), batch, size = _alike(xp, arrays)[0].shape[:2], x.shape[3], u.shape[-1]
+    axes = [draws] * (draws > 1)
 
-    def flat(values: Array) -> Array:
-        whole = xp.library.broadcast_to(values, (*values.shape[:-4], draws, rows, *values.shape[-2:]))
-        return whole.reshape((*values.shape[:-4], *axes, rows * batch, -1))
+    def rows_last(a: Array) -> Array:
+        a = xp.library.broadcast_to(a, (*a.shape[:-4], draws, rows, *a.shape[-2:]))
+        return a.reshape((*a.shape[:-4], *axes, rows * batch, -1)).mT
 
-    def step(previous: tuple[Array, ...], x: Array) -> tuple[Array, ...]:
-        sums = previous[0] @ w + b
-        if cell == "gru":
-            gates = xp.sigmoid(x[..., : 2 * size] + sums[..., : 2 * size])
-            new = xp.tanh(x[..., 2 * size :] + gates[..., :size] * sums[..., 2 * size :])
-            return (new + gates[..., size:] * (previous[0] - new),)
-        if cell != "lstm":
-            return (getattr(xp, cell.removeprefix("rnn_"))(x + sums),)
-        i, f, g, o = xp.split(x + sums, 4)
-        c = xp.sigmoid(f) * previous[1] + xp.sigmoid(i) * xp.tanh(g)
-        return xp.sigmoid(o) * xp.tanh(c), c
+    def matrix(*parts: Array) -> Array:
+        whole = xp.concatenate(_alike(xp, parts))
+        return whole[:, 0] if axes else whole[0, 0]
 
-    last, h = xp.scan(step, tuple(map(flat, state)), flat(xp.library.moveaxis(inputs, 2, 0)))
-    found = xp.library.concatenate([h, *(c[None] for c in last[1:])])
+    def gates(sums: Array) -> list[Array]:
+        return [sums[..., at : at + size, :] for at in range(0, sums.shape[-2], size)]
+
+    def gru(previous: tuple[Array], inputs: Array) -> tuple[Array]:
+        (r, z, n), (hr, hz, hn) = gates(first @ inputs), gates(second @ join([*previous, one], -2))
+        new = xp.tanh(n + xp.sigmoid(r + hr) * hn)
+        return (new + xp.sigmoid(z + hz) * (previous[0] - new),)
+
+    def lstm(previous: tuple[Array, Array], inputs: Array) -> tuple[Array, Array]:
+        # One tanh serves all the gates, since σ(a) = (1 + tanh(a / 2)) / 2.
+        i, f, g, o = gates(xp.tanh(both @ join([previous[0], inputs], -2)))
+        c = 0.5 * ((1 + f) * previous[1] + (1 + i) * g)
+        return (0.5 + 0.5 * o) * xp.tanh(c), c
+
+    def plain(previous: tuple[Array], inputs: Array) -> tuple[Array]:
+        return (getattr(xp, cell.removeprefix("rnn_"))(both @ join([*previous, inputs], -2)),)
+
+    series = rows_last(xp.library.moveaxis(x, 2, 0))
+    ones = xp.library.ones_like(series[..., :1, :])  # a bias is the weight of these
+    first, second, one = matrix(w, b[..., None]), matrix(u, hidden_b[..., None]), ones[0]
+    both = matrix(u, w, (b + hidden_b)[..., None])
+    if cell == "lstm":
+        both = both * xp.like(np.repeat([0.5, 0.5, 1, 0.5], size)[:, None], x)
+    step = {"gru": gru, "lstm": lstm}.get(cell, plain)
+    last, h = xp.scan(step, tuple(map(rows_last, state)), join([series, ones], -2))
+    found = join([h, *(c[None] for c in last[1:])]).mT
     return xp.library.moveaxis(found.reshape((-1, draws, rows, batch, size)), 0, 2)
 
 

@@ -12,6 +12,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,8 @@ def by_hand(name: str, w: dict[str, Any], x: Any) -> Any:
     import jax
     import jax.numpy as jnp
 
+    x = x.reshape(-1, *NETWORKS[name][1])
+
     def dense(layer: str, h: Any) -> Any:
         return h @ w[f"{layer}.weight"].T + w[f"{layer}.bias"]
 
@@ -143,10 +146,8 @@ def gradient() -> Iterator[tuple[str, float, float]]:
         data = rows(shape)
         model = pc.Model.from_torch(build(), example=data.x[:2].reshape(2, *shape))
         problem = Problem.pose(model, data)
-        ours, found = timed(problem, lambda w, x, of=problem.bound: of.f(JAX, w, x))
-        theirs, wanted = timed(
-            problem, lambda w, x, n=name, s=shape: by_hand(n, w, x.reshape(-1, *s))
-        )
+        ours, found = timed(problem, partial(problem.bound.f, JAX))
+        theirs, wanted = timed(problem, partial(by_hand, name))
         np.testing.assert_allclose(found, wanted, atol=1e-3 * np.abs(wanted).max())
         yield name, ours, theirs
 

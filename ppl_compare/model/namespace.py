@@ -44,7 +44,9 @@ class Namespace:
     scan: Callable[[Callable, tuple, Array], tuple[tuple, Array]]  # as `scan_by_loop`
 
 
-def scan_by_loop(stack: Callable, step: Callable, state: tuple, inputs: Array) -> tuple[tuple, Array]:
+def scan_by_loop(
+    stack: Callable, step: Callable, state: tuple, inputs: Array
+) -> tuple[tuple, Array]:
     """`step(state, input)` along the first axis: the last state, and each state's first part."""
     firsts = [(state := step(state, each))[0] for each in inputs]
     return state, stack(firsts)

@@ -28,6 +28,7 @@ SCORES = {
     "mutual_information": "mutual information",
     "predictive_distance": "predictive distance",
     "relative_error": "relative error",
+    "kl_divergence": "KL divergence",
     "agreement": "agreement with HMC",
     "total_variation": "total variation",
     "total_variation_p95": "total variation, 95th percentile",
@@ -47,11 +48,16 @@ def title(method: str) -> str:
 
 
 def approximations(summary: Summary) -> dict[str, Any]:
-    """The best first: by the mass covered in the worst region, and then by the distance."""
+    """The best first, by the mass covered in the worst region.
 
-    def rank(item: tuple[str, Summary]) -> tuple[float, float]:
-        covered = min(least_covered(item[1]) or 0, ENOUGH_COVERED)
-        return -covered, worst_distance(item[1]) or 0
+    Of those that cover enough, the nearer is better. Of those that cover nothing, the wider is:
+    the distance would favour having no uncertainty at all.
+    """
+
+    def rank(item: tuple[str, Summary]) -> tuple[float, float, float]:
+        covered = round(min(least_covered(entry := item[1]) or 0, ENOUGH_COVERED), 2)
+        spread = 0 if covered else min(entry.get("sd_ratio", {}).values(), default=0)
+        return -covered, -spread, worst_distance(entry) or 0
 
     others = [item for item in summary["methods"].items() if item[0] != REFERENCE]
     return dict(sorted(others, key=rank))

@@ -79,8 +79,9 @@ def test_methods_are_ranked_and_headed_by_the_mass_that_they_cover():
         return figures | {"verdict": "unfaithful", "reason": f"It holds {covered}."}
 
     methods = {"point": entry(0, 1), "wide": entry(1, 3), "dropout": entry(0.3, 1.24)}
-    summary = {"methods": methods | {"near": entry(0.92, 0.4)}}
-    assert tables.ranked(summary) == ["near", "wide", "dropout", "point"]
+    methods |= {"near": entry(0.92, 0.4), "rare": entry(0, 1.3) | {"sd_ratio": {"a": 0.08}}}
+    summary = {"methods": methods}
+    assert tables.ranked(summary) == ["near", "wide", "dropout", "rare", "point"]
     assert findings.headlines(summary)[0].startswith("point is unfaithful to the posterior. It h")
 
 

@@ -228,7 +228,9 @@ class Graph(Network):
             if node.operator == "matmul":
                 return self.nodes[node.inputs[0]].shape[-1]
             if node.operator == "recurrence":
-                return sum(math.prod(self.nodes[i].shape) for i in node.inputs[1:3]) // node.shape[-1]
+                return (
+                    sum(math.prod(self.nodes[i].shape) for i in node.inputs[1:3]) // node.shape[-1]
+                )
             if node.operator in ("linear", "convolution"):
                 return math.prod(self.nodes[node.inputs[1]].shape[1:])
             return 1

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -67,8 +67,12 @@ def max_pool(xp: Namespace, a: Array, kernel: Sizes, stride: Sizes, dilation: Si
 
 
 def standardise(xp: Namespace, a: Array, axes: Sizes, eps: float) -> Array:
-    centred = a - _reducing("mean")(xp, a, axes)
-    return centred * xp.rsqrt(_reducing("mean")(xp, centred * centred, axes) + eps)
+    # XLA is quicker with two axes than with several of length 1.
+    last = [*axes] == [a.ndim - 3]
+    flat, over = (a.reshape((-1, a.shape[-1])), -1) if last else (a, tuple(i + 2 for i in axes))
+    mean = partial(xp.library.mean, axis=over, keepdims=True)
+    centred = flat - mean(flat)
+    return (centred * xp.rsqrt(mean(centred * centred) + eps)).reshape(a.shape)
 
 
 def log_softmax(xp: Namespace, a: Array, axis: int) -> Array:
@@ -119,7 +123,7 @@ def recurrence(xp: Namespace, *arrays: Array, cell: str) -> Array:
         # One tanh serves all the gates, since σ(a) = (1 + tanh(a / 2)) / 2.
         i, f, g, o = gates(xp.tanh(both @ join([previous[0], inputs], -2)))
         c = 0.5 * ((1 + f) * previous[1] + (1 + i) * g)
-        return (0.5 + 0.5 * o) * xp.tanh(c), c
+        return 0.5 * (1 + o) * xp.tanh(c), c
 
     def plain(previous: tuple[Array], inputs: Array) -> tuple[Array]:
         return (getattr(xp, cell.removeprefix("rnn_"))(both @ join([*previous, inputs], -2)),)

@@ -91,12 +91,12 @@ class Audit:
     ) -> Self:
         seed, budget = require_count("seed", seed, 0), require_positive("budget", budget)
         others = [name for name in (method_names(methods) if methods else ()) if name != REFERENCE]
-        rows = PROBED + (0 if test is None else len(require_dataset("test", test)))
         likelihood = audit_prior.stated_likelihood(weight_decay, prior, likelihood)
         module = open_module(net, require_dataset("train", train))
         # Before the seconds that tracing takes.
-        if obstacle := reach.obstacle(module.trainable, module.trainable, len(train), budget):
-            notify(obstacle)
+        obstacle = foreseen = reach.obstacle(module.trainable, module.trainable, len(train), budget)
+        if foreseen:
+            notify(foreseen)
         with noting() as notes:
             trained = Trained.of(module, train, likelihood, plain=not obstacle or bool(others))
         if trained.untraced and others:
@@ -105,34 +105,22 @@ class Audit:
             Comparison.prepare, data=as_seen(train), test=test, test_fraction=0,
             groups=groups, budget=budget, seed=seed, options={},
         )  # fmt: skip
-        train, record = trained.problem.data, Record(NETWORK, seed, True, "Taken as it is.", {})
         comparison = prepare(trained.problem.bound.spec, methods=[])
-
-        def points() -> np.ndarray:
-            lines = [line.x for line in plain_slices(train, trained.problem.encoding)]
-            held_out = [comparison.test.x] if comparison.test else []
-            return distinct_rows(
-                [*comparison.probes.values(), *held_out, some_rows(train).x, *lines]
+        network, own = _network(trained, comparison), trained.problem.network
+        if not obstacle:
+            obstacle = trained.untraced or reach.obstacle(
+                own.size, own.row_cost, len(train), budget
             )
-
-        network = trained.posterior(record, rows, points)
-        network = network.with_parameters(fitted_parameters(network, train))
-        own, words, implied = trained.problem.network, "", False
-        if not obstacle and (
-            obstacle := trained.untraced
-            or reach.obstacle(own.size, own.row_cost, len(train), budget)
-        ):
-            notify(obstacle)
+        words, implied = "", False
         if others or not obstacle:
             model, words, implied = audit_prior.reference_model(
                 trained, network, weight_decay, prior
             )
             comparison = prepare(model, methods=[*others, *[REFERENCE] * (not obstacle)])
-        if not obstacle and (obstacle := _measured_obstacle(comparison.plans[REFERENCE])):
-            notify(obstacle)
-            comparison = replace(
-                comparison, plans={name: comparison.plans[name] for name in others}
-            )
+        if obstacle := obstacle or _measured_obstacle(comparison.plans[REFERENCE]):
+            comparison = replace(comparison, plans={n: comparison.plans[n] for n in others})
+            if not foreseen:
+                notify(obstacle)
         said = [*dict.fromkeys([*comparison.notes, *notes])]
         return cls(replace(comparison, notes=said), network, words, implied, obstacle)
 
@@ -174,6 +162,18 @@ class Audit:
             f"The network gives no noise, so its sd, {noise}, is fitted to the training rows. That "
             "is too low if the network overfits them; to state it, fix the likelihood's noise_sd."
         )
+
+
+def _network(trained: Trained, comparison: Comparison) -> Posterior:
+    train, held_out = trained.problem.data, [comparison.test.x] if comparison.test else []
+
+    def points() -> np.ndarray:
+        lines = [line.x for line in plain_slices(train, trained.problem.encoding)]
+        return distinct_rows([*comparison.probes.values(), *held_out, some_rows(train).x, *lines])
+
+    record = Record(NETWORK, comparison.seed, True, "Taken as it is.", {})
+    found = trained.posterior(record, PROBED + sum(map(len, held_out)), points)
+    return found.with_parameters(fitted_parameters(found, train))
 
 
 def _measured_obstacle(plan: Plan) -> str | None:

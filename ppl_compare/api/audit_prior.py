@@ -25,6 +25,7 @@ from ppl_compare.store.cache import Cache
 FACTOR = 3
 USUAL = 4  # times larger or smaller than 1: sizes for which the default priors are made
 VERDICTS = ("verdict", "predictive_verdict")
+SURVIVAL = {True: "survives", False: "does not survive", None: "may or may not survive"}
 
 
 def stated_likelihood(weight_decay: float | None, prior: Any, likelihood: Any) -> Any:
@@ -71,36 +72,29 @@ def sensitivity(
 ) -> dict[str, Any]:
     """The network's verdicts under a wider and a narrower prior, in what is left of the budget."""
     plan, model, found = comparison.plans[REFERENCE], comparison.problem.bound.spec, {}
-    left = max(plan.options.budget - reference.record.seconds, 2)
+    left, scales = plan.options.budget - reference.record.seconds, np.array(model.prior.weight_sd)
     for name, factor, share in (("narrower", 1 / FACTOR, 2), ("wider", FACTOR, 1)):
-        prior = Prior(
-            np.multiply(model.prior.weight_sd, factor).tolist(), model.prior.bias_sd * factor
-        )  # type: ignore[arg-type]
+        prior = Prior((factor * scales).tolist(), factor * model.prior.bias_sd)
         problem = Problem.pose(replace(model, prior=prior), comparison.problem.data)
         options = vars(plan.options) | {"budget": max(left / share, 1)}
         other = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
         progress.notice(f"hmc, {name} prior ({other.record.seconds:.0f} s): {other.record.status}")
-        entry, left = (
-            FidelityCheck(comparison.setting(other)).of_method(network),
-            left - other.record.seconds,
-        )
+        entry = FidelityCheck(comparison.setting(other)).of_method(network)
         found[name] = {"certified": other.converged} | {key: entry[key] for key in VERDICTS}
+        left -= other.record.seconds
         cache.forget([other])
-    own = summary["methods"][NETWORK]
-    words = {name: each["verdict"] for name, each in found.items()}
-    changed = [
-        name for name, word in words.items() if {word, own["verdict"]} == {"faithful", "unfaithful"}
-    ]
-    survives = (
-        False if changed else None if "inconclusive" in (*words.values(), own["verdict"]) else True
-    )
-    each = "; ".join(
+    words = {each["verdict"] for each in (summary["methods"][NETWORK], *found.values())}
+    survives: bool | None = not words >= {"faithful", "unfaithful"}
+    if survives and "inconclusive" in words:
+        survives = None
+    details = "; under one ".join(
         f"{FACTOR} times {name}, its functions are {row['verdict']} and its predictions "
         f"{row['predictive_verdict']}{' (HMC is not certified)' * (not row['certified'])}"
         for name, row in found.items()
     )
-    lead = {True: "survives", False: "does not survive", None: "may or may not survive"}[survives]
-    reason = f"The verdict on functions {lead} a change of prior. Under one {each}."
+    reason = (
+        f"The verdict on functions {SURVIVAL[survives]} a change of prior. Under one {details}."
+    )
     return {**found, "survives": survives, "reason": reason}
 
 

@@ -134,7 +134,7 @@ def recurrence(xp: Namespace, *arrays: Array, cell: str) -> Array:
     both = matrix(u, w, (b + hidden_b)[..., None])
     if cell == "lstm":
         both = both * xp.like(np.repeat([0.5, 0.5, 1, 0.5], size)[:, None], x)
-    step = {"gru": gru, "lstm": lstm}.get(cell, plain)
+    step: Callable = gru if cell == "gru" else lstm if cell == "lstm" else plain
     last, h = xp.scan(step, tuple(map(rows_last, state)), join([series, ones], -2))
     found = join([h, *(c[None] for c in last[1:])]).mT
     return xp.library.moveaxis(found.reshape((-1, draws, rows, batch, size)), 0, 2)

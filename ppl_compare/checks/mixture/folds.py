@@ -51,13 +51,13 @@ class Aligner:
         return matching.align(draws, member, self.symmetry, self.rng)
 
     def pilot(self, draws: Draws) -> Member:
-        """The most rigid of a few fits to some of the draws, each grown from a single draw."""
+        """The likeliest of a few fits to some of the draws, each grown from a single draw."""
         some = [w[:: max(1, len(w) // PILOT_DRAWS)] for w in draws]
         # A draw with few silent units shows the most of M.
         fullness = sum(np.log(squares(w) + 1e-30).sum(axis=1) for w in some)
         starts = STARTS if 0 < max(self.units[1:], default=0) <= WIDEST_RESTARTED else 1
-        members = [self._grown(some, start) for start in np.argsort(-fullness)[:starts]]
-        return min(members, key=_log_width)
+        fits = [self._grown(some, start) for start in np.argsort(-fullness)[:starts]]
+        return max(fits, key=self._likelihood)[0]
 
     def told_apart(self, member: Member) -> float:
         """In the member's own draws, the share of units that the matching leaves in place."""
@@ -67,7 +67,7 @@ class Aligner:
         )
         return min((float((o == np.arange(o.shape[1])).mean()) for o in orders), default=1.0)
 
-    def _grown(self, draws: Draws, start: int) -> Member:
+    def _grown(self, draws: Draws, start: int) -> tuple[Member, Draws]:
         """By way of Gaussians: two like units would settle, under the mixture, on sharing one M."""
         centres, spreads = [w[start] for w in draws], [w.std() for w in draws]
         for outgoing in FIRST_ROUNDS:
@@ -84,9 +84,12 @@ class Aligner:
             if (emptied := self._emptied(member, draws)) is None:
                 break
             tried = self._improve(matching.realign(draws, emptied, self.symmetry, self.rng), 1)
-            if _log_width(tried[0]) < _log_width(member):
+            if self._likelihood(tried) > self._likelihood((member, draws)):
                 member, draws = tried
-        return self._improve(draws, PILOT_ROUNDS)[0]
+        return self._improve(draws, PILOT_ROUNDS)
+
+    def _likelihood(self, fit: tuple[Member, Draws]) -> float:
+        return matching.log_likelihood(fit[1], fit[0], self.symmetry)
 
     def _emptied(self, member: Member, draws: Draws) -> Member | None:
         """Where two places share one unit, each is seldom on. Free some of those, if any."""
@@ -142,12 +145,3 @@ class Aligner:
     def _blurred(self, draws: Draws) -> Draws:
         """With noise at the test's resolution, so that exact zeros have a density too."""
         return [w + resolution(w) * self.rng.normal(size=w.shape) for w in draws]
-
-
-def _log_width(member: Member) -> float:
-    """The log of σ over the size of M, summed over all the weights."""
-    sizes = (np.sqrt((layer.mean**2).mean() + 1e-60) for layer in member)
-    return sum(
-        layer.mean.shape[1] * np.log(layer.sd / size).sum()
-        for layer, size in zip(member, sizes, strict=True)
-    )

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ppl_compare.checks.mixture.family import Draws, Layer, Member, squares
+from ppl_compare.checks.mixture.family import Draws, Layer, Member, resolution, squares
 from ppl_compare.checks.mixture.symmetry import Symmetry
 
 # What the outgoing weights count for. "spread" scores them under one Gaussian with the mixture's
@@ -63,20 +63,45 @@ def redraw_scales(
     """
     if not symmetry.rescales:
         return draws
+    x, curvature, odds, _ = _scales(draws, hidden, member)
+    x += rng.normal(size=x.shape) / np.sqrt(curvature)
+    chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
+    return symmetry.apply(draws, hidden, np.exp(chosen))
+
+
+def log_likelihood(draws: Draws, member: Member, symmetry: Symmetry) -> float:
+    """The mean log density of aligned draws, up to a constant that no alignment changes.
+
+    A ReLU's scale is integrated out, or shrinking its weights would pass for a better fit.
+    """
+    total = sum(layer.log_density(w).mean() for layer, w in zip(member, draws, strict=True))
+    if symmetry.rescales:
+        # The Jacobian of the scaling so far.
+        total += sum(np.log(np.where(w, abs(w), resolution(w))).sum() / len(w) for w in draws)
+        for hidden in range(len(draws) - 1):
+            *_, integrated, present = _scales(draws, hidden, member)
+            total += (np.logaddexp(*integrated) - np.logaddexp(*present)).sum(axis=1).mean()
+    return float(total)
+
+
+def _scales(draws: Draws, hidden: int, member: Member) -> tuple[np.ndarray, ...]:
+    """Laplace's approximation for each ReLU's log scale, were it on and were it off.
+
+    The mode, its curvature, the log density integrated over the scale, and the log density at the
+    present scale: each (2, draw, unit).
+    """
     each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
     jacobian, on = each.rows - each.columns, np.array([1.0, 0.0])[:, None, None]
-    x = np.zeros((2, *each.into.shape))  # the log scale, were the unit on and were it off
+    x, densities = np.zeros((2, *each.into.shape)), []
+    prior = np.log([each.keep, 1 - each.keep])[:, None, None]
     for _ in range(NEWTON_STEPS):
         c = np.exp(x)
         a, b = each.into * c**2, each.into_cross * c
         v, d = each.out / c**2, on * each.out_cross / c
         curvature = np.maximum(2 * (a + v) - b - d, 0.5 * (a + v)) + 0.1
-        energy = 0.5 * (a + v + on * each.out_mean) - b - d - jacobian * x
+        densities.append(prior - (0.5 * (a + v + on * each.out_mean) - b - d - jacobian * x))
         x = x - ((a - b - v + d - jacobian) / curvature).clip(-1, 1)
-    odds = np.log([each.keep, 1 - each.keep])[:, None, None] - energy - 0.5 * np.log(curvature)
-    x += rng.normal(size=x.shape) / np.sqrt(curvature)
-    chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
-    return symmetry.apply(draws, hidden, np.exp(chosen))
+    return x, curvature, densities[-1] - 0.5 * np.log(curvature), densities[0]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ FIRST_ROUNDS: list[matching.Outgoing] = ["nothing", "nothing", *["spread"] * 5] 
 STARTS, WIDEST_RESTARTED = 3, 100
 FIRST_KEEP = 0.99  # of the first rounds' Gaussians
 SCALE_ROUNDS = 2
-SELDOM = 0.75  # of the usual share of draws in which a unit is on
+SELDOM = 3  # standard errors below the usual share of draws in which a unit is on
 
 
 @dataclass(frozen=True)
@@ -92,16 +92,13 @@ class Aligner:
         return matching.log_likelihood(fit[1], fit[0], self.symmetry)
 
     def _emptied(self, member: Member, draws: Draws) -> Member | None:
-        """Where two places share one unit, each is seldom on. Free some of those, if any."""
+        """Where two places share one unit, each is seldom on. Free one of those, if any."""
         layers, found = member[:1], False
         for layer, w in zip(member[1:], draws[1:], strict=True):
-            shares = layer.chance_on(w).mean(axis=0)
-            seldom = shares < SELDOM * np.quantile(shares[: layer.units], 0.75)
-            freed, found = (
-                seldom & (self.rng.uniform(size=len(seldom)) < 0.5),
-                found or seldom.any(),
-            )
-            layers.append(replace(layer, mean=np.where(freed[:, None], 0, layer.mean)))
+            mean, odds = layer.mean.copy(), _shortfalls(layer, w) ** 2
+            if odds.any():
+                mean[self.rng.choice(len(odds), p=odds / odds.sum())], found = 0, True
+            layers.append(replace(layer, mean=mean))
         return layers if found else None
 
     def _improve(self, draws: Draws, rounds: int) -> tuple[Member, Draws]:
@@ -145,3 +142,11 @@ class Aligner:
     def _blurred(self, draws: Draws) -> Draws:
         """With noise at the test's resolution, so that exact zeros have a density too."""
         return [w + resolution(w) * self.rng.normal(size=w.shape) for w in draws]
+
+
+def _shortfalls(layer: Layer, w: np.ndarray) -> np.ndarray:
+    """How much less often than is usual each unit is on; zero where that may be chance."""
+    shares = layer.chance_on(w).mean(axis=0)[: layer.units]
+    usual = np.median(shares)
+    error = np.sqrt(max(usual * (1 - usual), 1 / len(w)) / len(w))
+    return np.where(usual - shares > SELDOM * error, usual - shares, 0)

@@ -34,6 +34,8 @@ def realign(draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Gen
     for hidden in range(len(draws) - 1):
         draws = match(draws, hidden, member, symmetry, "mixture")[0]
         draws = redraw_scales(draws, hidden, member, symmetry, rng)
+    if symmetry.rescales and len(draws) > 2:
+        draws = _redraw_common_scale(draws, member, symmetry, rng)
     return draws
 
 
@@ -63,10 +65,33 @@ def redraw_scales(
     """
     if not symmetry.rescales:
         return draws
-    x, curvature, odds, _ = _scales(draws, hidden, member)
+    each = _Products.of(*draws[hidden : hidden + 2], *member[hidden : hidden + 2])
+    x, curvature, odds, _ = _scales(each)
     x += rng.normal(size=x.shape) / np.sqrt(curvature)
     chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
     return symmetry.apply(draws, hidden, np.exp(chosen))
+
+
+def _redraw_common_scale(
+    draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Generator
+) -> Draws:
+    """One factor for all hidden units. The weights between them hold each layer to the next, so
+    redrawing layer by layer would leave it nearly where it was.
+    """
+    # It scales the first weights and the hidden biases up, and the last weights down.
+    rows = [slice(None), *(slice(layer.units, None) for layer in member[1:-1])]
+    sums, counts = [], []
+    for layer, w, moved in zip(member, draws, [*rows, slice(member[-1].units)], strict=True):
+        sd, on = layer.sd[:, None], layer.chance_on(w)[..., None] > 0.5
+        z, m = (w / sd)[:, moved], (on * layer.mean / sd)[:, moved]
+        sums.append(np.stack([z * z, z * m, m * m]).sum(axis=(2, 3))[..., None])
+        counts.append(z[0].size)
+    whole = _Products(*sum(sums[:-1]), *sums[-1], 0.5, sum(counts[:-1]), counts[-1])
+    x, curvature = (each[0] for each in _scales(whole)[:2])
+    factor = np.exp(x + rng.normal(size=x.shape) / np.sqrt(curvature))
+    for hidden in range(len(draws) - 1):
+        draws = symmetry.apply(draws, hidden, factor)
+    return draws
 
 
 def log_likelihood(draws: Draws, member: Member, symmetry: Symmetry) -> float:
@@ -79,18 +104,18 @@ def log_likelihood(draws: Draws, member: Member, symmetry: Symmetry) -> float:
         # The Jacobian of the scaling so far.
         total += sum(np.log(np.where(w, abs(w), resolution(w))).sum() / len(w) for w in draws)
         for hidden in range(len(draws) - 1):
-            *_, integrated, present = _scales(draws, hidden, member)
+            each = _Products.of(*draws[hidden : hidden + 2], *member[hidden : hidden + 2])
+            *_, integrated, present = _scales(each)
             total += (np.logaddexp(*integrated) - np.logaddexp(*present)).sum(axis=1).mean()
     return float(total)
 
 
-def _scales(draws: Draws, hidden: int, member: Member) -> tuple[np.ndarray, ...]:
+def _scales(each: "_Products") -> tuple[np.ndarray, ...]:
     """Laplace's approximation for each ReLU's log scale, were it on and were it off.
 
     The mode, its curvature, the log density integrated over the scale, and the log density at the
     present scale: each (2, draw, unit).
     """
-    each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
     jacobian, on = each.rows - each.columns, np.array([1.0, 0.0])[:, None, None]
     x, densities = np.zeros((2, *each.into.shape)), []
     prior = np.log([each.keep, 1 - each.keep])[:, None, None]

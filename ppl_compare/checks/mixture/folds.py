@@ -16,11 +16,14 @@ from ppl_compare.checks.mixture.family import (
 from ppl_compare.checks.mixture.symmetry import Symmetry
 from ppl_compare.model.networks.layers import Layers
 
+Fit = tuple[Member, Draws]  # with the draws aligned to it
+
 PILOT_DRAWS, PILOT_ROUNDS, FULL_ROUNDS = 128, 4, 1
 FIRST_ROUNDS: list[matching.Outgoing] = ["nothing", "nothing", *["spread"] * 5]  # type: ignore[list-item]
 STARTS, WIDEST_RESTARTED = 3, 100
 FIRST_KEEP = 0.99  # of the first rounds' Gaussians
-SCALE_ROUNDS = 2
+SHARPER = 0.2  # on their sd for the last weights
+SCALE_ROUNDS, REPAIRS = 2, 8
 SELDOM = 3  # standard errors below the usual share of draws in which a unit is on
 
 
@@ -29,6 +32,12 @@ class Fold:
     member: Member
     training: Draws
     held_out: Draws
+
+    @property
+    def shortfall(self) -> float:
+        """The most by which a hidden unit is on less often than the others of its layer."""
+        pairs = zip(self.member[1:], self.held_out[1:], strict=True)
+        return max((float(_shortfalls(*pair).max()) for pair in pairs), default=0.0)
 
 
 class Aligner:
@@ -57,7 +66,7 @@ class Aligner:
         fullness = sum(np.log(squares(w) + 1e-30).sum(axis=1) for w in some)
         starts = STARTS if 0 < max(self.units[1:], default=0) <= WIDEST_RESTARTED else 1
         fits = [self._grown(some, start) for start in np.argsort(-fullness)[:starts]]
-        return max(fits, key=self._likelihood)[0]
+        return self._likeliest(fits)[0]
 
     def told_apart(self, member: Member) -> float:
         """In the member's own draws, the share of units that the matching leaves in place."""
@@ -67,41 +76,46 @@ class Aligner:
         )
         return min((float((o == np.arange(o.shape[1])).mean()) for o in orders), default=1.0)
 
-    def _grown(self, draws: Draws, start: int) -> tuple[Member, Draws]:
+    def _grown(self, draws: Draws, start: int) -> Fit:
         """By way of Gaussians: two like units would settle, under the mixture, on sharing one M."""
         centres, spreads = [w[start] for w in draws], [w.std() for w in draws]
         for outgoing in FIRST_ROUNDS:
+            # Sorted by what goes in, units that look alike would blend their outgoing weights.
+            spreads[-1] *= SHARPER
             member = [
                 Layer(m, np.full(len(m), FIRST_KEEP), np.full(len(m), sd or 1), units)
                 for m, sd, units in zip(centres, spreads, self.units, strict=True)
             ]
             for hidden in self.hidden:
-                draws = matching.match(draws, hidden, member, self.symmetry, outgoing)[0]
+                counted = "spread" if hidden == self.hidden[-1] else outgoing
+                draws = matching.match(draws, hidden, member, self.symmetry, counted)[0]
             centres = [w.mean(axis=0) for w in draws]
             spreads = [max(np.sqrt(w.var(axis=0).mean()), resolution(w)) for w in draws]
-        member, draws = self._improve(draws, 2)
-        for _ in range(PILOT_ROUNDS if self.hidden else 0):
-            if (emptied := self._emptied(member, draws)) is None:
-                break
-            tried = self._improve(matching.realign(draws, emptied, self.symmetry, self.rng), 1)
-            if self._likelihood(tried) > self._likelihood((member, draws)):
-                member, draws = tried
-        return self._improve(draws, PILOT_ROUNDS)
+        fits = [self._improve(draws, 2)]
+        while len(fits) <= REPAIRS and (freed := self._freed(*fits[-1])):
+            fits.append(self._improve(matching.realign(fits[-1][1], freed, self.symmetry, self.rng), 1))
+        return self._improve(self._likeliest(fits)[1], PILOT_ROUNDS)
 
-    def _likelihood(self, fit: tuple[Member, Draws]) -> float:
-        return matching.log_likelihood(fit[1], fit[0], self.symmetry)
+    def _likeliest(self, fits: list[Fit]) -> Fit:
+        return max(fits, key=lambda fit: matching.log_likelihood(*fit, self.symmetry))
 
-    def _emptied(self, member: Member, draws: Draws) -> Member | None:
-        """Where two places share one unit, each is seldom on. Free one of those, if any."""
+    def _freed(self, member: Member, draws: Draws) -> Member | None:
+        """Where places share one unit, each is seldom on, and holds a small unit when it seems off.
+
+        Give over to their small units those that mostly seem off, and one of the others.
+        """
         layers, found = member[:1], False
         for layer, w in zip(member[1:], draws[1:], strict=True):
-            mean, odds = layer.mean.copy(), _shortfalls(layer, w) ** 2
-            if odds.any():
-                mean[self.rng.choice(len(odds), p=odds / odds.sum())], found = 0, True
-            layers.append(replace(layer, mean=mean))
+            off, short = 1 - layer.chance_on(w), _shortfalls(layer, w)
+            freed = short > 1 - off.mean(axis=0)
+            if (odds := np.where(freed, 0, short**2)).any():
+                freed[self.rng.choice(len(odds), p=odds / odds.sum())] = True
+            small = np.einsum("sr,src->rc", off / (off.sum(axis=0) + 1e-12), w)
+            layers.append(replace(layer, mean=np.where(freed[:, None], small, layer.mean)))
+            found |= freed.any()
         return layers if found else None
 
-    def _improve(self, draws: Draws, rounds: int) -> tuple[Member, Draws]:
+    def _improve(self, draws: Draws, rounds: int) -> Fit:
         member = self._fit(draws)
         for _ in range(rounds if self.hidden else 0):
             draws = matching.realign(draws, member, self.symmetry, self.rng)
@@ -146,7 +160,7 @@ class Aligner:
 
 def _shortfalls(layer: Layer, w: np.ndarray) -> np.ndarray:
     """How much less often than is usual each unit is on; zero where that may be chance."""
-    shares = layer.chance_on(w).mean(axis=0)[: layer.units]
-    usual = np.median(shares)
+    shares = layer.chance_on(w).mean(axis=0)
+    usual = np.median(shares[: layer.units])
     error = np.sqrt(max(usual * (1 - usual), 1 / len(w)) / len(w))
     return np.where(usual - shares > SELDOM * error, usual - shares, 0)

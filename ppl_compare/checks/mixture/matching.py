@@ -65,7 +65,7 @@ def redraw_scales(
     """
     if not symmetry.rescales:
         return draws
-    each = _Products.of(*draws[hidden : hidden + 2], *member[hidden : hidden + 2])
+    each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
     x, curvature, odds, _ = _scales(each)
     x += rng.normal(size=x.shape) / np.sqrt(curvature)
     chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
@@ -94,7 +94,7 @@ def _redraw_common_scale(
     return draws
 
 
-def log_likelihood(draws: Draws, member: Member, symmetry: Symmetry) -> float:
+def log_likelihood(member: Member, draws: Draws, symmetry: Symmetry) -> float:
     """The mean log density of aligned draws, up to a constant that no alignment changes.
 
     A ReLU's scale is integrated out, or shrinking its weights would pass for a better fit.
@@ -104,7 +104,7 @@ def log_likelihood(draws: Draws, member: Member, symmetry: Symmetry) -> float:
         # The Jacobian of the scaling so far.
         total += sum(np.log(np.where(w, abs(w), resolution(w))).sum() / len(w) for w in draws)
         for hidden in range(len(draws) - 1):
-            each = _Products.of(*draws[hidden : hidden + 2], *member[hidden : hidden + 2])
+            each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
             *_, integrated, present = _scales(each)
             total += (np.logaddexp(*integrated) - np.logaddexp(*present)).sum(axis=1).mean()
     return float(total)

@@ -14,7 +14,8 @@ from scipy import signal, special
 import ppl_compare as pc
 
 Arrays = dict[str, np.ndarray]
-CHAINS, SEEDS = 4, 40
+CHAINS = 4
+FIRST_SEED = 10_000  # not those on which the margins and the alignment were developed
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Control:
     draws: int = 400
     slab: float = 0.0  # more spread, for units that are on
     coupling: float = 0.0  # the correlation between the normals behind any two masks of a layer
+    seeds: int = 40
 
     def check(self, seed: int) -> pc.MixtureCheck:
         rng = np.random.default_rng(seed)
@@ -90,6 +92,7 @@ def scrambled(weights: Arrays, activation: str, rng: np.random.Generator) -> Arr
 
 
 ONE, TWO = Control(), Control(hidden=(10, 8), activation="relu")
+WIDE = Control((50,), "relu", inputs=1)  # the demo's shape, in which many units are alike
 STICKY = {"autocorrelation": 0.8, "draws": 1_000}
 # Each with the part that must reject it, or None where the assumption holds.
 CONTROLS: dict[str, tuple[Control, str | None]] = {
@@ -99,8 +102,9 @@ CONTROLS: dict[str, tuple[Control, str | None]] = {
     "two layers, autocorrelated": (replace(TWO, activation="tanh", **STICKY), None),  # type: ignore[arg-type]
     "inputs dropped": (replace(TWO, inputs=5, drop_inputs=True), None),
     "50 ReLUs of 13 inputs": (Control((50,), "relu", inputs=13, drop_rate=0.05), None),
-    "50 ReLUs of 1 input": (Control((50,), "relu", inputs=1), None),
-    "50 ReLUs of 1 input, seldom off": (Control((50,), "relu", 1, drop_rate=0.02, sigma=0.1), None),
+    "50 ReLUs of 1 input": (WIDE, None),
+    "50 ReLUs of 1 input, seldom off": (replace(WIDE, drop_rate=0.02, sigma=0.1, seeds=120), None),
+    "two layers of 1 input": (Control((20, 20), "relu", 1, drop_rate=0.05, sigma=0.1), None),
     "sigmoids and classes": (Control((10, 8), "sigmoid", classes=3), None),
     "σ = 0": (replace(TWO, sigma=0), None),
     "no spike: p = 1": (replace(ONE, drop_rate=0), "spike"),
@@ -110,6 +114,7 @@ CONTROLS: dict[str, tuple[Control, str | None]] = {
     "slab of spread 0.5, two layers": (replace(TWO, slab=0.5), "slab"),
     "masks coupled by 0.5": (replace(ONE, coupling=0.5), "independence"),
     "masks coupled by 0.5, two layers": (replace(TWO, coupling=0.5), "independence"),
+    "masks coupled by 0.5, 50 ReLUs": (replace(WIDE, sigma=0.1, coupling=0.5), "independence"),
 }
 
 
@@ -123,9 +128,9 @@ def trial(name: str, seed: int) -> dict:
 
 def run(study: Study) -> None:
     names = ["one layer", "no spike: p = 1"] if study.quick else CONTROLS
-    # Not the seeds of the tests, on which the margins were set.
-    seeds = range(100, 100 + (1 if study.quick else SEEDS))
-    study.write("controls", study.each(trial, ((name, seed) for name in names for seed in seeds)))
+    counts = {name: 1 if study.quick else CONTROLS[name][0].seeds for name in names}
+    jobs = ((name, FIRST_SEED + i) for name, count in counts.items() for i in range(count))
+    study.write("controls", study.each(trial, jobs))
 
 
 if __name__ == "__main__":

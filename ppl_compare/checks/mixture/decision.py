@@ -107,6 +107,11 @@ def conclude(rows: Sequence[Finding], parts: dict[str, Word], ess: float) -> tup
         )
     if word == "inconclusive":
         open_parts = ", ".join(part for part in PARTS if parts[part] != "holds")
+        if any(_is_excused(row) for row in rows):
+            return word, (
+                f"Undecided ({open_parts}): the units are so alike that aligning them could alone "
+                "explain what was measured."
+            )
         return word, f"Too close to call ({open_parts}); more draws may settle it."
     faults = [_fault(part, rows) for part in PARTS if parts[part] == "rejected"]
     return word, f"The weights are not a Bernoulli mixture: {'; '.join(faults)}."
@@ -126,6 +131,12 @@ def _may_be_the_matching(row: Finding, told_apart: float, filled: Sequence[float
     # Sorting units that overlap makes them move together. It cannot make them cancel in f.
     cancel = row.measure == "shuffled" and row.high < row.least
     return row.part == "independence" and told_apart < TOLD_APART and not cancel
+
+
+def _is_excused(row: Finding) -> bool:
+    """Outside its margin and yet undecided, which more draws would not change."""
+    outside = row.high < row.least or row.most < row.low
+    return outside and row.ess >= MIN_ESS and row.verdict == "inconclusive"
 
 
 def _fault(part: str, rows: Sequence[Finding]) -> str:

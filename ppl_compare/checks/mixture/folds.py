@@ -22,7 +22,7 @@ PILOT_DRAWS, PILOT_ROUNDS, FULL_ROUNDS = 128, 4, 1
 FIRST_ROUNDS: list[matching.Outgoing] = ["nothing", "nothing", *["spread"] * 5]  # type: ignore[list-item]
 STARTS, WIDEST_RESTARTED = 3, 100
 FIRST_KEEP = 0.99  # of the first rounds' Gaussians
-SHARPER = 0.2  # on their sd for the last weights
+SHARPER = 0.2  # the factor on their sd in the last layer
 SCALE_ROUNDS, REPAIRS = 2, 8
 SELDOM = 3  # standard errors below the usual share of draws in which a unit is on
 
@@ -32,12 +32,6 @@ class Fold:
     member: Member
     training: Draws
     held_out: Draws
-
-    @property
-    def shortfall(self) -> float:
-        """The most by which a hidden unit is on less often than the others of its layer."""
-        pairs = zip(self.member[1:], self.held_out[1:], strict=True)
-        return max((float(_shortfalls(*pair).max()) for pair in pairs), default=0.0)
 
 
 class Aligner:
@@ -93,16 +87,19 @@ class Aligner:
             spreads = [max(np.sqrt(w.var(axis=0).mean()), resolution(w)) for w in draws]
         fits = [self._improve(draws, 2)]
         while len(fits) <= REPAIRS and (freed := self._freed(*fits[-1])):
-            fits.append(self._improve(matching.realign(fits[-1][1], freed, self.symmetry, self.rng), 1))
+            draws = matching.realign(fits[-1][1], freed, self.symmetry, self.rng)
+            fits.append(self._improve(draws, 1))
         return self._improve(self._likeliest(fits)[1], PILOT_ROUNDS)
 
     def _likeliest(self, fits: list[Fit]) -> Fit:
         return max(fits, key=lambda fit: matching.log_likelihood(*fit, self.symmetry))
 
     def _freed(self, member: Member, draws: Draws) -> Member | None:
-        """Where places share one unit, each is seldom on, and holds a small unit when it seems off.
+        """A step out of a local optimum in which two rows of M share one unit; None if none do.
 
-        Give over to their small units those that mostly seem off, and one of the others.
+        Each such row is on too seldom, and when it seems off it holds a small unit that has no row
+        of its own. Reset to that small unit's mean the rows that are on under half as often as is
+        usual, and one of the others: to reset both of a pair would leave their unit without a row.
         """
         layers, found = member[:1], False
         for layer, w in zip(member[1:], draws[1:], strict=True):

@@ -75,8 +75,10 @@ def redraw_scales(
 def _redraw_common_scale(
     draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Generator
 ) -> Draws:
-    """One factor for all hidden units. The weights between them hold each layer to the next, so
-    redrawing layer by layer would leave it nearly where it was.
+    """One factor for the ReLUs of all hidden layers, from its conditional distribution.
+
+    The weights between two layers tie their scales together, so redrawing layer by layer would
+    leave this factor nearly where it was, and its variation would pass for dependent units.
     """
     # It scales the first weights and the hidden biases up, and the last weights down.
     rows = [slice(None), *(slice(layer.units, None) for layer in member[1:-1])]
@@ -86,6 +88,7 @@ def _redraw_common_scale(
         z, m = (w / sd)[:, moved], (on * layer.mean / sd)[:, moved]
         sums.append(np.stack([z * z, z * m, m * m]).sum(axis=(2, 3))[..., None])
         counts.append(z[0].size)
+    # As one unit that is always on, so the chance of being on is not used.
     whole = _Products(*sum(sums[:-1]), *sums[-1], 0.5, sum(counts[:-1]), counts[-1])
     x, curvature = (each[0] for each in _scales(whole)[:2])
     factor = np.exp(x + rng.normal(size=x.shape) / np.sqrt(curvature))
@@ -104,8 +107,8 @@ def log_likelihood(member: Member, draws: Draws, symmetry: Symmetry) -> float:
         # The Jacobian of the scaling so far.
         total += sum(np.log(np.where(w, abs(w), resolution(w))).sum() / len(w) for w in draws)
         for hidden in range(len(draws) - 1):
-            each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
-            *_, integrated, present = _scales(each)
+            (into, out), (before, after) = draws[hidden : hidden + 2], member[hidden : hidden + 2]
+            *_, integrated, present = _scales(_Products.of(into, out, before, after))
             total += (np.logaddexp(*integrated) - np.logaddexp(*present)).sum(axis=1).mean()
     return float(total)
 

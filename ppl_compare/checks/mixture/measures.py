@@ -187,10 +187,12 @@ class Functions:
         """How well each draw fits the rows, and some of its outputs."""
         likelihood = self.bound.likelihood
         ones = dict.fromkeys((*likelihood.fixed, *likelihood.priors), np.ones(likelihood.outputs))
-        fit = likelihood.log_prob(NUMPY, f, self.y, ones)
+        # A log rate or a log sd far from the data's overflows. Only the order of the fits counts.
+        with np.errstate(over="ignore"):
+            fit = likelihood.log_prob(NUMPY, f, self.y, ones).mean(axis=1)
         outputs = f.reshape(len(f), -1)
         chosen = np.linspace(0, outputs.shape[1] - 1, min(FEATURES, outputs.shape[1])).astype(int)
-        return np.column_stack([fit.mean(axis=1), outputs[:, chosen]])
+        return np.column_stack([np.arcsinh(np.nan_to_num(fit)), outputs[:, chosen]])
 
 
 def _shares(sizes: np.ndarray) -> np.ndarray:

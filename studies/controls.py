@@ -93,6 +93,7 @@ def scrambled(weights: Arrays, activation: str, rng: np.random.Generator) -> Arr
 
 ONE, TWO = Control(), Control(hidden=(10, 8), activation="relu")
 WIDE = Control((50,), "relu", inputs=1)  # the demo's shape, in which many units are alike
+DEEP = Control((20, 20), "relu", inputs=1, drop_rate=0.05, sigma=0.1, seeds=20)
 STICKY = {"autocorrelation": 0.8, "draws": 1_000}
 # Each with the part that must reject it, or None where the assumption holds.
 CONTROLS: dict[str, tuple[Control, str | None]] = {
@@ -104,7 +105,8 @@ CONTROLS: dict[str, tuple[Control, str | None]] = {
     "50 ReLUs of 13 inputs": (Control((50,), "relu", inputs=13, drop_rate=0.05), None),
     "50 ReLUs of 1 input": (WIDE, None),
     "50 ReLUs of 1 input, seldom off": (replace(WIDE, drop_rate=0.02, sigma=0.1, seeds=120), None),
-    "two layers of 1 input": (Control((20, 20), "relu", 1, drop_rate=0.05, sigma=0.1), None),
+    "two layers of 1 input": (DEEP, None),
+    "three layers of 1 input": (replace(DEEP, hidden=(12, 12, 12)), None),
     "sigmoids and classes": (Control((10, 8), "sigmoid", classes=3), None),
     "σ = 0": (replace(TWO, sigma=0), None),
     "no spike: p = 1": (replace(ONE, drop_rate=0), "spike"),
@@ -114,7 +116,7 @@ CONTROLS: dict[str, tuple[Control, str | None]] = {
     "slab of spread 0.5, two layers": (replace(TWO, slab=0.5), "slab"),
     "masks coupled by 0.5": (replace(ONE, coupling=0.5), "independence"),
     "masks coupled by 0.5, two layers": (replace(TWO, coupling=0.5), "independence"),
-    "masks coupled by 0.5, 50 ReLUs": (replace(WIDE, sigma=0.1, coupling=0.5), "independence"),
+    "masks coupled by 0.5, 50 ReLUs": (replace(WIDE, coupling=0.5, seeds=20), "independence"),
 }
 
 

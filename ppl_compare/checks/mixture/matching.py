@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
@@ -34,8 +35,9 @@ def realign(draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Gen
     for hidden in range(len(draws) - 1):
         draws = match(draws, hidden, member, symmetry, "mixture")[0]
         draws = redraw_scales(draws, hidden, member, symmetry, rng)
-    if symmetry.rescales and len(draws) > 2:
-        draws = _redraw_common_scale(draws, member, symmetry, rng)
+    if symmetry.rescales:
+        for first, last in combinations(range(len(draws) - 1), 2):
+            draws = _redraw_common_scale(draws, range(first, last + 1), member, symmetry, rng)
     return draws
 
 
@@ -73,17 +75,18 @@ def redraw_scales(
 
 
 def _redraw_common_scale(
-    draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Generator
+    draws: Draws, run: range, member: Member, symmetry: Symmetry, rng: np.random.Generator
 ) -> Draws:
-    """One factor for the ReLUs of all hidden layers, from its conditional distribution.
+    """One factor for the ReLUs of a run of hidden layers, from its conditional distribution.
 
     The weights between two layers tie their scales together, so redrawing layer by layer would
     leave this factor nearly where it was, and its variation would pass for dependent units.
     """
-    # It scales the first weights and the hidden biases up, and the last weights down.
-    rows = [slice(None), *(slice(layer.units, None) for layer in member[1:-1])]
+    # It scales up the weights into the run and the run's biases, and scales down those out of it.
+    biases = (slice(member[hidden].units, None) for hidden in run[1:])
     sums, counts = [], []
-    for layer, w, moved in zip(member, draws, [*rows, slice(member[-1].units)], strict=True):
+    for index, moved in enumerate([slice(None), *biases, slice(member[run.stop].units)], run.start):
+        layer, w = member[index], draws[index]
         sd, on = layer.sd[:, None], layer.chance_on(w)[..., None] > 0.5
         z, m = (w / sd)[:, moved], (on * layer.mean / sd)[:, moved]
         sums.append(np.stack([z * z, z * m, m * m]).sum(axis=(2, 3))[..., None])
@@ -92,7 +95,7 @@ def _redraw_common_scale(
     whole = _Products(*sum(sums[:-1]), *sums[-1], 0.5, sum(counts[:-1]), counts[-1])
     x, curvature = (each[0] for each in _scales(whole)[:2])
     factor = np.exp(x + rng.normal(size=x.shape) / np.sqrt(curvature))
-    for hidden in range(len(draws) - 1):
+    for hidden in run:
         draws = symmetry.apply(draws, hidden, factor)
     return draws
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from controls import CONTROLS, ONE, TWO, Control, scrambled, trial
+from controls import CONTROLS, DEEP, ONE, TWO, Control, scrambled, trial
 from scipy.stats import multivariate_normal, norm
 from sklearn.covariance import LedoitWolf
 from support import STANDARD_ERRORS, autoregressive
@@ -52,8 +52,48 @@ def test_a_break_leaves_the_other_parts_standing(name):
     assert {found[part] for part in {"spike", "slab", "independence"} - {broken}} == {"holds"}
 
 
-def test_a_valley_that_the_matching_fills_rejects_nothing():
-    assert trial("50 ReLUs of 1 input, seldom off", 0)["spike"] != "rejected"
+@pytest.mark.parametrize("seed", [120, 122])  # where two rows of M come to share one unit
+def test_units_that_are_alike_are_not_rejected(seed):
+    control = CONTROLS["50 ReLUs of 1 input, seldom off"][0]
+    found = control.check(seed)
+    # The matching fills the valley, which more draws would not mend.
+    assert found.parts == dict.fromkeys(found.parts, "holds") | {"spike": "inconclusive"}
+    assert "so alike" in found.reason
+    assert found.summary["layers"][1]["drop_rate"] == pytest.approx(
+        control.drop_rate, abs=STANDARD_ERRORS * np.sqrt(control.drop_rate / (50 * 1_600))
+    )
+
+
+def test_units_that_are_alike_and_coupled_are_rejected():
+    assert trial("masks coupled by 0.5, 50 ReLUs", 0)["right"]
+
+
+@pytest.mark.parametrize("hidden", [(20, 20), (12, 12, 12)])
+def test_a_scale_that_layers_share_is_not_taken_for_dependence(hidden):
+    assert replace(DEEP, hidden=hidden).check(1).verdict == "holds"
+
+
+COUNTS = np.arange(60.0) % 5
+LABELS = np.column_stack([COUNTS > 1, COUNTS % 2])
+BLANK = np.column_stack([COUNTS, np.where(COUNTS, COUNTS**2, np.nan)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "width", "drop_rate", "verdict"),
+    [
+        ("heteroscedastic", COUNTS, 2, 0.3, "holds"),
+        ("poisson", COUNTS, 1, 0.3, "holds"),
+        ("poisson", COUNTS, 1, 0, "rejected"),
+        ("bernoulli", LABELS, 2, 0.3, "holds"),
+        ("student-t", COUNTS, 1, 0.3, "holds"),
+        ("gaussian", BLANK, 2, 0.3, "holds"),
+    ],
+)
+def test_any_likelihood_serves_even_where_it_overflows(kind, y, width, drop_rate, verdict, rng):
+    weights = Control((4,), "relu", classes=width, drop_rate=drop_rate).weights(rng)
+    model = pc.Model([4], likelihood={"kind": kind}, standardize=False)
+    data = pc.Dataset(3_000 * rng.normal(size=(60, 3)), y)
+    assert pc.check_mixture(model, data, scrambled(weights, "relu", rng)).verdict == verdict
 
 
 def test_a_large_bias_does_not_hide_a_loose_slab(rng):

@@ -16,12 +16,15 @@ from ppl_compare.checks.mixture.family import (
 from ppl_compare.checks.mixture.symmetry import Symmetry
 from ppl_compare.model.networks.layers import Layers
 
+Fit = tuple[Member, Draws]  # with the draws aligned to it
+
 PILOT_DRAWS, PILOT_ROUNDS, FULL_ROUNDS = 128, 4, 1
 FIRST_ROUNDS: list[matching.Outgoing] = ["nothing", "nothing", *["spread"] * 5]  # type: ignore[list-item]
 STARTS, WIDEST_RESTARTED = 3, 100
 FIRST_KEEP = 0.99  # of the first rounds' Gaussians
-SCALE_ROUNDS = 2
-SELDOM = 0.75  # of the usual share of draws in which a unit is on
+SHARPER = 0.2  # the factor on their sd in the last layer
+SCALE_ROUNDS, REPAIRS = 2, 8
+SELDOM = 3  # standard errors below the usual share of draws in which a unit is on
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,13 @@ class Aligner:
         return matching.align(draws, member, self.symmetry, self.rng)
 
     def pilot(self, draws: Draws) -> Member:
-        """The most rigid of a few fits to some of the draws, each grown from a single draw."""
+        """The likeliest of a few fits to some of the draws, each grown from a single draw."""
         some = [w[:: max(1, len(w) // PILOT_DRAWS)] for w in draws]
         # A draw with few silent units shows the most of M.
         fullness = sum(np.log(squares(w) + 1e-30).sum(axis=1) for w in some)
         starts = STARTS if 0 < max(self.units[1:], default=0) <= WIDEST_RESTARTED else 1
-        members = [self._grown(some, start) for start in np.argsort(-fullness)[:starts]]
-        return min(members, key=_log_width)
+        fits = [self._grown(some, start) for start in np.argsort(-fullness)[:starts]]
+        return self._likeliest(fits)[0]
 
     def told_apart(self, member: Member) -> float:
         """In the member's own draws, the share of units that the matching leaves in place."""
@@ -67,41 +70,49 @@ class Aligner:
         )
         return min((float((o == np.arange(o.shape[1])).mean()) for o in orders), default=1.0)
 
-    def _grown(self, draws: Draws, start: int) -> Member:
+    def _grown(self, draws: Draws, start: int) -> Fit:
         """By way of Gaussians: two like units would settle, under the mixture, on sharing one M."""
         centres, spreads = [w[start] for w in draws], [w.std() for w in draws]
         for outgoing in FIRST_ROUNDS:
+            # Sorted by what goes in, units that look alike would blend their outgoing weights.
+            spreads[-1] *= SHARPER
             member = [
                 Layer(m, np.full(len(m), FIRST_KEEP), np.full(len(m), sd or 1), units)
                 for m, sd, units in zip(centres, spreads, self.units, strict=True)
             ]
             for hidden in self.hidden:
-                draws = matching.match(draws, hidden, member, self.symmetry, outgoing)[0]
+                counted = "spread" if hidden == self.hidden[-1] else outgoing
+                draws = matching.match(draws, hidden, member, self.symmetry, counted)[0]
             centres = [w.mean(axis=0) for w in draws]
             spreads = [max(np.sqrt(w.var(axis=0).mean()), resolution(w)) for w in draws]
-        member, draws = self._improve(draws, 2)
-        for _ in range(PILOT_ROUNDS if self.hidden else 0):
-            if (emptied := self._emptied(member, draws)) is None:
-                break
-            tried = self._improve(matching.realign(draws, emptied, self.symmetry, self.rng), 1)
-            if _log_width(tried[0]) < _log_width(member):
-                member, draws = tried
-        return self._improve(draws, PILOT_ROUNDS)[0]
+        fits = [self._improve(draws, 2)]
+        while len(fits) <= REPAIRS and (freed := self._freed(*fits[-1])):
+            draws = matching.realign(fits[-1][1], freed, self.symmetry, self.rng)
+            fits.append(self._improve(draws, 1))
+        return self._improve(self._likeliest(fits)[1], PILOT_ROUNDS)
 
-    def _emptied(self, member: Member, draws: Draws) -> Member | None:
-        """Where two places share one unit, each is seldom on. Free some of those, if any."""
+    def _likeliest(self, fits: list[Fit]) -> Fit:
+        return max(fits, key=lambda fit: matching.log_likelihood(*fit, self.symmetry))
+
+    def _freed(self, member: Member, draws: Draws) -> Member | None:
+        """A step out of a local optimum in which two rows of M share one unit; None if none do.
+
+        Each such row is on too seldom, and when it seems off it holds a small unit that has no row
+        of its own. Reset to that small unit's mean the rows that are on under half as often as is
+        usual, and one of the others: to reset both of a pair would leave their unit without a row.
+        """
         layers, found = member[:1], False
         for layer, w in zip(member[1:], draws[1:], strict=True):
-            shares = layer.chance_on(w).mean(axis=0)
-            seldom = shares < SELDOM * np.quantile(shares[: layer.units], 0.75)
-            freed, found = (
-                seldom & (self.rng.uniform(size=len(seldom)) < 0.5),
-                found or seldom.any(),
-            )
-            layers.append(replace(layer, mean=np.where(freed[:, None], 0, layer.mean)))
+            off, short = 1 - layer.chance_on(w), _shortfalls(layer, w)
+            freed = short > 1 - off.mean(axis=0)
+            if (odds := np.where(freed, 0, short**2)).any():
+                freed[self.rng.choice(len(odds), p=odds / odds.sum())] = True
+            small = np.einsum("sr,src->rc", off / (off.sum(axis=0) + 1e-12), w)
+            layers.append(replace(layer, mean=np.where(freed[:, None], small, layer.mean)))
+            found |= freed.any()
         return layers if found else None
 
-    def _improve(self, draws: Draws, rounds: int) -> tuple[Member, Draws]:
+    def _improve(self, draws: Draws, rounds: int) -> Fit:
         member = self._fit(draws)
         for _ in range(rounds if self.hidden else 0):
             draws = matching.realign(draws, member, self.symmetry, self.rng)
@@ -144,10 +155,9 @@ class Aligner:
         return [w + resolution(w) * self.rng.normal(size=w.shape) for w in draws]
 
 
-def _log_width(member: Member) -> float:
-    """The log of σ over the size of M, summed over all the weights."""
-    sizes = (np.sqrt((layer.mean**2).mean() + 1e-60) for layer in member)
-    return sum(
-        layer.mean.shape[1] * np.log(layer.sd / size).sum()
-        for layer, size in zip(member, sizes, strict=True)
-    )
+def _shortfalls(layer: Layer, w: np.ndarray) -> np.ndarray:
+    """How much less often than is usual each unit is on; zero where that may be chance."""
+    shares = layer.chance_on(w).mean(axis=0)
+    usual = np.median(shares[: layer.units])
+    error = np.sqrt(max(usual * (1 - usual), 1 / len(w)) / len(w))
+    return np.where(usual - shares > SELDOM * error, usual - shares, 0)

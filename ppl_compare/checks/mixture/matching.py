@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ppl_compare.checks.mixture.family import Draws, Layer, Member, squares
+from ppl_compare.checks.mixture.family import Draws, Layer, Member, resolution, squares
 from ppl_compare.checks.mixture.symmetry import Symmetry
 
 # What the outgoing weights count for. "spread" scores them under one Gaussian with the mixture's
@@ -34,6 +35,9 @@ def realign(draws: Draws, member: Member, symmetry: Symmetry, rng: np.random.Gen
     for hidden in range(len(draws) - 1):
         draws = match(draws, hidden, member, symmetry, "mixture")[0]
         draws = redraw_scales(draws, hidden, member, symmetry, rng)
+    if symmetry.rescales:
+        for first, last in combinations(range(len(draws) - 1), 2):
+            draws = _redraw_common_scale(draws, range(first, last + 1), member, symmetry, rng)
     return draws
 
 
@@ -64,19 +68,71 @@ def redraw_scales(
     if not symmetry.rescales:
         return draws
     each = _Products.of(draws[hidden], draws[hidden + 1], member[hidden], member[hidden + 1])
+    x, curvature, odds, _ = _scales(each)
+    x += rng.normal(size=x.shape) / np.sqrt(curvature)
+    chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
+    return symmetry.apply(draws, hidden, np.exp(chosen))
+
+
+def _redraw_common_scale(
+    draws: Draws, run: range, member: Member, symmetry: Symmetry, rng: np.random.Generator
+) -> Draws:
+    """One factor for the ReLUs of a run of hidden layers, from its conditional distribution.
+
+    The weights between two layers tie their scales together, so redrawing layer by layer would
+    leave this factor nearly where it was, and its variation would pass for dependent units.
+    """
+    # It scales up the weights into the run and the run's biases, and scales down those out of it.
+    biases = (slice(member[hidden].units, None) for hidden in run[1:])
+    sums, counts = [], []
+    for index, moved in enumerate([slice(None), *biases, slice(member[run.stop].units)], run.start):
+        layer, w = member[index], draws[index]
+        sd, on = layer.sd[:, None], layer.chance_on(w)[..., None] > 0.5
+        z, m = (w / sd)[:, moved], (on * layer.mean / sd)[:, moved]
+        sums.append(np.stack([z * z, z * m, m * m]).sum(axis=(2, 3))[..., None])
+        counts.append(z[0].size)
+    # As one unit that is always on, so the chance of being on is not used.
+    whole = _Products(*sum(sums[:-1]), *sums[-1], 0.5, sum(counts[:-1]), counts[-1])
+    x, curvature = (each[0] for each in _scales(whole)[:2])
+    factor = np.exp(x + rng.normal(size=x.shape) / np.sqrt(curvature))
+    for hidden in run:
+        draws = symmetry.apply(draws, hidden, factor)
+    return draws
+
+
+def log_likelihood(member: Member, draws: Draws, symmetry: Symmetry) -> float:
+    """The mean log density of aligned draws, up to a constant that no alignment changes.
+
+    A ReLU's scale is integrated out, or shrinking its weights would pass for a better fit.
+    """
+    total = sum(layer.log_density(w).mean() for layer, w in zip(member, draws, strict=True))
+    if symmetry.rescales:
+        # The Jacobian of the scaling so far.
+        total += sum(np.log(np.where(w, abs(w), resolution(w))).sum() / len(w) for w in draws)
+        for hidden in range(len(draws) - 1):
+            (into, out), (before, after) = draws[hidden : hidden + 2], member[hidden : hidden + 2]
+            *_, integrated, present = _scales(_Products.of(into, out, before, after))
+            total += (np.logaddexp(*integrated) - np.logaddexp(*present)).sum(axis=1).mean()
+    return float(total)
+
+
+def _scales(each: "_Products") -> tuple[np.ndarray, ...]:
+    """Laplace's approximation for each ReLU's log scale, were it on and were it off.
+
+    The mode, its curvature, the log density integrated over the scale, and the log density at the
+    present scale: each (2, draw, unit).
+    """
     jacobian, on = each.rows - each.columns, np.array([1.0, 0.0])[:, None, None]
-    x = np.zeros((2, *each.into.shape))  # the log scale, were the unit on and were it off
+    x, densities = np.zeros((2, *each.into.shape)), []
+    prior = np.log([each.keep, 1 - each.keep])[:, None, None]
     for _ in range(NEWTON_STEPS):
         c = np.exp(x)
         a, b = each.into * c**2, each.into_cross * c
         v, d = each.out / c**2, on * each.out_cross / c
         curvature = np.maximum(2 * (a + v) - b - d, 0.5 * (a + v)) + 0.1
-        energy = 0.5 * (a + v + on * each.out_mean) - b - d - jacobian * x
+        densities.append(prior - (0.5 * (a + v + on * each.out_mean) - b - d - jacobian * x))
         x = x - ((a - b - v + d - jacobian) / curvature).clip(-1, 1)
-    odds = np.log([each.keep, 1 - each.keep])[:, None, None] - energy - 0.5 * np.log(curvature)
-    x += rng.normal(size=x.shape) / np.sqrt(curvature)
-    chosen = np.where(odds[0] - odds[1] > rng.logistic(size=x.shape[1:]), x[0], x[1])
-    return symmetry.apply(draws, hidden, np.exp(chosen))
+    return x, curvature, densities[-1] - 0.5 * np.log(curvature), densities[0]
 
 
 @dataclass(frozen=True)

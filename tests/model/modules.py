@@ -151,6 +151,15 @@ def several_inputs():
     return Module(forward, sites=nn.Embedding(9, 2), out=nn.Linear(4, 1))
 
 
+def decoder():
+    return nn.Sequential(
+        *(nn.ConvTranspose2d(2, 4, (2, 3), 2, (0, 1), (1, 0), groups=2), nn.Dropout2d(0.2)),
+        *(nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True), nn.Tanh()),
+        *(nn.Flatten(2), nn.ConvTranspose1d(4, 1, 2, padding=3, dilation=2), nn.Flatten()),
+        nn.Linear(96, 1),
+    )
+
+
 SHAPES = {
     perceptron: (3,),
     residual: (3,),
@@ -163,6 +172,7 @@ SHAPES = {
     replaced: (3,),
     squeezed: (3,),
     several_inputs: (3,),
+    decoder: (2, 2, 3),
 }
 
 

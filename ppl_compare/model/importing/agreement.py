@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppl_compare.model.importing.borrowed import Borrowed, Masking
+from ppl_compare.model.importing.borrowed import Borrowed
+from ppl_compare.model.importing.masking import Masking
 from ppl_compare.model.importing.tracing import Trace, UntraceableError
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.graph import Graph
@@ -33,9 +34,11 @@ def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywher
     def refusal(fault: str) -> UntraceableError:
         return UntraceableError(f"The {borrowed.name} cannot be traced: {fault}.")
 
+    if borrowed.foreign:
+        raise refusal("it draws random numbers from NumPy or Python, and not from torch")
     alone = [run(np.tile(row, (trace.copies, 1)), Masking(fixed=True))[0] for row in x]
     if not _close(run(x, Masking(fixed=True)), np.array(alone)):
-        raise refusal("its output for a row depends on the other rows, or on earlier calls")
+        raise refusal("its output for a row depends on the other rows, or on chance besides its masks")
     rows, wanted, drawn = np.tile(x, (ROUNDS, 1)).astype(np.float32), [], []
     for seed, row in enumerate(rows):
         wanted.append(run(np.tile(row, (trace.copies, 1)), masking := Masking(seed=seed))[0])

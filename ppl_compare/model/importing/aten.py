@@ -6,6 +6,7 @@ A reader takes the builder, the shape of the result, and the operator's argument
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,10 @@ F = torch.nn.functional
 MOVERS = (
     "flip", "repeat", "index", "index_select", "gather", "diagonal", "unfold", "as_strided",
     "constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
-    "replication_pad2d", "slice_scatter", "select_scatter", "index_put", "upsample_nearest1d",
+    "replication_pad2d", "slice_scatter", "select_scatter", "upsample_nearest1d",
     "upsample_nearest2d", "pixel_shuffle", "roll",
 )  # fmt: skip
+OF_MASKS = ("expand", "permute", "slice", "select", "repeat")  # after which a mask is still one
 INDEXED = ("index", "index_select", "gather", "index_put")
 
 
@@ -56,7 +58,7 @@ def moved(b: Builder, function: Any, arguments: Sequence[Any]) -> Value:
 
 def _reshape(b: Builder, shape: Shape, a: Any, *_: Any) -> Any:
     if isinstance(a, Random):
-        return Random(a.draw, tuple(shape), a.slope, a.level)
+        return a.moved(shape, lambda mask: b.reshape(mask, shape))
     return b.reshape(a, shape)
 
 
@@ -110,11 +112,32 @@ def _clamp(b: Builder, _: Shape, a: Value, low: Any = None, high: Any = None) ->
     return a if high is None else b.elementwise("minimum", a, high)
 
 
-def _masked_fill(b: Builder, _: Shape, a: Any, mask: Any, value: Any) -> Value:
-    if not isinstance(mask, Random):
-        return b.elementwise("where", mask, value, a)
-    kept = b.elementwise("mul", a, mask.mapped(-1, 1))
-    return b.elementwise("add", kept, mask.mapped(float(value))) if value else kept
+def _where(b: Builder, shape: Shape, truth: Any, a: Any, other: Any) -> Value:
+    """Under a random mask it is a sum of products, whose first shows which units are kept."""
+    if not isinstance(truth, Random):
+        return b.elementwise("where", truth, a, other)
+    branches = [(a, truth), (other, truth.mapped(-1, 1))]
+    (kept, on), (fill, off) = branches if isinstance(a, Value) else branches[::-1]
+    found = b.elementwise("mul", kept, on)
+    if isinstance(fill, Value | Random) or torch.as_tensor(fill).any():
+        found = b.elementwise("add", found, b.elementwise("mul", fill, off))
+    return _expand(b, shape, found)
+
+
+def _floor(b: Builder, shape: Shape, a: Any) -> Any:
+    """floor(keep + uniform noise) is a mask."""
+    if isinstance(a, Random) and a.draw.chance is None and a.slope == 1 and 0 <= a.level <= 1:
+        return _arithmetic("ge", b, shape, a, 1.0)
+    return b.elementwise("floor", a)
+
+
+def _index_put(b: Builder, shape: Shape, a: Any, indices: Any, value: Any, adds: bool) -> Value:
+    """`a[truth] = number` is a choice; any other assignment only moves entries."""
+    truth, *others = indices
+    if isinstance(truth, Value | Random) and not (others or adds or value.shape):
+        if tuple(truth.shape) == tuple(shape):
+            return _where(b, shape, truth, value, a)
+    return moved(b, torch.ops.aten.index_put.default, [a, indices, value, adds])
 
 
 def _linear(b: Builder, shape: Shape, a: Any, w: Any, bias: Any = None) -> Value:
@@ -145,12 +168,30 @@ def _by_channel(b: Builder, a: Value, name: str, values: Any) -> Value:
     return b.elementwise(name, a, b.reshape(values, [*values.shape, *[1] * (len(a.shape) - 2)]))
 
 
+def _untransposed(b: Builder, shape: Shape, a: Any, w: Any, groups: int, axes: Any) -> tuple:
+    """The inputs spread out among zeros, and the flipped kernel, for a plain convolution."""
+    (inputs, outputs, *kernel) = w.shape
+    w = b.reshape(w, [groups, inputs // groups, outputs, math.prod(kernel)])
+    w = b.along("take", w, 3, w.shape[3], index=[*range(w.shape[3])][::-1])
+    w = b.reshape(b.permute(w, [0, 2, 1, 3]), [groups * outputs, inputs // groups, *kernel])
+    for axis, (stride, padding, dilation) in enumerate(axes, 2):
+        reach, size = dilation * (kernel[axis - 2] - 1), a.shape[axis]
+        at, rest = np.divmod(np.arange(shape[axis] + reach) - reach + padding, stride)
+        index = np.where((rest == 0) & (at >= 0) & (at < size), at, size).tolist()
+        zero = torch.zeros([1 if i == axis else n for i, n in enumerate(a.shape)])
+        a = b.along("take", b.concatenate([a, zero], axis), axis, len(index), index=index)
+    return a, w
+
+
 def _convolution(b: Builder, shape: Shape, a: Any, w: Any, bias: Any, *settings: Any) -> Value:
     *sizes, transposed, _, groups = settings
-    if transposed:
-        raise UnsupportedError("a transposed convolution")
-    b.note(w, "weight", math.prod(w.shape[1:]), a)
     stride, padding, dilation = (np.broadcast_to(each, len(shape) - 2).tolist() for each in sizes)
+    if transposed:
+        b.note(w, "weight", math.ceil(w.shape[0] * math.prod(w.shape[2:]) / groups / math.prod(stride)), a)
+        a, w = _untransposed(b, shape, a, w, groups, zip(stride, padding, dilation, strict=True))
+        stride, padding = [1] * len(stride), [0] * len(stride)
+    else:
+        b.note(w, "weight", math.prod(w.shape[1:]), a)
     found = b.emit(
         "convolution",
         [a, w],
@@ -262,11 +303,13 @@ def _arithmetic(name: str, b: Builder, _: Shape, a: Any, other: Any, *more: Any)
     compare, draw = getattr(operator, name), a.draw
     if draw.chance is not None:
         off, on = (float(compare(a.level + a.slope * z, other)) for z in (0, 1))
-        return Random(draw, a.shape, on - off, off)
+        return replace(a, slope=on - off, level=off)
     draw.read = lambda u: compare(a.slope * u + a.level, other)
     below = float(np.clip((other - a.level) / a.slope, 0, 1))
     draw.chance = below if compare(-a.slope, 0) else 1 - below
-    return torch.full(a.shape, draw.chance) if draw.chance in (0, 1) else Random(draw, a.shape)
+    if draw.chance in (0, 1):
+        return torch.full(a.shape, draw.chance)
+    return replace(a, slope=1.0, level=0.0)
 
 
 def _rrelu(b: Builder, _: Shape, a: Value, noise: Any, low: float, high: float, *__: Any) -> list:
@@ -291,7 +334,7 @@ READERS: dict[str, Callable[..., Any]] = {
     **{n: partial(_arithmetic, n) for n in ("add", "sub", "mul", "div")},
     **{n: partial(_arithmetic, n) for n in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{n: partial(_reduce, n) for n in ("sum", "mean", "amax", "amin")},
-    **{n: partial(_separable, n) for n in ("avg_pool2d", "_adaptive_avg_pool2d")},
+    **{n: partial(_separable, n) for n in ("avg_pool2d", "_adaptive_avg_pool2d", "upsample_bilinear2d")},
     **{n: partial(recurrent, n) for n in CELLS},
     **dict.fromkeys(("matmul", "mm", "bmm"), _matmul),
     **dict.fromkeys(("clamp", "hardtanh"), _clamp),
@@ -312,7 +355,10 @@ READERS: dict[str, Callable[..., Any]] = {
     "select": _select,
     "split_with_sizes": _split,
     "cat": lambda b, _, parts, axis: b.concatenate(parts, axis),
-    "masked_fill": _masked_fill,
+    "where": _where,
+    "masked_fill": lambda b, shape, a, truth, value: _where(b, shape, truth, value, a),
+    "index_put": _index_put,
+    "floor": _floor,
     "linear": _linear,
     "addmm": _addmm,
     "convolution": _convolution,

@@ -47,6 +47,10 @@ class Random:
     shape: tuple[int, ...]
     slope: float = 1.0
     level: float = 0.0
+    view: Callable[[Value], Value] = lambda mask: mask  # from the draw's shape to this one
+
+    def moved(self, shape: Sequence[int], move: Callable[[Value], Value]) -> "Random":
+        return replace(self, shape=tuple(shape), view=lambda mask: move(self.view(mask)))
 
     def mapped(self, slope: float, level: float = 0.0) -> "Random":
         return replace(self, slope=slope * self.slope, level=slope * self.level + level)
@@ -176,7 +180,7 @@ class Builder:
             site = next(i for i, each in enumerate(self.draws) if each is draw)
             draw.mask = self.emit("mask", [], draw.shape, site=site)
         slope, level = (slope, level) if draw.kept else (-slope, level + slope)
-        found = self.reshape(draw.mask, given.shape)
+        found = given.view(draw.mask)
         if not math.isclose(slope * draw.keep, 1, rel_tol=1e-6):
             found = self.elementwise("mul", found, slope * draw.keep)
         return self.elementwise("add", found, level) if abs(level) > 1e-9 else found

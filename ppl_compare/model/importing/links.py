@@ -2,41 +2,36 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ppl_compare.model.importing.builder import VIEWS, Builder, Value
+from ppl_compare.model.importing.builder import Builder, Value
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.operators import ELEMENTWISE
 
-POSITIVE = {"exp", "softplus", "relu", "abs", "sqrt", "pow", "elu"}
+TRIALS = 24  # each of which has an even chance to show that an output can be negative
 UNDONE = {"log": ("softmax", "exp"), "logit": ("sigmoid",), "inverse softplus": ("softplus",)}
 
 
-def ending_of(b: Builder, value: Value) -> str | None:
-    """ "softmax", "log_softmax", "sigmoid" or "positive", through any guard against 0."""
+def ending_of(values: np.ndarray, other: Callable[[int], np.ndarray]) -> str | None:
+    """ "softmax", "log_softmax", "sigmoid" or "positive", from outputs (..., output).
 
-    def last(index: int) -> set[str]:
-        name, inputs, *_ = b.nodes[index]
-        rest = [each for each in inputs if not b.is_constant(each)]
-        guard = name in ("maximum", "minimum", "add") and len(rest) == 1
-        if guard or name in (*VIEWS, "concatenate"):
-            return set().union(*map(last, rest))
-        return {"positive" if name in POSITIVE else name}
-
-    found = last(value.index)
-    known = {"softmax", "log_softmax", "sigmoid", "positive"}
-    return found.pop() if len(found) == 1 and found <= known else None
-
-
-def ending_in(values: np.ndarray) -> str | None:
-    """The same, from outputs (..., output) on many rows."""
+    However it is written, a link keeps them in its range under `other` weights too.
+    """
     if values.shape[-1] > 1:
         for name, shares in (("softmax", values), ("log_softmax", np.exp(values.clip(max=1)))):
             if shares.min() >= 0 and np.allclose(shares.sum(axis=-1), 1, atol=1e-4):
                 return name
-    return None if values.min() < 0 else "sigmoid" if values.max() <= 1 else "positive"
+    low, high = values.min(), values.max()
+    for trial in range(TRIALS):
+        if low < 0:
+            return None
+        with suppress(Exception):  # the user's own checks may refuse these outputs
+            found = np.nan_to_num(other(trial))
+            low, high = min(low, found.min()), max(high, found.max())
+    return None if low < 0 else "sigmoid" if high <= 1 + 1e-4 else "positive"
 
 
 def linked_node(b: Builder, value: Value, link: str | None) -> Value:

@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ppl_compare.errors import InputError
-from ppl_compare.model.importing import links, tracing
+from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.model.importing import links, modes, tracing
 from ppl_compare.model.importing.agreement import require_agreement
-from ppl_compare.model.importing.borrowed import Masking, borrow
+from ppl_compare.model.importing.borrowed import borrow
+from ppl_compare.model.importing.masking import Masking
 from ppl_compare.model.importing.imported import Imported
 from ppl_compare.model.importing.sequential import TorchLayers
 from ppl_compare.model.importing.tracing import UntraceableError
@@ -42,8 +43,9 @@ class TorchModule:
         self.masked = bool(masking.drawn)
         if not all(np.isfinite(head).all() for head in heads):
             raise InputError(f"The {self.name}'s outputs are not finite; check it and its inputs.")
+        self._endings: dict[int, str | None] = {}
         self.layers: TorchLayers | None = None
-        if len({each.requires_grad for each in module.parameters()}) == 1:
+        if not self.borrowed.left_off and len({each.requires_grad for each in module.parameters()}) == 1:
             with suppress(InputError):
                 layers = TorchLayers.of(module)
                 if layers.conv or layers.dense[0].in_features == x.shape[1]:
@@ -85,12 +87,20 @@ class TorchModule:
             return error
 
     def ending(self, head: int = 0) -> str | None:
-        """As from `links.ending_of`."""
-        if self.layers:  # no trace is needed
+        """As from `links.ending_of`. A scale is the second head, or the second half of the only one."""
+        if self.layers and not head:
             return ("sigmoid" if self.width == 1 else "softmax") if self.layers.ended else None
-        if isinstance(trace := self._trace, UntraceableError):
-            return links.ending_in(self.sample[head])
-        return links.ending_of(trace.builder, trace.heads[head])
+
+        def part(heads: list[np.ndarray]) -> np.ndarray:
+            return heads[0][..., self.width // 2 :] if head == len(heads) else heads[head]
+
+        def other(trial: int) -> np.ndarray:
+            return part(self.borrowed.with_other_weights(self.x[:CHECKED_ROWS], trial))
+
+        if head not in self._endings:
+            found = links.ending_of(part(self.sample), other)
+            self._endings[head] = "positive" if head and found in ("sigmoid", "softmax") else found
+        return self._endings[head]
 
     def completed(self, likelihood: LikelihoodSpec) -> LikelihoodSpec:
         """With the kind and the scale that its outputs show, if they show any."""
@@ -104,7 +114,7 @@ class TorchModule:
             return likelihood
         if self.borrowed.gives_normal:
             return read_spec(likelihood.to_dict() | {"scale": "sd"})
-        if self.heads > 1 and self.ending(1) == "positive":
+        if self.ending(1) == "positive":
             raise InputError(
                 f"The {self.name}'s second output is positive; say what it is, with "
                 'likelihood={"kind": "heteroscedastic", "scale": "sd"} or "variance".'
@@ -114,6 +124,11 @@ class TorchModule:
     def imported(self, likelihood: LikelihoodSpec, plain: bool = True) -> Imported:
         """Under this likelihood. Unless `plain`, even plain layers are kept as a graph."""
         wanted = self._links(likelihood)
+        if off := [*self.borrowed.left_off]:
+            notify(
+                f"In eval mode the {self.name} has only some of its dropout on, so that in "
+                f"{listed(off)} stays off. To use it all, give it after net.train()."
+            )
         if plain and self.layers and not any(wanted[1:]) and self.layers.ended == bool(wanted[0]):
             return self.layers.imported(self.shape if len(self.shape) == 3 else None)
         if isinstance(trace := self._trace, UntraceableError):
@@ -172,7 +187,7 @@ class TorchModule:
                 return ["logit"]
             return [{"softmax": "log", "sigmoid": "log", "log_softmax": "logits"}.get(ending or "")]
         counts = kind is not None and not kind.suits(np.array(0.5))
-        return ["log" if counts and ending == "positive" else None]
+        return ["log" if counts and ending in ("positive", "sigmoid") else None]
 
 
 def read_module(
@@ -185,6 +200,8 @@ def read_module(
         return opened.imported(likelihood), likelihood
     try:
         layers = TorchLayers.of(module)
+        if modes.left_off(module):
+            raise InputError("The network has only some of its dropout on")
     except InputError as error:
         raise InputError(f"{error}, so it must be traced; give example=x[:2].") from None
     if layers.ended and not likelihood.stated:

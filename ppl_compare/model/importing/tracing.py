@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.importing import aten
-from ppl_compare.model.importing.borrowed import MASKS, NOISES, Borrowed, brief, chance_of, mean_of
+from ppl_compare.model.importing.borrowed import Borrowed, brief
+from ppl_compare.model.importing.masking import MASKS, NOISES, chance_of, mean_of, range_of
 from ppl_compare.model.importing.builder import Builder, Draw, Random, UnsupportedError, Value
 from ppl_compare.model.importing.recurrent import CELLS
 from ppl_compare.model.networks.graph import Node
@@ -25,7 +27,7 @@ from ppl_compare.model.networks.operators import ELEMENTWISE
 OF_SHAPE_ALONE = ("full_like", "empty_like")
 KEPT_WHOLE = {
     "linear", "matmul", "softplus", "elu", "_safe_softmax", "masked_fill", "layer_norm",
-    "group_norm", *CELLS, *MASKS, *NOISES,
+    "group_norm", "upsample_bilinear2d", *CELLS, *MASKS, *NOISES,
 }  # fmt: skip
 
 
@@ -71,7 +73,7 @@ def trace(borrowed: Borrowed, row: np.ndarray) -> Trace:
         x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32)
         with borrowed.running():
             try:
-                with _quiet():
+                with _quiet(), _Modernised():
                     program = torch.export.export(borrowed, (x,), strict=False)
                     program = program.run_decompositions(_decompositions())
             except Exception as error:  # torch's, of many kinds
@@ -98,7 +100,7 @@ def _read(program: Any, borrowed: Borrowed, x: torch.Tensor) -> Trace:
             row = b.emit("input", [], [1, x.shape[1]])
             values[node] = aten.READERS["expand"](b, x.shape, row)
         elif (tensor := own.get(spec.target)) is None or not (frozen or tensor.requires_grad):
-            values[node] = stored[spec.target].detach()
+            values[node] = pytree.tree_map_only(torch.Tensor, torch.detach, stored[spec.target])
         else:
             if id(tensor) not in leaves:  # a layer may be shared
                 name = spec.target.removeprefix("module.").replace("/", "_")
@@ -154,7 +156,13 @@ def _call(b: Builder, node: fx.Node, values: dict[Any, Any]) -> Any:
             raise UnsupportedError(f"the random operator {name}")
     if name == "_to_copy":
         return _converted(b, given[0], node.args[0].meta["val"].dtype, result[0].dtype)  # type: ignore[union-attr]
-    if name in aten.READERS:
+    if isinstance(first := named.get("self"), Random) and name in aten.OF_MASKS:
+        return first.moved(shape, lambda value: _apply(b, function, shape, named | {"self": value}))
+    return _apply(b, function, shape, named)
+
+
+def _apply(b: Builder, function: Any, shape: Sequence[int], named: dict[str, Any]) -> Any:
+    if (name := function.overloadpacket.__name__) in aten.READERS:
         return aten.READERS[name](b, tuple(shape), *named.values())
     if name in aten.MOVERS:
         return aten.moved(b, function, [*named.values()])
@@ -174,8 +182,8 @@ def _named(function: Any, given: Sequence[Any], keywords: Any) -> dict[str, Any]
 
 def _random(b: Builder, shape: Sequence[int], name: str, given: Sequence[Any]) -> Any:
     if (chance := chance_of(name, given)) is None:
-        low, high = [*given[1:3], *(0.0, 1.0)[len(given) - 1 :]] if "uniform" in name else (0, 1)
-        return b.random(shape, None).mapped(high - low, low)
+        low, span = range_of(name, given)
+        return b.random(shape, None).mapped(span, low)
     if isinstance(chance, Value | Random) or len(torch.as_tensor(chance).unique()) > 1:
         raise UnsupportedError("a drop rate that is learned, or differs between units")
     return b.random(shape, chance if isinstance(chance, float) else float(chance.ravel()[0]))
@@ -202,6 +210,19 @@ def _decompositions() -> Any:
         if function.overloadpacket.__name__ in KEPT_WHOLE:
             table.pop(function)
     return table
+
+
+class _Modernised(TorchFunctionMode):
+    """`x.new().resize_(shape)`, with which older code makes its masks, cannot be exported."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function is torch.Tensor.new and len(arguments) == 1:
+            return arguments[0].new_empty(0)
+        if function is torch.Tensor.resize_ and not arguments[0].numel():
+            return arguments[0].new_empty(*arguments[1:])
+        return function(*arguments, **(keywords or {}))
 
 
 @contextmanager

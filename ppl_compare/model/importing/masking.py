@@ -1,0 +1,91 @@
+"""Control of the random numbers that a module draws while torch runs it."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+MASKS = {"bernoulli", "bernoulli_", "rand", "rand_like", "uniform", "uniform_"}
+NOISES = {"randn", "randn_like", "normal", "normal_", "normal_functional"}
+
+
+class Masking(TorchDispatchMode):
+    """Within it, Gaussian noise is its mean, and each random mask is kept in `drawn`."""
+
+    def __init__(self, shared_by: int = 0, fixed: bool = False, seed: int = 0) -> None:
+        """So many rows share each mask; or, if `fixed`, a mask takes its likelier value."""
+        super().__init__()
+        self.shared_by, self.fixed, self.seed = shared_by, fixed, seed
+        self.drawn: list[np.ndarray] = []
+        self.silenced = False
+
+    def __enter__(self) -> Any:
+        torch.default_generator.manual_seed(self.seed)
+        random.seed(self.seed)
+        np.random.seed(self.seed % 2**32)  # noqa: NPY002
+        return super().__enter__()
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        name, keywords = function.overloadpacket.__name__, keywords or {}
+        if name not in MASKS | NOISES:
+            return function(*arguments, **keywords)
+        state = torch.default_generator.get_state()
+        found = function(*arguments, **keywords)
+        if name in NOISES:
+            self.silenced = True
+            torch.default_generator.set_state(state)
+            return found.copy_(torch.as_tensor(mean_of(name, arguments)))
+        chance, (low, span) = chance_of(name, arguments), range_of(name, arguments)
+        if self.fixed:
+            found.copy_(torch.as_tensor(low + 0.75 * span if chance is None else chance >= 0.5))
+        elif self.shared_by:
+            # As if for a single row, so that the size of a batch changes nothing.
+            torch.default_generator.set_state(state)
+            axis = [*found.shape, self.shared_by].index(self.shared_by)
+            uniform = torch.rand([1 if i == axis else n for i, n in enumerate(found.shape)])
+            found.copy_(low + span * uniform if chance is None else uniform < chance)
+        if not self.shared_by:
+            self.drawn.append(found.float().numpy().copy())
+        return found
+
+
+def mean_of(name: str, arguments: Sequence[Any]) -> Any:
+    """Of one of `NOISES`."""
+    return [*arguments[name != "normal" :], 0.0][0] if name.startswith("normal") else 0.0
+
+
+def chance_of(name: str, arguments: Sequence[Any]) -> Any:
+    """That one of `MASKS` is 1; None if it is uniform."""
+    if not name.startswith("bernoulli"):
+        return None
+    return arguments[1] if arguments[1:] else 0.5 if name.endswith("_") else arguments[0]
+
+
+def range_of(name: str, arguments: Sequence[Any]) -> tuple[float, float]:
+    """The least value of one of `MASKS` that is uniform, and its span."""
+    given = arguments[1:3] if name.startswith("uniform") else ()
+    low, high = [*given, *(0.0, 1.0)[len(given) :]]
+    return low, high - low
+
+
+@contextmanager
+def generators_kept() -> Iterator[None]:
+    own, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(own)
+        np.random.set_state(numpy)  # noqa: NPY002
+
+
+def foreign_state() -> tuple:
+    """It changes with any number drawn from Python or NumPy, which a trace takes for a constant."""
+    _, keys, *place = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), np.asarray(keys).tobytes(), *place

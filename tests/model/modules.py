@@ -160,6 +160,21 @@ def decoder():
     )
 
 
+def volumes():
+    """With a choice made by logic, and a second head whose dropout does not matter."""
+
+    def forward(m, x):
+        h = m.body(torch.nan_to_num(x) * ((x > -1) & (x < 1) | (x > 2)))
+        unused = F.dropout(h, 0.3)
+        return m.out(F.dropout(h, 0.3)), unused
+
+    body = nn.Sequential(
+        *(nn.Conv3d(1, 2, 2), nn.MaxPool3d((1, 2, 3), 1, (0, 1, 1)), nn.AvgPool3d(2, 1, 1)),
+        *(nn.AdaptiveAvgPool3d((2, 3, 2)), nn.AdaptiveMaxPool3d((1, 3, 2)), nn.Flatten()),
+    )
+    return Module(forward, body=body, out=nn.Linear(12, 1))
+
+
 SHAPES = {
     perceptron: (3,),
     residual: (3,),

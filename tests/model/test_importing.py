@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from modules import Module
+from modules import Module, volumes
 from torch import nn
 
 import ppl_compare as pc
@@ -112,6 +112,35 @@ def test_other_generators_are_seeded_and_left_as_they_were():
     with pytest.raises(pc.InputError, match="from NumPy or Python"):
         pc.Model.from_torch(net, example=X)
     assert states() == before
+
+
+def test_a_module_that_sets_its_own_seed_is_given_no_spread():
+    def forward(m, x):
+        torch.manual_seed(1)
+        return m.a(F.dropout(x))
+
+    net = Module(forward, a=L(3, 1))
+    assert not np.ptp(draws(net), axis=0).any()
+    with pytest.raises(pc.InputError, match="sets its own seed"):
+        pc.Model.from_torch(net, example=X)
+
+
+def test_volumes_are_traced_and_a_mask_that_no_head_needs_is_left_out(rng):
+    module = TorchModule(volumes(), 2 * rng.normal(size=(4, 60)), [(1, 3, 4, 5)])
+    assert module.imported(GAUSSIAN).rates == [0.3]
+
+
+def test_dropout_on_weights_is_traced_but_a_filter_made_from_the_row_is_refused():
+    def forward(m, x, own=False):
+        h = F.conv1d(x[:, None], F.dropout(m.a.weight, 0.2)[:, None, :2])
+        if own:
+            h = F.conv1d(h.reshape(1, -1, 2), x.reshape(-1, 1, 1), groups=3 * len(x))
+        return F.linear(h.reshape(len(x), 3, 1, 2), F.dropout(m.b.weight, 0.4))
+
+    parts = {"a": L(3, 3), "b": L(2, 1)}
+    assert opened(Module(forward, **parts)).imported(GAUSSIAN).rates == [0.2, 0.4]
+    with pytest.raises(pc.InputError, match="its graph differs"):
+        opened(Module(lambda m, x: forward(m, x, True), **parts)).imported(GAUSSIAN)
 
 
 def test_uniform_noise_keeps_its_range():

@@ -16,7 +16,7 @@ from ppl_compare.model.priors import Prior
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
 TOLERANCE = 1e-4  # of the size of an output, beside which single precision's rounding is small
-ROUNDS = 2  # of masks, for each row
+DRAWS = 4  # of masks, which the rows share
 
 
 def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywhere: bool) -> None:
@@ -35,18 +35,26 @@ def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywher
         return UntraceableError(f"The {borrowed.name} cannot be traced: {fault}.")
 
     if borrowed.foreign:
-        raise refusal("it draws random numbers from NumPy or Python, and not from torch")
+        raise refusal("it sets its own seed, or draws random numbers from NumPy or Python")
     alone = [run(np.tile(row, (trace.copies, 1)), Masking(fixed=True))[0] for row in x]
     if not _close(run(x, Masking(fixed=True)), np.array(alone)):
-        raise refusal("its output for a row depends on the other rows, or on chance besides its masks")
-    rows, wanted, drawn = np.tile(x, (ROUNDS, 1)).astype(np.float32), [], []
-    for seed, row in enumerate(rows):
-        wanted.append(run(np.tile(row, (trace.copies, 1)), masking := Masking(seed=seed))[0])
-        if [each.size for each in masking.drawn] != [np.prod(d.shape) for d in trace.builder.draws]:
-            raise refusal("it draws other random numbers than its trace does")
-        drawn.append([masking.drawn[position].ravel() for position in positions])
+        raise refusal(
+            "its output for a row depends on the other rows, or on chance besides its masks"
+        )
+    rows, wanted, drawn = x.astype(np.float32), [], []
+    first = np.tile(x[0], (trace.copies, 1))
+    usual = run(first, masking := Masking(fixed=True))
+    if len(used := [*range(len(masking.drawn))]) > len(trace.builder.draws):
+        # A trace leaves out the masks that no head needs.
+        used = [i for i in used if (run(first, Masking(fixed=True, spoiled=i)) != usual).any()]
+    if [masking.drawn[i].size for i in used] != [np.prod(d.shape) for d in trace.builder.draws]:
+        raise refusal("it draws other random numbers than its trace does")
+    for seed in range(DRAWS):
+        masking = Masking(seed=seed)  # it starts afresh with each row
+        wanted.append([run(np.tile(row, (trace.copies, 1)), masking)[0] for row in rows])
+        drawn.append([masking.drawn[used[position]].ravel() for position in positions])
     masks = [
-        ((draw.read(np.array(numbers)) == draw.kept) / draw.keep).astype(np.float32)
+        ((draw.read(np.array(numbers)) == draw.kept) / draw.keep)[:, None].astype(np.float32)
         for draw, numbers in zip(draws, zip(*drawn, strict=True), strict=True)
     ]
     weights = {name: trace.weights[name] for name in graph.parameters}
@@ -59,7 +67,7 @@ def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywher
 
 
 def _close(found: np.ndarray, wanted: np.ndarray) -> bool:
-    size = np.abs(wanted).max(axis=0) + np.abs(wanted).max() / 10
+    size = np.abs(wanted).reshape(-1, wanted.shape[-1]).max(axis=0) + np.abs(wanted).max() / 10
     return bool((np.abs(found - wanted) <= TOLERANCE * size + 1e-7).all())
 
 

@@ -27,6 +27,10 @@ MOVERS = (
     "upsample_nearest2d", "pixel_shuffle", "roll",
 )  # fmt: skip
 OF_MASKS = ("expand", "permute", "slice", "select", "repeat")  # after which a mask is still one
+AVERAGES = (
+    "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d",
+    "upsample_bilinear2d",
+)  # fmt: skip
 INDEXED = ("index", "index_select", "gather", "index_put")
 
 
@@ -134,9 +138,9 @@ def _floor(b: Builder, shape: Shape, a: Any) -> Any:
 def _index_put(b: Builder, shape: Shape, a: Any, indices: Any, value: Any, adds: bool) -> Value:
     """`a[truth] = number` is a choice; any other assignment only moves entries."""
     truth, *others = indices
-    if isinstance(truth, Value | Random) and not (others or adds or value.shape):
-        if tuple(truth.shape) == tuple(shape):
-            return _where(b, shape, truth, value, a)
+    whole = isinstance(truth, Value | Random) and tuple(truth.shape) == tuple(shape)
+    if whole and not (others or adds or value.shape):
+        return _where(b, shape, truth, value, a)
     return moved(b, torch.ops.aten.index_put.default, [a, indices, value, adds])
 
 
@@ -187,7 +191,12 @@ def _convolution(b: Builder, shape: Shape, a: Any, w: Any, bias: Any, *settings:
     *sizes, transposed, _, groups = settings
     stride, padding, dilation = (np.broadcast_to(each, len(shape) - 2).tolist() for each in sizes)
     if transposed:
-        b.note(w, "weight", math.ceil(w.shape[0] * math.prod(w.shape[2:]) / groups / math.prod(stride)), a)
+        b.note(
+            w,
+            "weight",
+            math.ceil(w.shape[0] * math.prod(w.shape[2:]) / groups / math.prod(stride)),
+            a,
+        )
         a, w = _untransposed(b, shape, a, w, groups, zip(stride, padding, dilation, strict=True))
         stride, padding = [1] * len(stride), [0] * len(stride)
     else:
@@ -204,37 +213,43 @@ def _convolution(b: Builder, shape: Shape, a: Any, w: Any, bias: Any, *settings:
     return _by_channel(b, found, "add", bias)
 
 
-def _max_pool(b: Builder, shape: Shape, a: Value, kernel: Any, *settings: Any) -> list[Value]:
-    sizes = kernel, settings[0] or kernel, *settings[1:3]
-    kernel, stride, padding, dilation = (np.broadcast_to(each, 2) for each in sizes)
-    needed = (np.array(shape[-2:]) - 1) * stride + dilation * (kernel - 1) + 1
-    after = (needed - padding - a.shape[-2:]).clip(0)
+def _max_pool(
+    rank: int, b: Builder, shape: Shape, a: Value, kernel: Any, *more: Any
+) -> list[Value]:
+    sizes = kernel, more[0] or kernel, *more[1:3]
+    kernel, stride, padding, dilation = (np.broadcast_to(each, rank) for each in sizes)
+    needed = (np.array(shape[-rank:]) - 1) * stride + dilation * (kernel - 1) + 1
+    after = (needed - padding - a.shape[-rank:]).clip(0)
     if padding.any() or after.any():
-        edges = np.ravel([padding, after], order="F")[[2, 3, 0, 1]].tolist()
+        edges = np.column_stack([padding, after])[::-1].ravel().tolist()
         a = moved(b, torch.ops.aten.constant_pad_nd.default, [a, edges, -math.inf])
     steps = {"kernel": kernel.tolist(), "stride": stride.tolist(), "dilation": dilation.tolist()}
     return [b.emit("max_pool", [a], shape, **steps)]
 
 
-def _adaptive_max_pool(b: Builder, shape: Shape, a: Value, _: Any) -> list[Value]:
-    kernel, rest = np.divmod(a.shape[-2:], shape[-2:])
+def _adaptive_max_pool(rank: int, b: Builder, shape: Shape, a: Value, _: Any) -> list[Value]:
+    kernel, rest = np.divmod(a.shape[-rank:], shape[-rank:])
     if rest.any():
         raise UnsupportedError("adaptive max pooling over windows of unequal size")
-    return _max_pool(b, shape, a, kernel, [], 0, 1)
+    return _max_pool(rank, b, shape, a, kernel, [], 0, 1)
 
 
 def _separable(name: str, b: Builder, shape: Shape, a: Value, *settings: Any) -> Value:
-    """An average over the last two axes is a matrix along each, which impulses reveal."""
-    function, (height, width) = getattr(torch.ops.aten, name), a.shape[-2:]
-
-    def response(impulses: torch.Tensor) -> torch.Tensor:
-        return function(impulses.expand(-1, height, width)[:, None].contiguous(), *settings)[:, 0]
-
-    down, across = response(torch.eye(height)[..., None]), response(torch.eye(width)[:, None])
-    down, across = down[..., 0] / down[..., 0, 0].sum(), across[:, 0]
-    swap = [*range(len(shape) - 2), -1, -2]
-    a = b.permute(_linear(b, [*a.shape[:-1], shape[-1]], a, across.T), swap)
-    return b.permute(_linear(b, [*a.shape[:-1], shape[-2]], a, down.T), swap)
+    """An average over the last few axes is a matrix along each, which impulses reveal."""
+    function, rank = getattr(torch.ops.aten, name), int(name[-2])
+    sizes, lead = a.shape[-rank:], len(shape) - rank
+    for axis in reversed(range(rank)):
+        size = sizes[axis]
+        impulses = torch.eye(size).reshape(
+            size, 1, *(size if i == axis else 1 for i in range(rank))
+        )
+        response = function(impulses.expand(size, 1, *sizes).contiguous(), *settings)
+        matrix = response.movedim(2 + axis, 1).flatten(2)[..., 0]
+        if axis < rank - 1:  # or what the edges lose would be counted again
+            matrix = matrix / matrix[:, 0].sum()
+        a = _linear(b, [*a.shape[:-1], matrix.shape[1]], a, matrix.T)
+        a = b.permute(a, [*range(lead), -1, *range(lead, len(shape) - 1)])
+    return a
 
 
 def _normalised(b: Builder, a: Value, axes: Sequence[int], eps: float) -> Value:
@@ -321,6 +336,12 @@ def _not(b: Builder, _: Shape, a: Any) -> Any:
     return a.mapped(-1, 1) if isinstance(a, Random) else b.elementwise("logical_not", a)
 
 
+def _logical(name: str, b: Builder, _: Shape, *truths: Any) -> Value:
+    if any(isinstance(each, Random) for each in truths):
+        raise UnsupportedError("a logical operator on a random mask")
+    return b.elementwise(name, *(b.elementwise("ne", each, 0.0) for each in truths))
+
+
 def _power(b: Builder, _: Shape, a: Any, power: Any) -> Value:
     if isinstance(power, int | float):
         return b.elementwise("pow", a, exponent=power)
@@ -334,7 +355,7 @@ READERS: dict[str, Callable[..., Any]] = {
     **{n: partial(_arithmetic, n) for n in ("add", "sub", "mul", "div")},
     **{n: partial(_arithmetic, n) for n in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{n: partial(_reduce, n) for n in ("sum", "mean", "amax", "amin")},
-    **{n: partial(_separable, n) for n in ("avg_pool2d", "_adaptive_avg_pool2d", "upsample_bilinear2d")},
+    **{n: partial(_separable, n) for n in AVERAGES},
     **{n: partial(recurrent, n) for n in CELLS},
     **dict.fromkeys(("matmul", "mm", "bmm"), _matmul),
     **dict.fromkeys(("clamp", "hardtanh"), _clamp),
@@ -359,11 +380,14 @@ READERS: dict[str, Callable[..., Any]] = {
     "masked_fill": lambda b, shape, a, truth, value: _where(b, shape, truth, value, a),
     "index_put": _index_put,
     "floor": _floor,
+    **{f"{kind}_and": partial(_logical, "minimum") for kind in ("logical", "bitwise")},
+    **{f"{kind}_or": partial(_logical, "maximum") for kind in ("logical", "bitwise")},
+    "isnan": lambda b, _, a: b.elementwise("ne", a, a),
     "linear": _linear,
     "addmm": _addmm,
     "convolution": _convolution,
-    "max_pool2d_with_indices": _max_pool,
-    "adaptive_max_pool2d": _adaptive_max_pool,
+    **{f"max_pool{n}d_with_indices": partial(_max_pool, n) for n in (2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(_adaptive_max_pool, n) for n in (2, 3)},
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
     "_native_batch_norm_legit": _batch_norm,

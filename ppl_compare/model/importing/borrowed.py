@@ -37,7 +37,7 @@ class Borrowed(nn.Module):
             module = copy.deepcopy(module).cpu().float()  # its attributes are not in Python
         self.module, self.shape, self.whole = module, tuple(shape), whole
         self.name, self.gives_normal, self.has_scale = type(module).__name__, False, True
-        self.foreign = False  # whether it draws from Python's or NumPy's generator
+        self.foreign = False  # as by `foreign_state`
         self.mask_axes: set[int] = set()  # the lengths of those that are not of the rows
         self.left_off = modes.left_off(module)
         self.states = States(module)

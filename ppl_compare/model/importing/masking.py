@@ -16,15 +16,21 @@ NOISES = {"randn", "randn_like", "normal", "normal_", "normal_functional"}
 class Masking(TorchDispatchMode):
     """Within it, Gaussian noise is its mean, and each random mask is kept in `drawn`."""
 
-    def __init__(self, shared_by: int = 0, fixed: bool = False, seed: int = 0) -> None:
-        """So many rows share each mask; or, if `fixed`, a mask takes its likelier value."""
+    def __init__(
+        self, shared_by: int = 0, fixed: bool = False, seed: int = 0, spoiled: int | None = None
+    ) -> None:
+        """So many rows share each mask; or, if `fixed`, a mask takes its likelier value.
+
+        The `spoiled` mask is NaN, or reversed, which shows whether the outputs depend on it.
+        """
         super().__init__()
-        self.shared_by, self.fixed, self.seed = shared_by, fixed, seed
+        self.shared_by, self.fixed, self.seed, self.spoiled = shared_by, fixed, seed, spoiled
         self.drawn: list[np.ndarray] = []
         self.silenced = False
 
     def __enter__(self) -> Any:
         torch.default_generator.manual_seed(self.seed)
+        self.drawn = []
         random.seed(self.seed)
         np.random.seed(self.seed % 2**32)  # noqa: NPY002
         return super().__enter__()
@@ -50,6 +56,8 @@ class Masking(TorchDispatchMode):
             axis = [*found.shape, self.shared_by].index(self.shared_by)
             uniform = torch.rand([1 if i == axis else n for i, n in enumerate(found.shape)])
             found.copy_(low + span * uniform if chance is None else uniform < chance)
+        if len(self.drawn) == self.spoiled:
+            found.fill_(torch.nan) if found.is_floating_point() else found.logical_not_()
         if not self.shared_by:
             self.drawn.append(found.float().numpy().copy())
         return found
@@ -86,6 +94,6 @@ def generators_kept() -> Iterator[None]:
 
 
 def foreign_state() -> tuple:
-    """It changes with any number drawn from Python or NumPy, which a trace takes for a constant."""
-    _, keys, *place = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), np.asarray(keys).tobytes(), *place
+    """What a trace cannot follow: numbers drawn from Python or NumPy, and a new seed for torch."""
+    state: Any = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), state[1].tobytes(), *state[2:], torch.initial_seed()

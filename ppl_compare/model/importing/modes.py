@@ -35,7 +35,9 @@ def left_off(module: nn.Module) -> dict[str, nn.Module]:
         children = [c for each in module.modules() if not each.training for c in each.children()]
         if not any(_rate(each) and each.training for each in children):
             return None
-        return {name: each for name, each in module.named_modules() if _rate(each) and not each.training}
+        return {
+            name: each for name, each in module.named_modules() if _rate(each) and not each.training
+        }
 
     found = chosen()
     kinds = {type(each) for each in module.modules() if not _is_torch(each)}

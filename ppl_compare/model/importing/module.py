@@ -14,8 +14,8 @@ from ppl_compare.errors import InputError, listed, notify
 from ppl_compare.model.importing import links, modes, tracing
 from ppl_compare.model.importing.agreement import require_agreement
 from ppl_compare.model.importing.borrowed import borrow
-from ppl_compare.model.importing.masking import Masking
 from ppl_compare.model.importing.imported import Imported
+from ppl_compare.model.importing.masking import Masking
 from ppl_compare.model.importing.sequential import TorchLayers
 from ppl_compare.model.importing.tracing import UntraceableError
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
@@ -45,7 +45,10 @@ class TorchModule:
             raise InputError(f"The {self.name}'s outputs are not finite; check it and its inputs.")
         self._endings: dict[int, str | None] = {}
         self.layers: TorchLayers | None = None
-        if not self.borrowed.left_off and len({each.requires_grad for each in module.parameters()}) == 1:
+        if (
+            not self.borrowed.left_off
+            and len({each.requires_grad for each in module.parameters()}) == 1
+        ):
             with suppress(InputError):
                 layers = TorchLayers.of(module)
                 if layers.conv or layers.dense[0].in_features == x.shape[1]:
@@ -87,7 +90,7 @@ class TorchModule:
             return error
 
     def ending(self, head: int = 0) -> str | None:
-        """As from `links.ending_of`. A scale is the second head, or the second half of the only one."""
+        """As from `links.ending_of`. Head 1 is the second half of a single head."""
         if self.layers and not head:
             return ("sigmoid" if self.width == 1 else "softmax") if self.layers.ended else None
 

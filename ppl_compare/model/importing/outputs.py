@@ -53,6 +53,9 @@ def _parts(found: Any) -> list[Any]:
         named = dict(found if isinstance(found, Mapping) else found._asdict())
         scales = [key for key in named if SCALE.search(str(key))]
         others = [key for key in named if key not in scales] or scales
-        first = next((key for key in ["logits", *others] if key in named and FIRST.search(str(key))), others[0])
+        first = next(
+            (key for key in ["logits", *others] if key in named and FIRST.search(str(key))),
+            others[0],
+        )
         return [named[first], *(named[key] for key in scales if key != first)]
     return [*found] if isinstance(found, tuple | list) else [found]

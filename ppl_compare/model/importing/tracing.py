@@ -18,8 +18,8 @@ from torch.utils import _pytree as pytree
 from ppl_compare.errors import InputError
 from ppl_compare.model.importing import aten
 from ppl_compare.model.importing.borrowed import Borrowed, brief
-from ppl_compare.model.importing.masking import MASKS, NOISES, chance_of, mean_of, range_of
 from ppl_compare.model.importing.builder import Builder, Draw, Random, UnsupportedError, Value
+from ppl_compare.model.importing.masking import MASKS, NOISES, chance_of, mean_of, range_of
 from ppl_compare.model.importing.recurrent import CELLS
 from ppl_compare.model.networks.graph import Node
 from ppl_compare.model.networks.operators import ELEMENTWISE
@@ -213,13 +213,15 @@ def _decompositions() -> Any:
 
 
 class _Modernised(TorchFunctionMode):
-    """`x.new().resize_(shape)`, with which older code makes its masks, cannot be exported."""
+    """`x.data.new().resize_(shape)`, with which older code makes its masks, cannot be exported."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        if function is torch.Tensor.new and len(arguments) == 1:
-            return arguments[0].new_empty(0)
+        if function == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            return arguments[0].detach()
+        if function is torch.Tensor.new and all(isinstance(n, int) for n in arguments[1:]):
+            return arguments[0].new_empty(arguments[1:] or 0)
         if function is torch.Tensor.resize_ and not arguments[0].numel():
             return arguments[0].new_empty(*arguments[1:])
         return function(*arguments, **(keywords or {}))

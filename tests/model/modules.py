@@ -151,6 +151,30 @@ def several_inputs():
     return Module(forward, sites=nn.Embedding(9, 2), out=nn.Linear(4, 1))
 
 
+def decoder():
+    return nn.Sequential(
+        *(nn.ConvTranspose2d(2, 4, (2, 3), 2, (0, 1), (1, 0), groups=2), nn.Dropout2d(0.2)),
+        *(nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True), nn.Tanh()),
+        *(nn.Flatten(2), nn.ConvTranspose1d(4, 1, 2, padding=3, dilation=2), nn.Flatten()),
+        nn.Linear(96, 1),
+    )
+
+
+def volumes():
+    """With a choice made by logic, and a second head whose dropout does not matter."""
+
+    def forward(m, x):
+        h = m.body(torch.nan_to_num(x) * ((x > -1) & (x < 1) | (x > 2)))
+        unused = F.dropout(h, 0.3)
+        return m.out(F.dropout(h, 0.3)), unused
+
+    body = nn.Sequential(
+        *(nn.Conv3d(1, 2, 2), nn.MaxPool3d((1, 2, 3), 1, (0, 1, 1)), nn.AvgPool3d(2, 1, 1)),
+        *(nn.AdaptiveAvgPool3d((2, 3, 2)), nn.AdaptiveMaxPool3d((1, 3, 2)), nn.Flatten()),
+    )
+    return Module(forward, body=body, out=nn.Linear(12, 1))
+
+
 SHAPES = {
     perceptron: (3,),
     residual: (3,),
@@ -163,6 +187,7 @@ SHAPES = {
     replaced: (3,),
     squeezed: (3,),
     several_inputs: (3,),
+    decoder: (2, 2, 3),
 }
 
 

@@ -6,6 +6,7 @@ A reader takes the builder, the shape of the result, and the operator's argument
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,8 +23,13 @@ F = torch.nn.functional
 MOVERS = (
     "flip", "repeat", "index", "index_select", "gather", "diagonal", "unfold", "as_strided",
     "constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
-    "replication_pad2d", "slice_scatter", "select_scatter", "index_put", "upsample_nearest1d",
+    "replication_pad2d", "slice_scatter", "select_scatter", "upsample_nearest1d",
     "upsample_nearest2d", "pixel_shuffle", "roll",
+)  # fmt: skip
+OF_MASKS = ("expand", "permute", "slice", "select", "repeat")  # after which a mask is still one
+AVERAGES = (
+    "avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d",
+    "upsample_bilinear2d",
 )  # fmt: skip
 INDEXED = ("index", "index_select", "gather", "index_put")
 
@@ -56,7 +62,7 @@ def moved(b: Builder, function: Any, arguments: Sequence[Any]) -> Value:
 
 def _reshape(b: Builder, shape: Shape, a: Any, *_: Any) -> Any:
     if isinstance(a, Random):
-        return Random(a.draw, tuple(shape), a.slope, a.level)
+        return a.moved(shape, lambda mask: b.reshape(mask, shape))
     return b.reshape(a, shape)
 
 
@@ -110,11 +116,32 @@ def _clamp(b: Builder, _: Shape, a: Value, low: Any = None, high: Any = None) ->
     return a if high is None else b.elementwise("minimum", a, high)
 
 
-def _masked_fill(b: Builder, _: Shape, a: Any, mask: Any, value: Any) -> Value:
-    if not isinstance(mask, Random):
-        return b.elementwise("where", mask, value, a)
-    kept = b.elementwise("mul", a, mask.mapped(-1, 1))
-    return b.elementwise("add", kept, mask.mapped(float(value))) if value else kept
+def _where(b: Builder, shape: Shape, truth: Any, a: Any, other: Any) -> Value:
+    """Under a random mask it is a sum of products, whose first shows which units are kept."""
+    if not isinstance(truth, Random):
+        return b.elementwise("where", truth, a, other)
+    branches = [(a, truth), (other, truth.mapped(-1, 1))]
+    (kept, on), (fill, off) = branches if isinstance(a, Value) else branches[::-1]
+    found = b.elementwise("mul", kept, on)
+    if isinstance(fill, Value | Random) or torch.as_tensor(fill).any():
+        found = b.elementwise("add", found, b.elementwise("mul", fill, off))
+    return _expand(b, shape, found)
+
+
+def _floor(b: Builder, shape: Shape, a: Any) -> Any:
+    """floor(keep + uniform noise) is a mask."""
+    if isinstance(a, Random) and a.draw.chance is None and a.slope == 1 and 0 <= a.level <= 1:
+        return _arithmetic("ge", b, shape, a, 1.0)
+    return b.elementwise("floor", a)
+
+
+def _index_put(b: Builder, shape: Shape, a: Any, indices: Any, value: Any, adds: bool) -> Value:
+    """`a[truth] = number` is a choice; any other assignment only moves entries."""
+    truth, *others = indices
+    whole = isinstance(truth, Value | Random) and tuple(truth.shape) == tuple(shape)
+    if whole and not (others or adds or value.shape):
+        return _where(b, shape, truth, value, a)
+    return moved(b, torch.ops.aten.index_put.default, [a, indices, value, adds])
 
 
 def _linear(b: Builder, shape: Shape, a: Any, w: Any, bias: Any = None) -> Value:
@@ -145,12 +172,35 @@ def _by_channel(b: Builder, a: Value, name: str, values: Any) -> Value:
     return b.elementwise(name, a, b.reshape(values, [*values.shape, *[1] * (len(a.shape) - 2)]))
 
 
+def _untransposed(b: Builder, shape: Shape, a: Any, w: Any, groups: int, axes: Any) -> tuple:
+    """The inputs spread out among zeros, and the flipped kernel, for a plain convolution."""
+    (inputs, outputs, *kernel) = w.shape
+    w = b.reshape(w, [groups, inputs // groups, outputs, math.prod(kernel)])
+    w = b.along("take", w, 3, w.shape[3], index=[*range(w.shape[3])][::-1])
+    w = b.reshape(b.permute(w, [0, 2, 1, 3]), [groups * outputs, inputs // groups, *kernel])
+    for axis, (stride, padding, dilation) in enumerate(axes, 2):
+        reach, size = dilation * (kernel[axis - 2] - 1), a.shape[axis]
+        at, rest = np.divmod(np.arange(shape[axis] + reach) - reach + padding, stride)
+        index = np.where((rest == 0) & (at >= 0) & (at < size), at, size).tolist()
+        zero = torch.zeros([1 if i == axis else n for i, n in enumerate(a.shape)])
+        a = b.along("take", b.concatenate([a, zero], axis), axis, len(index), index=index)
+    return a, w
+
+
 def _convolution(b: Builder, shape: Shape, a: Any, w: Any, bias: Any, *settings: Any) -> Value:
     *sizes, transposed, _, groups = settings
-    if transposed:
-        raise UnsupportedError("a transposed convolution")
-    b.note(w, "weight", math.prod(w.shape[1:]), a)
     stride, padding, dilation = (np.broadcast_to(each, len(shape) - 2).tolist() for each in sizes)
+    if transposed:
+        b.note(
+            w,
+            "weight",
+            math.ceil(w.shape[0] * math.prod(w.shape[2:]) / groups / math.prod(stride)),
+            a,
+        )
+        a, w = _untransposed(b, shape, a, w, groups, zip(stride, padding, dilation, strict=True))
+        stride, padding = [1] * len(stride), [0] * len(stride)
+    else:
+        b.note(w, "weight", math.prod(w.shape[1:]), a)
     found = b.emit(
         "convolution",
         [a, w],
@@ -163,37 +213,43 @@ def _convolution(b: Builder, shape: Shape, a: Any, w: Any, bias: Any, *settings:
     return _by_channel(b, found, "add", bias)
 
 
-def _max_pool(b: Builder, shape: Shape, a: Value, kernel: Any, *settings: Any) -> list[Value]:
-    sizes = kernel, settings[0] or kernel, *settings[1:3]
-    kernel, stride, padding, dilation = (np.broadcast_to(each, 2) for each in sizes)
-    needed = (np.array(shape[-2:]) - 1) * stride + dilation * (kernel - 1) + 1
-    after = (needed - padding - a.shape[-2:]).clip(0)
+def _max_pool(
+    rank: int, b: Builder, shape: Shape, a: Value, kernel: Any, *more: Any
+) -> list[Value]:
+    sizes = kernel, more[0] or kernel, *more[1:3]
+    kernel, stride, padding, dilation = (np.broadcast_to(each, rank) for each in sizes)
+    needed = (np.array(shape[-rank:]) - 1) * stride + dilation * (kernel - 1) + 1
+    after = (needed - padding - a.shape[-rank:]).clip(0)
     if padding.any() or after.any():
-        edges = np.ravel([padding, after], order="F")[[2, 3, 0, 1]].tolist()
+        edges = np.column_stack([padding, after])[::-1].ravel().tolist()
         a = moved(b, torch.ops.aten.constant_pad_nd.default, [a, edges, -math.inf])
     steps = {"kernel": kernel.tolist(), "stride": stride.tolist(), "dilation": dilation.tolist()}
     return [b.emit("max_pool", [a], shape, **steps)]
 
 
-def _adaptive_max_pool(b: Builder, shape: Shape, a: Value, _: Any) -> list[Value]:
-    kernel, rest = np.divmod(a.shape[-2:], shape[-2:])
+def _adaptive_max_pool(rank: int, b: Builder, shape: Shape, a: Value, _: Any) -> list[Value]:
+    kernel, rest = np.divmod(a.shape[-rank:], shape[-rank:])
     if rest.any():
         raise UnsupportedError("adaptive max pooling over windows of unequal size")
-    return _max_pool(b, shape, a, kernel, [], 0, 1)
+    return _max_pool(rank, b, shape, a, kernel, [], 0, 1)
 
 
 def _separable(name: str, b: Builder, shape: Shape, a: Value, *settings: Any) -> Value:
-    """An average over the last two axes is a matrix along each, which impulses reveal."""
-    function, (height, width) = getattr(torch.ops.aten, name), a.shape[-2:]
-
-    def response(impulses: torch.Tensor) -> torch.Tensor:
-        return function(impulses.expand(-1, height, width)[:, None].contiguous(), *settings)[:, 0]
-
-    down, across = response(torch.eye(height)[..., None]), response(torch.eye(width)[:, None])
-    down, across = down[..., 0] / down[..., 0, 0].sum(), across[:, 0]
-    swap = [*range(len(shape) - 2), -1, -2]
-    a = b.permute(_linear(b, [*a.shape[:-1], shape[-1]], a, across.T), swap)
-    return b.permute(_linear(b, [*a.shape[:-1], shape[-2]], a, down.T), swap)
+    """An average over the last few axes is a matrix along each, which impulses reveal."""
+    function, rank = getattr(torch.ops.aten, name), int(name[-2])
+    sizes, lead = a.shape[-rank:], len(shape) - rank
+    for axis in reversed(range(rank)):
+        size = sizes[axis]
+        impulses = torch.eye(size).reshape(
+            size, 1, *(size if i == axis else 1 for i in range(rank))
+        )
+        response = function(impulses.expand(size, 1, *sizes).contiguous(), *settings)
+        matrix = response.movedim(2 + axis, 1).flatten(2)[..., 0]
+        if axis < rank - 1:  # or what the edges lose would be counted again
+            matrix = matrix / matrix[:, 0].sum()
+        a = _linear(b, [*a.shape[:-1], matrix.shape[1]], a, matrix.T)
+        a = b.permute(a, [*range(lead), -1, *range(lead, len(shape) - 1)])
+    return a
 
 
 def _normalised(b: Builder, a: Value, axes: Sequence[int], eps: float) -> Value:
@@ -262,11 +318,13 @@ def _arithmetic(name: str, b: Builder, _: Shape, a: Any, other: Any, *more: Any)
     compare, draw = getattr(operator, name), a.draw
     if draw.chance is not None:
         off, on = (float(compare(a.level + a.slope * z, other)) for z in (0, 1))
-        return Random(draw, a.shape, on - off, off)
+        return replace(a, slope=on - off, level=off)
     draw.read = lambda u: compare(a.slope * u + a.level, other)
     below = float(np.clip((other - a.level) / a.slope, 0, 1))
     draw.chance = below if compare(-a.slope, 0) else 1 - below
-    return torch.full(a.shape, draw.chance) if draw.chance in (0, 1) else Random(draw, a.shape)
+    if draw.chance in (0, 1):
+        return torch.full(a.shape, draw.chance)
+    return replace(a, slope=1.0, level=0.0)
 
 
 def _rrelu(b: Builder, _: Shape, a: Value, noise: Any, low: float, high: float, *__: Any) -> list:
@@ -276,6 +334,12 @@ def _rrelu(b: Builder, _: Shape, a: Value, noise: Any, low: float, high: float, 
 
 def _not(b: Builder, _: Shape, a: Any) -> Any:
     return a.mapped(-1, 1) if isinstance(a, Random) else b.elementwise("logical_not", a)
+
+
+def _logical(name: str, b: Builder, _: Shape, *truths: Any) -> Value:
+    if any(isinstance(each, Random) for each in truths):
+        raise UnsupportedError("a logical operator on a random mask")
+    return b.elementwise(name, *(b.elementwise("ne", each, 0.0) for each in truths))
 
 
 def _power(b: Builder, _: Shape, a: Any, power: Any) -> Value:
@@ -291,7 +355,7 @@ READERS: dict[str, Callable[..., Any]] = {
     **{n: partial(_arithmetic, n) for n in ("add", "sub", "mul", "div")},
     **{n: partial(_arithmetic, n) for n in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{n: partial(_reduce, n) for n in ("sum", "mean", "amax", "amin")},
-    **{n: partial(_separable, n) for n in ("avg_pool2d", "_adaptive_avg_pool2d")},
+    **{n: partial(_separable, n) for n in AVERAGES},
     **{n: partial(recurrent, n) for n in CELLS},
     **dict.fromkeys(("matmul", "mm", "bmm"), _matmul),
     **dict.fromkeys(("clamp", "hardtanh"), _clamp),
@@ -312,12 +376,18 @@ READERS: dict[str, Callable[..., Any]] = {
     "select": _select,
     "split_with_sizes": _split,
     "cat": lambda b, _, parts, axis: b.concatenate(parts, axis),
-    "masked_fill": _masked_fill,
+    "where": _where,
+    "masked_fill": lambda b, shape, a, truth, value: _where(b, shape, truth, value, a),
+    "index_put": _index_put,
+    "floor": _floor,
+    **{f"{kind}_and": partial(_logical, "minimum") for kind in ("logical", "bitwise")},
+    **{f"{kind}_or": partial(_logical, "maximum") for kind in ("logical", "bitwise")},
+    "isnan": lambda b, _, a: b.elementwise("ne", a, a),
     "linear": _linear,
     "addmm": _addmm,
     "convolution": _convolution,
-    "max_pool2d_with_indices": _max_pool,
-    "adaptive_max_pool2d": _adaptive_max_pool,
+    **{f"max_pool{n}d_with_indices": partial(_max_pool, n) for n in (2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(_adaptive_max_pool, n) for n in (2, 3)},
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
     "_native_batch_norm_legit": _batch_norm,

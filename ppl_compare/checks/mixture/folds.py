@@ -92,7 +92,7 @@ class Aligner:
         return self._improve(self._likeliest(fits)[1], PILOT_ROUNDS)
 
     def _likeliest(self, fits: list[Fit]) -> Fit:
-        return max(fits, key=lambda fit: matching.log_likelihood(*fit, self.symmetry))
+        return max(fits, key=lambda fit: matching.log_likelihood(fit[0], fit[1], self.symmetry))
 
     def _freed(self, member: Member, draws: Draws) -> Member | None:
         """A step out of a local optimum in which two rows of M share one unit; None if none do.

@@ -92,7 +92,10 @@ def _redraw_common_scale(
         sums.append(np.stack([z * z, z * m, m * m]).sum(axis=(2, 3))[..., None])
         counts.append(z[0].size)
     # As one unit that is always on, so the chance of being on is not used.
-    whole = _Products(*sum(sums[:-1]), *sums[-1], 0.5, sum(counts[:-1]), counts[-1])
+    (into, into_cross, into_mean), (out, out_cross, out_mean) = np.sum(sums[:-1], 0), sums[-1]
+    whole = _Products(
+        into, into_cross, into_mean, out, out_cross, out_mean, 0.5, sum(counts[:-1]), counts[-1]
+    )
     x, curvature = (each[0] for each in _scales(whole)[:2])
     factor = np.exp(x + rng.normal(size=x.shape) / np.sqrt(curvature))
     for hidden in run:

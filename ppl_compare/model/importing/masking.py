@@ -78,7 +78,7 @@ def chance_of(name: str, arguments: Sequence[Any]) -> Any:
 def range_of(name: str, arguments: Sequence[Any]) -> tuple[float, float]:
     """The least value of one of `MASKS` that is uniform, and its span."""
     given = arguments[1:3] if name.startswith("uniform") else ()
-    low, high = [*given, *(0.0, 1.0)[len(given) :]]
+    low, high = (given[0] if given else 0.0), (given[1] if given[1:] else 1.0)
     return low, high - low
 
 

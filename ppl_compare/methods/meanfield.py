@@ -11,6 +11,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import local
@@ -24,7 +25,7 @@ from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import derive, generator, stratified_normal
 
-REVISION = 3
+REVISION = 4
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
 SCHEDULE = Schedule("meanfield", rate=0.35)
 # That rate can switch them all off before they find a signal that is well hidden.
@@ -48,9 +49,8 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     draws = named_draws(problem.bound, mean + sd * normal.astype(np.float32))
     settings, seconds = {**trained.settings, "elbo": -trained.lowest}, time.monotonic() - began
     record = Record("meanfield", seed, trained.converged, trained.status, settings, None, seconds)
-    return WeightPosterior(
-        problem.bound, problem.encoding, draws, record, {"training": trained.trace}
-    )
+    groups = {"training": trained.trace, "guide": xr.Dataset({"mean": ("z", mean), "sd": ("z", sd)})}
+    return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
 
 
 def _train(stack: "GuideStack", options: Options) -> Trained:

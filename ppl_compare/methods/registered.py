@@ -88,7 +88,7 @@ class RegisteredMethod:
         return Options(values)
 
     def fit(self, problem: Problem, seed: int, options: Options) -> Posterior:
-        began, joint = time.monotonic(), Joint(problem)
+        began, joint = time.monotonic(), Joint._of(problem)
         with _isolated(derive(seed, "registered")):
             found = self.function(joint, seed, **options.values)
         seconds, found = (

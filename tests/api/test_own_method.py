@@ -111,7 +111,7 @@ def test_two_classes_take_log_odds_and_refuse_probabilities(line):
 
 
 def test_the_joint_is_the_model_in_every_library(line, rng):
-    joint = pc.Joint(Problem.pose(linear(2, noise_sd="learned"), line))
+    joint = pc.Joint(linear(2, noise_sd="learned"), line)
     z = rng.normal(size=(5, joint.size))
     noise = np.exp(z[:, 2:])
     prior = norm.logpdf(z[:, :2]).sum(axis=1) + (np.log(2 * noise) + norm.logpdf(noise))[:, 0]
@@ -122,7 +122,7 @@ def test_the_joint_is_the_model_in_every_library(line, rng):
 
 
 def test_the_joint_takes_positions_of_every_kind(line, rng):
-    joint = pc.Joint(Problem.pose(MODEL, line))
+    joint = pc.Joint(MODEL, line)
     z, rows = rng.normal(size=(5, joint.size)), np.array([4, 2, 0])
     expected = norm.logpdf(line.y[rows, 0], z @ line.x[rows].T)
     for library in (np.asarray, torch.tensor, jax.numpy.asarray):

@@ -62,7 +62,7 @@ def test_hmc_without_its_compiled_loops_samples_the_same_posterior(line, monkeyp
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_joint_follows_z_to_its_device(variant, rng):
-    joint = pc.Joint(random_problem(rng, *VARIANTS[variant]))
+    joint = pc.Joint._of(random_problem(rng, *VARIANTS[variant]))
     z = torch.zeros(2, joint.size, device="meta")
     assert joint.log_density(z).is_meta
     assert joint.log_likelihood(z, [0, 3]).shape == (2, 2)

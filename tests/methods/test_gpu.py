@@ -126,7 +126,7 @@ def test_a_comparison_is_saved_and_judges_a_network_that_is_on_the_gpu(line, tmp
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_joint_takes_arrays_that_are_on_the_gpu(variant, rng):
-    joint = Joint(random_problem(rng, *VARIANTS[variant]))
+    joint = Joint._of(random_problem(rng, *VARIANTS[variant]))
     z = rng.normal(size=(2, joint.size)).astype(np.float32)
     expected = joint.log_density(z.astype(float))
     np.testing.assert_allclose(joint.log_density(torch.tensor(z).cuda()).cpu(), expected, 1e-3)

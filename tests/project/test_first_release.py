@@ -23,7 +23,7 @@ DENSITIES = json.loads((STORED_RUNS / "first-densities.json").read_text())
 def test_log_densities_and_gradients(variant):
     pinned = DENSITIES[variant]
     data = pc.Dataset(np.array(pinned["x"]), np.array(pinned["y"]))
-    joint, z = pc.Joint(Problem.pose(pc.Model(**pinned["model"]), data)), np.array(pinned["z"])
+    joint, z = pc.Joint(pc.Model(**pinned["model"]), data), np.array(pinned["z"])
     assert joint.log_density(z) == pytest.approx(pinned["log_density"], rel=1e-6)
     for gradient in (
         torch.func.grad(joint.log_density)(torch.tensor(z)),

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.predictive import Predictive
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
@@ -171,6 +172,10 @@ class Likelihood(ABC):
 
         Both are in the user's units.
         """
+
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        """The stock one in `dist`, of Pyro or NumPyro, with arguments as for `predictive`."""
+        raise InputError(f"A {self.kind} likelihood has no distribution in Pyro or NumPyro.")
 
     def _sum(self, xp: Namespace, y: Array, terms: Callable[[Array], Array]) -> Array:
         if self.outputs == 1 or self.one_hot:  # every row has a value

@@ -39,6 +39,9 @@ class Bernoulli(Likelihood):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return -xp.softplus((1 - 2 * y) * f)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Bernoulli(logits=f)
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "BernoulliLabels":
         return BernoulliLabels(f)
 

@@ -79,6 +79,9 @@ class Categorical(Likelihood):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return y * xp.log_softmax(f)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Categorical(logits=f)
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "CategoricalMixture":
         return CategoricalMixture(f)
 

@@ -35,6 +35,9 @@ class Gaussian(LocationScale):
         loss = 0.5 / self.value(xp, parameters, NOISE) ** 2 * variance
         return self._sum(xp, y, lambda y: self.log_densities(xp, mean, y, parameters) - loss)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Normal(f, parameters[NOISE])
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "GaussianMixture":
         return GaussianMixture(f, parameters[NOISE])
 

@@ -67,6 +67,10 @@ class Heteroscedastic(Location):
         mean, log_sd = self._halves(f)
         return -0.5 * ((y - mean) * xp.exp(-log_sd)) ** 2 - (log_sd + HALF_LOG_2PI)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        mean, log_sd = self._halves(f)
+        return dist.Normal(mean, xp.exp(log_sd))
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> GaussianMixture:
         mean, log_sd = self._halves(f)
         return GaussianMixture(mean, np.exp(log_sd))

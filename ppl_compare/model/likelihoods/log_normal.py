@@ -41,6 +41,9 @@ class LogNormal(Gaussian):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return super().log_densities(xp, f, y, parameters) - y
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.LogNormal(f, parameters[NOISE])
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> Any:
         return LogNormalMixture(f, parameters[NOISE])
 

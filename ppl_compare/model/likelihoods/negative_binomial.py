@@ -55,6 +55,10 @@ class NegativeBinomial(Counts):
         alpha = self.value(xp, parameters, DISPERSION)
         return negative_binomial_log_mass(xp, y, f + xp.asarray(self.offset), alpha)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        shape = 1 / parameters[DISPERSION] + 0 * f
+        return dist.GammaPoisson(shape, shape * xp.exp(-f))
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "NegativeBinomialMixture":
         return NegativeBinomialMixture(f, parameters[DISPERSION])
 

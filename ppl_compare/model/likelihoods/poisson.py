@@ -1,7 +1,7 @@
 """y ~ Poisson(exp f)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import pdtr
@@ -25,6 +25,9 @@ class Poisson(Counts):
 
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return poisson_log_mass(xp, y, f + xp.asarray(self.offset))
+
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Poisson(xp.exp(f))
 
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "PoissonMixture":
         return PoissonMixture(f)

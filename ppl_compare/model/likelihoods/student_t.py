@@ -61,6 +61,9 @@ class StudentT(LocationScale):
         scale, excess = (self.value(xp, parameters, name) for name in (NOISE, EXCESS))
         return student_log_density(xp, y, f, scale, 2 + excess)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.StudentT(2 + parameters[EXCESS], f, parameters[NOISE])
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "StudentMixture":
         return StudentMixture(f, parameters[NOISE], 2 + parameters[EXCESS])
 

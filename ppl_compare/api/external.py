@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_compare.api.draws import read_noise, tabulate, with_noise
 from ppl_compare.api.modules import Trained, open_module
+from ppl_compare.api.sites import of_sites, sites_in
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.errors import InputError, require_flag
 from ppl_compare.model.likelihoods.registry import DEFAULTS
@@ -57,12 +58,14 @@ def as_posterior(
     noise_sd: Any = None,
     finite: bool = False,
 ) -> Posterior:
-    """A posterior, a torch module, a function of a data frame, or its draws at `points()`."""
+    """A posterior, named weights, a module, a function of a data frame, or its draws at `points()`."""
     require_callable_on_a_table(fitted)
     record = Record(name, reference.record.seed, True, "Fitted elsewhere, and taken as it is.", {})
     if isinstance(fitted, Posterior):
         require_same_problem(fitted, reference, train)
         posterior = replace(fitted, record=replace(fitted.record, method=name))
+    elif (sites := sites_in(fitted)) is not None:
+        posterior = of_sites(sites, reference, train, record)
     elif is_module(fitted):
         posterior = _of_module(fitted, reference, train, record, points)
     else:

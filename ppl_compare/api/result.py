@@ -83,7 +83,8 @@ class Result(Run):
             draws: draws of f at `points`, (draw, point) or (draw, point, output), in the user's
                 units, or logits for classes; the same as a labelled `xarray.DataArray`, with its
                 dims and classes in any order; a function from a data frame to such draws; a
-                trained `nn.Sequential`, whose dropout is then on; or a `Posterior`.
+                trained `nn.Module`, whose dropout is then on; draws of the sites of `pc.Joint`'s
+                models, as a dict or an ArviZ object; or a `Posterior`.
             name: what the summary and the report call it.
             noise_sd: one number, or an array over some of the draws, points and outputs; or a
                 function from a data frame to one. Without it, draws and networks take HMC's, or

@@ -140,6 +140,7 @@ class _Run:
                     "give the same ones, or start afresh."
                 )
             stats = {str(name): v.to_numpy() for name, v in earlier.groups["sample_stats"].items()}
+            stats.setdefault("energy", np.nan * stats["log_likelihood"])  # 0.1.0 kept none
             self.chains.restore(state, {**earlier.draws, **stats})
             self.began -= earlier.record.seconds
 

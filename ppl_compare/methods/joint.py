@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset, require_dataset
-from ppl_compare.methods import program
-from ppl_compare.model.spec import Model
-from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
+from ppl_compare.methods import program
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
+from ppl_compare.model.spec import Model
+from ppl_compare.posterior.posterior import Posterior
 
 
 class Joint:

@@ -49,7 +49,10 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     draws = named_draws(problem.bound, mean + sd * normal.astype(np.float32))
     settings, seconds = {**trained.settings, "elbo": -trained.lowest}, time.monotonic() - began
     record = Record("meanfield", seed, trained.converged, trained.status, settings, None, seconds)
-    groups = {"training": trained.trace, "guide": xr.Dataset({"mean": ("z", mean), "sd": ("z", sd)})}
+    groups = {
+        "training": trained.trace,
+        "guide": xr.Dataset({"mean": ("z", mean), "sd": ("z", sd)}),
+    }
     return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl_compare.data.arrays import as_array
 from ppl_compare.data.problem import Problem
+from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import Array, Namespace

@@ -117,17 +117,24 @@ class RegisteredMethod:
             self.name, seed, converged, status, settings, None, seconds, finite=bool(found.finite)
         )
         posterior = WeightPosterior(problem.bound, problem.encoding, draws, record)
-        if z.ndim == 3 and (fault := _fault_of_chains(posterior, problem)):
-            record = replace(record, converged=False, status=f"{status} {fault}")
-        return replace(posterior, record=record)
+        return with_chains_checked(posterior, problem.data.x) if z.ndim == 3 else posterior
 
 
-def _fault_of_chains(posterior: Posterior, problem: Problem) -> str | None:
-    probes = make_probes(problem.encoding, problem.data.x, None, posterior.record.seed)
+def with_chains_checked(posterior: Posterior, train: np.ndarray) -> Posterior:
+    """Chains that do not mix in f or in the noise have not converged."""
+    if not (fault := _fault_of_chains(posterior, train)):
+        return posterior
+    status = f"{posterior.record.status} {fault}"
+    return replace(posterior, record=replace(posterior.record, converged=False, status=status))
+
+
+def _fault_of_chains(posterior: Posterior, train: np.ndarray) -> str | None:
+    probes = make_probes(posterior.encoding, train, None, posterior.record.seed)
     f = posterior.judged_at(np.concatenate(list(probes.values())))
     if f.shape[1] > 1 and not np.ptp(f, axis=1).any():
         return "Its chains never moved."
-    chains = {"f": f, **{name: posterior.draws[name] for name in problem.likelihood.priors}}
+    own = [name for name in posterior.likelihood.priors if name in posterior.draws]
+    chains = {"f": f, **{name: posterior.draws[name] for name in own}}
     return next(filter(None, (mixing_fault(each, name) for name, each in chains.items())), None)
 
 

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from ppl_compare.data.encoding import Encoding
 from ppl_compare.errors import notify
+from ppl_compare.model.bound import BoundModel
 from ppl_compare.posterior import arviz_api
 
 MOST_POINTWISE = 100_000_000  # draws × rows, in the log-likelihood
@@ -28,6 +30,8 @@ def dataset(draws: Mapping[str, Any], dims: Callable[[str, int], Sequence[str]])
 def sample_stats(groups: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     if (stats := groups.get("sample_stats")) is None:
         return {}
+    if "energy" in stats and stats["energy"].isnull().any():
+        stats = stats.drop_vars("energy")
     # ArviZ 0.23 would take this sum for the pointwise values.
     return {"sample_stats": stats.rename(log_likelihood="total_log_likelihood")}
 
@@ -39,11 +43,36 @@ def affords(rows: int, shape: tuple[int, int]) -> bool:
     return True
 
 
-def observations(log_likelihood: np.ndarray, y: np.ndarray) -> dict[str, xr.Dataset]:
-    return {
-        "log_likelihood": dataset({"y": log_likelihood}, lambda *_: ("row",)),
-        "observed_data": numbered(xr.Dataset({"y": (("row", "output")[: y.ndim], y)})),
+def observations(
+    log_likelihood: np.ndarray, replicated: np.ndarray, y: np.ndarray, encoding: Encoding
+) -> dict[str, xr.Dataset]:
+    """A class is its position in the attribute `classes`, since ArviZ plots only numbers."""
+    y = y.reshape(len(y), -1)
+    groups = {
+        "posterior_predictive": dataset({"y": replicated}, lambda *_: ("row", "output")),
+        "observed_data": numbered(xr.Dataset({"y": (("row", "output"), y)})),
     }
+    classes = {"classes": [*map(str, encoding.classes)]} if encoding.classes else {}
+    for name, group in groups.items():
+        named = group.assign_coords(output=[*encoding.targets]).assign_attrs(classes)
+        groups[name] = named.squeeze("output", drop=True) if y.shape[1] == 1 else named
+    return {"log_likelihood": dataset({"y": log_likelihood}, lambda *_: ("row",)), **groups}
+
+
+def with_names(variables: xr.Dataset, bound: BoundModel, encoding: Encoding) -> xr.Dataset:
+    """With the features as coordinates of the first weights, and the outputs of the last."""
+    network, likelihood, outputs = bound.network, bound.likelihood, encoding.outputs
+    names = {network.output_dim: [*outputs[-likelihood.width :]]}  # a single logit is the last's
+    if likelihood.width > len(outputs):
+        names[network.output_dim] += [f"scale of {name}" for name in outputs]
+    if network.input_weights is not None:
+        names[network.parameters[network.input_weights].dims[0]] = [
+            encoding.features[i] + (f"={encoding.levels[i][level]}" if level >= 0 else "")
+            for i, level in zip(encoding.used, encoding.indicates, strict=True)
+        ]
+    return variables.assign_coords(
+        {dim: own for dim, own in names.items() if variables.sizes.get(dim) == len(own)}
+    )
 
 
 def container(groups: Mapping[str, xr.Dataset]) -> Any:

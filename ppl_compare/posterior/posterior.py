@@ -28,6 +28,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import export, scores
 from ppl_compare.posterior.record import Record
+from ppl_compare.seeds import generator
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
 CHUNKS_PER_UPDATE = 64
@@ -166,18 +167,27 @@ class Posterior(ABC):
 
     @default_errstate
     def to_arviz(self, data: Dataset | None = None) -> Any:
-        """The installed ArviZ's own container, with each training row's log-likelihood for LOO.
+        """The installed ArviZ's own container, with the groups that LOO and its plots need.
 
         Args:
             data: those rows, for a posterior that was loaded alone by `load_posterior`. Any other
                 rows are refused, for LOO holds only for those that the fit has seen.
         """
         data = self.train if data is None else self.with_rows(data).train
-        groups = {"posterior": self.variables(), **export.sample_stats(self.groups)}
+        variables = export.with_names(self.variables(), self.bound, self.encoding)
+        groups = {"posterior": variables, **export.sample_stats(self.groups)}
         if data is not None and self.knows(data.x) and export.affords(len(data), self.shape):
             y = self.encoding.observed(data.y)
-            each = self.map_predictive(data.x, lambda predictive, rows: predictive.by_draw(y[rows]))
-            groups |= export.observations(np.concatenate(each, axis=1).reshape(*self.shape, -1), y)
+
+            def at(predictive: Any, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+                rng = generator(self.record.seed, "posterior predictive", rows.start)
+                return predictive.by_draw(y[rows]), predictive.sample(rng)
+
+            pointwise, replicated = (
+                np.concatenate(parts, axis=1).reshape(*self.shape, len(y), -1)
+                for parts in zip(*self.map_predictive(data.x, at), strict=True)
+            )
+            groups |= export.observations(pointwise[..., 0], replicated, y, self.encoding)
         return export.container(groups)
 
     def __repr__(self) -> str:

@@ -10,7 +10,6 @@ from scipy.stats import multivariate_normal, norm
 from support import exact_linear, linear
 
 import ppl_compare as pc
-from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc, registry
 from ppl_compare.testing import assert_faithful
 

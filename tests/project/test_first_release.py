@@ -14,7 +14,6 @@ import torch
 from support import FIRST_DOCS, STORED_RUNS
 
 import ppl_compare as pc
-from ppl_compare.data.problem import Problem
 
 DENSITIES = json.loads((STORED_RUNS / "first-densities.json").read_text())
 

@@ -36,7 +36,15 @@ STABILITY_SDS = 5  # the frequency may rise this far above its mean, in log sds,
 CORNER_STEPS = 3  # a typical pre-activation takes this many steps to cross a rounded corner
 PROBING_ROUNDS = 8
 CHECK_STEP = 0.02  # sets the corner at which the kernels are checked
-STATISTICS = ("log_likelihood", "acceptance_rate", "diverging", "n_steps", "step_size", "frequency")
+STATISTICS = (
+    "log_likelihood",
+    "acceptance_rate",
+    "diverging",
+    "n_steps",
+    "step_size",
+    "frequency",
+    "energy",
+)
 
 
 @dataclass

@@ -56,6 +56,7 @@ class Draws(NamedTuple):
     acceptance_rate: Array
     diverging: Array
     n_steps: Array
+    energy: Array  # the Hamiltonian, with the momentum that belongs to the draw
 
 
 class Outcome(NamedTuple):
@@ -102,7 +103,9 @@ def _run(
         return point, jax.tree.map(lambda rows, row: rows.at[index].set(row), state[1], draw)
 
     room = len(moves.lengths)
-    blank = (jnp.zeros(room, kind) for kind in (jnp.float32, jnp.float32, bool, jnp.int32))
+    blank = (
+        jnp.zeros(room, kind) for kind in (jnp.float32, jnp.float32, bool, jnp.int32, jnp.float32)
+    )
     draws = Draws(jnp.zeros((room, len(point.values))), *blank)
     point, draws = jax.lax.fori_loop(0, moves.count, advance, (point, draws))
     return Outcome(point, draws, *_fastest_oscillation(smooth, point.z, direction, moves))
@@ -122,7 +125,9 @@ def _transition(
         adapt_mass_matrix=False,
         rng_key=proposal_key,
     )
-    end = kernel(start)
+    # NumPyro would draw this momentum and not show it, but a rejected move's energy needs it.
+    momentum = jax.random.normal(jax.random.split(start.rng_key, 3)[1], here.z.shape)
+    end = kernel(start._replace(r=momentum))
     there = exact(end.z)
     error = (there.energy - end.potential_energy) - (here.energy - start.potential_energy)
     error = jnp.where(jnp.isnan(error), jnp.inf, error)
@@ -134,6 +139,8 @@ def _transition(
         acceptance_rate=end.accept_prob * jnp.minimum(1, jnp.exp(-error)),
         diverging=end.diverging | (error > DIVERGENT_ENERGY),
         n_steps=end.num_steps,
+        energy=point.energy
+        + jnp.where(accepted, end.energy - end.potential_energy, 0.5 * momentum @ momentum),
     )
 
 

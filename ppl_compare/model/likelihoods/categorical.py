@@ -111,6 +111,11 @@ class CategoricalMixture(Predictive):
         """(row, question, answer)."""
         return self.chances.mean(axis=0)
 
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """The position of an answer, (draw, row, question)."""
+        below = self.chances.cumsum(axis=-1)[..., :-1]
+        return (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1)
+
     @property
     def entropy(self) -> np.ndarray:
         return entr(self.probabilities).sum(axis=-1)

@@ -11,6 +11,7 @@ from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError
+from ppl_compare.api.own_model import DrawComparison, compare_draws
 from ppl_compare.methods.joint import Joint
 from ppl_compare.methods.registered import Draws
 from ppl_compare.methods.registry import register_method
@@ -34,6 +35,8 @@ __all__ = [
     "audit",
     "check_mixture",
     "compare",
+    "compare_draws",
+    "DrawComparison",
     "fit",
     "grid",
     "load",

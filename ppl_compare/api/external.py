@@ -58,7 +58,7 @@ def as_posterior(
     noise_sd: Any = None,
     finite: bool = False,
 ) -> Posterior:
-    """A posterior, named weights, a module, a function of a data frame, or its draws at `points()`."""
+    """A posterior, named sites, a module, a function of a table, or its draws at `points()`."""
     require_callable_on_a_table(fitted)
     record = Record(name, reference.record.seed, True, "Fitted elsewhere, and taken as it is.", {})
     if isinstance(fitted, Posterior):

@@ -25,6 +25,11 @@ def chains(run: Run) -> Figure | None:
     outputs = [name for name in names if name.startswith("f")]
     slowest = [name for name in run.summary["reference"]["worst"] if name in outputs]
     chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
+    return traces(values, names, chosen)
+
+
+def traces(values: np.ndarray, names: list[str], chosen: list[str]) -> Figure:
+    """Of the `chosen` among the named quantities (chain, draw, quantity)."""
     figure, axes = style.grid(
         len(chosen), 2, 0.6 + 1.7 * len(chosen), width_ratios=(3, 2), sharex="col"
     )

@@ -18,6 +18,7 @@ from ppl_compare.report import (
     predictions,
     style,
     tables,
+    templates,
     weights,
 )
 from ppl_compare.store.files import write_bytes
@@ -45,15 +46,7 @@ def figures(run: Run) -> dict[str, Figure]:
 @default_errstate
 def write_report(run: Run, folder: Folder) -> None:
     """Draw the figures and the page into an empty folder."""
-    images = {}
-    with style.styled():
-        for name, figure in figures(run).items():
-            figure.savefig(png := io.BytesIO(), format="png")
-            write_bytes(folder.figure(name), png.getvalue())
-            images[name] = {
-                "data": base64.b64encode(png.getvalue()).decode(),
-                "share": round(100 * figure.get_figwidth() / style.WIDTH),
-            }
+    images = templates.saved(figures(run), folder.figure)
     page = _render("page.html.jinja", run, images=images, predicts=run.lead.method)
     write_bytes(folder.table, latex.table(run.summary).encode())
     write_bytes(folder.report, page.encode())
@@ -63,26 +56,15 @@ def write_report(run: Run, folder: Folder) -> None:
 def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
-        functions.along_slices(run).savefig(png := io.BytesIO(), format="png", dpi=100)
-    image = base64.b64encode(png.getvalue()).decode()
+        figure = functions.along_slices(run)
+    image = templates.image(figure, templates.encoded(figure, dpi=100))["data"]
     return _render("notebook.html.jinja", run, image=image)
 
 
 def _render(template: str, run: Run, **more: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ppl_compare.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "number": tables.number,
-        "figure": weights.figure,
-        "setting": tables.setting,
-        "method": tables.title,
-    }
-    return environment.get_template(template).render(
-        run.summary,
+    return templates.render(
+        template,
+        **run.summary,
         summary=run.summary,
         tables=tables,
         findings=findings,

@@ -1,8 +1,9 @@
 """One look for every figure, and one colour for each method."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -20,6 +21,7 @@ COLOURS = {
     "gp": "#56B4E9",
 }
 MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
+SPARE_COLOURS = ("#E69F00", "#882255", "#117733", "#332288", "#999933", "#000000")
 INK, GREY = "#222222", "#777777"
 WIDTH = 10.5  # inches
 
@@ -32,6 +34,13 @@ def colour(method: str) -> str:
 def marker(method: str) -> str:
     """A method's Matplotlib marker. Methods that are not built in share one."""
     return MARKERS.get(method, "v")
+
+
+def looks(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each, which tell apart those that are not built in too."""
+    spare = zip(cycle(SPARE_COLOURS), cycle("v<>Xph*"))
+    pairs = {m: (colour(m), marker(m)) if m in COLOURS else next(spare) for m in methods}
+    return {method: {"color": pair[0], "marker": pair[1]} for method, pair in pairs.items()}
 
 
 @contextmanager

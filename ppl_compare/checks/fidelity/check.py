@@ -92,7 +92,7 @@ class FidelityCheck(Check):
             raise InputError(
                 f"{posterior.method} has no draws of the {names[-1]}; fit it with HMC's likelihood."
             )
-        finite = posterior.record.finite or _is_exhausted(draws)
+        finite = posterior.record.finite or is_exhausted(draws)
         function, figures = self.functions.judge(
             draws[..., : len(names)], finite, self.setting.tolerance
         )
@@ -123,7 +123,7 @@ class FidelityCheck(Check):
         }
 
 
-def _is_exhausted(draws: np.ndarray) -> bool:
+def is_exhausted(draws: np.ndarray) -> bool:
     """Whether more draws would bring nothing new: they are copies of a few, or each comes back.
 
     A chain that rejects most proposals repeats its draws too, but unevenly, and never returns.

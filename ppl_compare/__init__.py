@@ -5,13 +5,13 @@ from ppl_compare.api.comparison import compare
 from ppl_compare.api.fit import fit
 from ppl_compare.api.grids.runner import grid
 from ppl_compare.api.judge import Judge
+from ppl_compare.api.own_model import DrawComparison, compare_draws
 from ppl_compare.api.result import Result, load, load_posterior
 from ppl_compare.checks.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError
-from ppl_compare.api.own_model import DrawComparison, compare_draws
 from ppl_compare.methods.joint import Joint
 from ppl_compare.methods.registered import Draws
 from ppl_compare.methods.registry import register_method
@@ -22,6 +22,7 @@ from ppl_compare.version import __version__
 
 __all__ = [
     "Dataset",
+    "DrawComparison",
     "Draws",
     "InputError",
     "Joint",
@@ -36,7 +37,6 @@ __all__ = [
     "check_mixture",
     "compare",
     "compare_draws",
-    "DrawComparison",
     "fit",
     "grid",
     "load",

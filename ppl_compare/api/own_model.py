@@ -52,7 +52,7 @@ class DrawComparison:
 
         target, figures = Folder(Path(folder)), self.plot()
         with target.claimed():
-            require_room(target, figures, None if overwrite else self.summary["run"])
+            require_room(target, draws.FIGURES, None if overwrite else self.summary["run"])
             files.write_bytes(target.summary, json.dumps(self.summary, indent=2).encode())
             draws.write_report(self.summary, figures, target)
         return target.report
@@ -91,7 +91,12 @@ def compare_draws(
     if chains.ndim < 3 and not isinstance(given, xr.DataArray):
         chains = chains[None]  # (draw, point), which is refused for its one chain
     shape = chains.shape[2:]
-    if not 2 <= chains.ndim <= 4 or not chains.size or len(chains) < 2 or chains.shape[1] < MIN_DRAWS:
+    if (
+        not 2 <= chains.ndim <= 4
+        or not chains.size
+        or len(chains) < 2
+        or chains.shape[1] < MIN_DRAWS
+    ):
         raise InputError(
             f"The reference has the shape {np.shape(given)}; give (chain, draw, point[, output]) "
             f"with at least {MIN_CHAINS} long chains, as from get_samples(group_by_chain=True)."

@@ -13,7 +13,9 @@ from ppl_compare.report import convergence, style, templates
 from ppl_compare.store.files import write_bytes
 from ppl_compare.store.folder import Folder
 
-Summary, Draws = Mapping[str, Any], Mapping[str, np.ndarray]
+Summary = Mapping[str, Any]
+Draws = Mapping[str, np.ndarray]
+FIGURES = ("functions", "distance", "spread", "chains")
 MOST_FUNCTIONS = 4  # that are drawn
 
 
@@ -23,7 +25,9 @@ def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str,
     with style.styled():
         found = {
             "functions": _intervals(summary, reference, others),
-            "chains": convergence.traces(values, names, summary["reference"]["worst"][:3] or names[:1]),
+            "chains": convergence.traces(
+                values, names, summary["reference"]["worst"][:3] or names[:1]
+            ),
         }
         if others and np.ptp(values, axis=(0, 1)).any():
             found |= {"distance": _distances(summary), "spread": _spreads(reference, others)}
@@ -31,6 +35,8 @@ def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str,
 
 
 def write_report(summary: Summary, drawn: Mapping[str, Figure], folder: Folder) -> None:
+    for name in {*FIGURES} - {*drawn}:
+        folder.figure(name).unlink(missing_ok=True)
     images = templates.saved(drawn, folder.figure)
     page = templates.render("draws.html.jinja", **summary, images=images, region=REGION)
     write_bytes(folder.report, page.encode())
@@ -61,7 +67,9 @@ def _intervals(summary: Summary, reference: np.ndarray, others: Draws) -> Figure
 def _distances(summary: Summary) -> Figure:
     methods = summary["methods"]
     figure, ((ax,),) = style.grid(1, 1, 1.4 + 0.4 * len(methods))
-    for row, (entry, look) in enumerate(zip(methods.values(), style.looks(methods).values(), strict=True)):
+    for row, (entry, look) in enumerate(
+        zip(methods.values(), style.looks(methods).values(), strict=True)
+    ):
         ax.hlines(row, *entry["distance_interval"][REGION], color=look["color"])
         ax.plot(entry["distance"][REGION], row, **look)
     ax.axvline(entry["floor"][REGION], color=style.colour(REFERENCE), ls=":", label="floor")

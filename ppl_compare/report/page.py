@@ -1,9 +1,6 @@
 """report.html: one file, with its figures inside, that leads with the answer."""
 
-import base64
-import io
 
-import jinja2
 from matplotlib.figure import Figure
 
 from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS

@@ -20,7 +20,10 @@ COVARIANCE = np.linalg.inv(X.T @ X + np.eye(3))
 
 
 def exact(seed, *lead):
-    return np.random.default_rng(seed).multivariate_normal(COVARIANCE @ X.T @ Y, COVARIANCE, lead) @ POINTS.T
+    return (
+        np.random.default_rng(seed).multivariate_normal(COVARIANCE @ X.T @ Y, COVARIANCE, lead)
+        @ POINTS.T
+    )
 
 
 def regression():
@@ -33,7 +36,9 @@ def variational(kind):
     guide, rate = kind(regression), lambda step: 0.05 * 0.998**step
     svi = infer.SVI(regression, guide, numpyro.optim.Adam(rate), infer.Trace_ELBO(32))
     params = svi.run(jax.random.key(1), 3000, progress_bar=False).params
-    return infer.Predictive(regression, guide=guide, params=params, num_samples=4000)(jax.random.key(2))
+    return infer.Predictive(regression, guide=guide, params=params, num_samples=4000)(
+        jax.random.key(2)
+    )
 
 
 def as_arviz(f, diverging=0, **coords):
@@ -48,7 +53,14 @@ def verdicts(result):
 
 
 def test_a_full_covariance_is_faithful_and_a_diagonal_one_is_not():
-    mcmc = infer.MCMC(infer.NUTS(regression), num_warmup=500, num_samples=2000, num_chains=4, chain_method="vectorized", progress_bar=False)
+    mcmc = infer.MCMC(
+        infer.NUTS(regression),
+        num_warmup=500,
+        num_samples=2000,
+        num_chains=4,
+        chain_method="vectorized",
+        progress_bar=False,
+    )
     mcmc.run(jax.random.key(0))
     others = {
         "exact": exact(0, 4000),
@@ -60,7 +72,9 @@ def test_a_full_covariance_is_faithful_and_a_diagonal_one_is_not():
     assert "Divergences were not given" in result.summary["reference"]["status"]
     assert verdicts(result) == {"exact": "faithful", "full": "faithful", "diagonal": "unfaithful"}
     # Mean-field has the right mean, and the reciprocals of the precision's diagonal as variances.
-    ratio = np.sqrt(POINTS**2 @ (1 / np.diag(X.T @ X + np.eye(3))) / np.diag(POINTS @ COVARIANCE @ POINTS.T))
+    ratio = np.sqrt(
+        POINTS**2 @ (1 / np.diag(X.T @ X + np.eye(3))) / np.diag(POINTS @ COVARIANCE @ POINTS.T)
+    )
     distance = result.summary["methods"]["diagonal"]["distance"]["all"]
     assert distance == pytest.approx(np.abs(1 - ratio).mean(), abs=0.03)
 
@@ -84,7 +98,10 @@ def test_every_layout_of_one_chain_gives_one_answer():
 
 
 def test_the_worst_output_is_named_and_stuck_chains_are_not_judged():
-    reference, theirs = exact(0, 4, 1000).reshape(4, -1, 6, 2), exact(1, 2, 2000).reshape(2, -1, 6, 2)
+    reference, theirs = (
+        exact(0, 4, 1000).reshape(4, -1, 6, 2),
+        exact(1, 2, 2000).reshape(2, -1, 6, 2),
+    )
     others = {"off": theirs + np.array([0, 1]), "apart": theirs + np.arange(2).reshape(2, 1, 1, 1)}
     result = pc.compare_draws(export.container(as_arviz(reference, gene=["p", "q"])), others)
     assert verdicts(result) == {"off": "unfaithful", "apart": "inconclusive"}

@@ -1,39 +1,20 @@
 """One look for the paper's figures: column widths, type, and intervals over seeds."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from internals import INK, TOLERANCE
-from matplotlib.figure import Figure
+from internals import COLUMN, INK, PAGE, TOLERANCE, doubtful, grid_tables, legend, paper
 
 from ppl_compare import plotting
 
-COLUMN, PAGE = 3.25, 6.75  # inches
+__all__ = ["COLUMN", "PAGE", "doubtful", "legend", "paper"]
+
 DISTANCE = "distance from HMC, in its sds"
 SEEDS = "Lines join the medians of three seeds, and bands span their range."
 FLOOR = "the distance between halves of HMC's chains"
 HOLLOW = "Hollow marks have an uncertified reference or an unconverged fit."
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    sizes = dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7)
-    settings: Any = {
-        **sns.plotting_context("paper"),
-        **sizes,
-        **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 8),
-        "font.family": "DejaVu Sans",  # it comes with Matplotlib, so figures are alike everywhere
-        "lines.markersize": 3.5,
-        "pdf.fonttype": 42,
-        "savefig.dpi": 200,
-    }
-    with plotting.styled(), matplotlib.rc_context(settings):
-        yield
 
 
 def method_look(label: str) -> dict[str, Any]:
@@ -41,11 +22,6 @@ def method_look(label: str) -> dict[str, Any]:
     method = label.split()[0].rstrip(",")
     title = plotting.title(method) + label.removeprefix(method)
     return {"color": plotting.colour(method), "marker": plotting.marker(method), "label": title}
-
-
-def doubtful(table: pd.DataFrame) -> pd.Series:
-    flags = table.reindex(columns=["certified", "converged"]).astype("boolean").fillna(True)
-    return ~flags.all(axis=1)
 
 
 def over_seeds(ax: Any, table: pd.DataFrame, x: str, y: str, **look: Any) -> None:
@@ -73,18 +49,6 @@ def tolerance(draw_line: Any) -> None:
     draw_line(TOLERANCE, color=INK, lw=0.8, ls="--", label="tolerance")
 
 
-def legend(figure: Figure, columns: int) -> None:
-    """One for the whole figure, with each label once."""
-    found = {
-        label: handle
-        for ax in figure.axes
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(found.values(), found, loc="outside lower center", ncols=columns)
-
-
 def spread(values: pd.Series, digits: int = 2) -> str:
     """The mean and its standard error."""
-    values = values.dropna()
-    error = f" ± {values.sem():.{digits}f}" if len(values) > 1 else ""
-    return f"{values.mean():.{digits}f}{error}" if len(values) else ""
+    return grid_tables.with_error(values.mean(), values.sem(), digits)

@@ -44,7 +44,7 @@ def redraw(name: str, results: Path, folder: Path) -> None:
     tables = [pd.read_csv(path) for path in paths if path.stem not in others]
     if hasattr(module, "tables"):
         typeset.write(folder / name, _title(module), module.tables(*tables))
-    with look.styled():
+    with look.paper():
         figure = module.draw(*tables)
         figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
         figure.savefig(folder / f"{name}.png")

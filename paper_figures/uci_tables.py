@@ -1,12 +1,11 @@
 """The UCI benchmark's tables: the scores, their differences, and other people's beside them."""
 
-import math
 from collections.abc import Iterator
 
 import look
 import pandas as pd
 import published
-from internals import number
+from internals import grid_tables
 
 TITLES = {
     "hmc": "HMC",
@@ -40,13 +39,21 @@ our splits in brackets. The published means are over 20 splits, or 5 for protein
 difference is partly one between splits."""
 
 
+def as_grid(table: pd.DataFrame) -> pd.DataFrame:
+    """The study's rows under a grid's columns, in the order of `TITLES`."""
+    place = table["method"].map([*TITLES].index)
+    rows = table.assign(model="uci", seed=0, seconds=table["cpu_seconds"], place=place)
+    return rows.sort_values(["dataset", "place", "split"]).drop(columns="place")
+
+
 def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     scores = table.pivot(index=["dataset", "split"], columns="method", values="log_likelihood")
     by_set = scores.reindex(columns=[*TITLES]).groupby("dataset")
+    pairs = grid_tables.differences(as_grid(table)).droplevel("model")
     rows = {
         SCORES: [*_rows(table, cite=True)],
         SHARED: [*_rows(_shared_where_fewer(table), cite=False)],
-        DIFFERENCES: [{"data": name, **_differences(own)} for name, own in by_set],
+        DIFFERENCES: [{"data": name, **_differences(pairs.loc[name])} for name, _ in by_set],
         AGAINST: [
             {"data": name, **_against(own, published.UCI[str(name)])}
             for name, own in by_set
@@ -62,8 +69,12 @@ def _shared_where_fewer(table: pd.DataFrame) -> pd.DataFrame:
     return table[shared & ~shared.groupby(table["dataset"]).transform("all")]
 
 
-def _differences(scores: pd.DataFrame) -> dict[str, str]:
-    return {label: _counted(scores[one] - scores[other]) for label, (one, other) in PAIRS.items()}
+def _differences(pairs: pd.DataFrame) -> dict[str, str]:
+    found = {}
+    for (one, other), mean, error, splits in pairs.itertuples():
+        for pair, sign in (((one, other), 1), ((other, one), -1)):
+            found[pair] = f"{grid_tables.with_error(sign * mean, error, 3)} ({splits})"
+    return {label: found.get(pair, "") for label, pair in PAIRS.items()}
 
 
 def _against(scores: pd.DataFrame, cited: tuple[tuple[float, ...], ...]) -> dict[str, str]:
@@ -80,11 +91,7 @@ def _counted(values: pd.Series) -> str:
 def _rows(table: pd.DataFrame, cite: bool) -> Iterator[dict[str, str]]:
     for name in sorted({*table["dataset"], *(published.UCI if cite else ())}):
         own = table[table["dataset"] == name]
-        rows = [
-            {"method": title, **_measured(cells, own["rmse"].min())}
-            for method, title in TITLES.items()
-            if len(cells := own[own["method"] == method])
-        ] or [{"method": "not run"}]
+        rows = _measured(own) if len(own) else [{"method": "not run"}]
         if cite:
             rows += map(_cited, published.SOURCES, published.UCI.get(name, ()))
         yield from ({"data": name * (index == 0), **row} for index, row in enumerate(rows))
@@ -99,13 +106,7 @@ def _cited(source: str, figures: tuple[float, ...]) -> dict[str, str]:
     }
 
 
-def _measured(cells: pd.DataFrame, least_rmse: float) -> dict[str, str]:
-    return {
-        "splits": str(len(cells)),
-        "done": str(int(cells["converged"].sum())),
-        "RMSE": look.spread(cells["rmse"], max(0, 2 - math.floor(math.log10(least_rmse)))),
-        "log-lik.": look.spread(cells["log_likelihood"]),
-        "95% coverage": f"{cells['coverage'].mean():.2f}",
-        "CPU s": number(float(cells["cpu_seconds"].mean()), 2),
-        "distance": look.spread(cells["distance"]),
-    }
+def _measured(cells: pd.DataFrame) -> list[dict[str, str]]:
+    text = grid_tables.scores(as_grid(cells)).droplevel(grid_tables.PROBLEM)
+    text = text.rename(index=TITLES, columns={"seconds": "CPU s"})
+    return text.reset_index().to_dict("records")

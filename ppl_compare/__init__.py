@@ -3,10 +3,12 @@
 from ppl_compare.api.audit import audit
 from ppl_compare.api.comparison import compare
 from ppl_compare.api.fit import fit
+from ppl_compare.api.grids.result import GridResult
 from ppl_compare.api.grids.runner import grid
 from ppl_compare.api.judge import Judge
+from ppl_compare.api.loading import load
 from ppl_compare.api.own_model import DrawComparison, compare_draws
-from ppl_compare.api.result import Result, load, load_posterior
+from ppl_compare.api.result import Result, load_posterior
 from ppl_compare.checks.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
@@ -24,6 +26,7 @@ __all__ = [
     "Dataset",
     "DrawComparison",
     "Draws",
+    "GridResult",
     "InputError",
     "Joint",
     "Judge",

@@ -67,20 +67,74 @@ from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
 
 # The figures lay out axes, and the tables write text and numbers, as the report does.
-from ppl_compare.report.latex import escaped
-from ppl_compare.report.style import GREY, INK, grid, log_axis
+from ppl_compare.report import grid_figures, grid_tables
+from ppl_compare.report.latex import booktabs, signed
+from ppl_compare.report.style import (
+    COLUMN,
+    GREY,
+    INK,
+    PAGE,
+    doubtful,
+    grid,
+    legend,
+    log_axis,
+    paper,
+)
 from ppl_compare.report.tables import number
 
 # The committed results came from these random streams.
 from ppl_compare.seeds import derive, generator, stratified_uniform
 
 __all__ = [
-    "DIVERGENCE_LIMIT", "EXTREME", "GREY", "INK", "MEASURES", "NUMPY", "SAVINGS", "TOLERANCE",
-    "TORCH", "VARIATION_LIMITS", "Aligner", "Array", "Fold", "GaussianMixture", "Layers", "Layout",
-    "Namespace", "array", "by_quantity", "cores", "derive",
-    "escaped", "fidelity_at_every_row", "generator", "grid", "halves", "isolated", "layers_of",
-    "log_axis", "make_probes", "match", "number", "of_weights", "redrawn", "sharing_the_machine",
-    "standardise", "stratified_uniform", "tabulated", "tensor", "wasserstein", "with_masks",
+    "COLUMN",
+    "DIVERGENCE_LIMIT",
+    "EXTREME",
+    "GREY",
+    "INK",
+    "MEASURES",
+    "NUMPY",
+    "PAGE",
+    "SAVINGS",
+    "TOLERANCE",
+    "TORCH",
+    "VARIATION_LIMITS",
+    "Aligner",
+    "Array",
+    "Fold",
+    "GaussianMixture",
+    "Layers",
+    "Layout",
+    "Namespace",
+    "array",
+    "booktabs",
+    "by_quantity",
+    "cores",
+    "derive",
+    "doubtful",
+    "fidelity_at_every_row",
+    "generator",
+    "grid",
+    "grid_figures",
+    "grid_tables",
+    "halves",
+    "isolated",
+    "layers_of",
+    "legend",
+    "log_axis",
+    "make_probes",
+    "match",
+    "number",
+    "of_weights",
+    "paper",
+    "redrawn",
+    "sharing_the_machine",
+    "signed",
+    "standardise",
+    "stratified_uniform",
+    "tabulated",
+    "tensor",
+    "wasserstein",
+    "with_masks",
 ]  # fmt: skip
 
 

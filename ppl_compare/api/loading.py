@@ -4,11 +4,9 @@ from pathlib import Path
 
 from ppl_compare.api.grids.result import GridResult
 from ppl_compare.api.grids.table import read_table
-from ppl_compare.api.result import Result
-from ppl_compare.errors import InputError
+from ppl_compare.api.result import Result, load_run
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.grid_folder import GridFolder
-from ppl_compare.store.run import read_run
 
 
 def load(folder: str | Path) -> Result | GridResult:
@@ -16,4 +14,4 @@ def load(folder: str | Path) -> Result | GridResult:
     run, grid = Folder(Path(folder)), GridFolder(Path(folder))
     if grid.table.is_file() and not run.summary.exists():
         return GridResult(read_table(grid.table), grid.folder)
-    return Result(**vars(read_run(run)))
+    return load_run(folder)

@@ -21,6 +21,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
 from ppl_compare.report.tables import standing
+from ppl_compare.store.draws_folder import stored_summary
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import read_posterior
@@ -157,9 +158,11 @@ def store(result: Result, folder: Folder) -> None:
         write_report(result, new)
 
 
-def load(folder: str | Path) -> Result:
-    """The result that `Result.save` or `ppl-compare run` wrote to `folder`."""
-    return Result(**vars(read_run(Folder(Path(folder)))))
+def load_run(folder: str | Path) -> Result:
+    run = Folder(Path(folder))
+    if stored_summary(run):
+        raise InputError(f"{folder} is from compare_draws, and holds no fit; open its report.html.")
+    return Result(**vars(read_run(run)))
 
 
 def load_posterior(path: str | Path, train: Dataset | None = None) -> Posterior:

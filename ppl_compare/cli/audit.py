@@ -1,10 +1,6 @@
 """ppl-compare audit"""
 
-import importlib.util
 import math
-import sys
-from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,9 +8,9 @@ from typer import Argument, Context, Option
 
 from ppl_compare import progress
 from ppl_compare.api.audit import Audit
-from ppl_compare.api.comparison import method_names
 from ppl_compare.api.external import is_module
 from ppl_compare.cli import options as o
+from ppl_compare.cli import scripts
 from ppl_compare.cli.running import finish, rows_to_test, stored_run
 from ppl_compare.cli.status import exit_status, requirement
 from ppl_compare.data.catalogue import load_data
@@ -67,7 +63,7 @@ def audit(
     missing: o.Missing = None,
 ) -> None:
     """Judge a trained torch module's MC dropout, and write a report. FILE.py is run."""
-    others = method_names(methods) if methods else []
+    others = scripts.methods(methods) if methods else []
     required = [requirement(text, [NETWORK, *others, REFERENCE]) for text in require or ()]
     stated = {
         "kind": likelihood or (scale and "heteroscedastic"),
@@ -100,24 +96,9 @@ def _shape(text: str, columns: int) -> tuple[int, ...]:
 
 
 def _load(text: str) -> Any:
-    """As `python FILE.py` would find its neighbours, but not as `__main__`."""
-    file, _, name = text.rpartition(":")
-    if not (path := Path(file)).is_file() or path.suffix != ".py":
-        raise InputError(f"{text!r} names no Python file and module; give FILE.py:NAME.")
-    spec: Any = importlib.util.spec_from_file_location(f"audited_{path.stem}", path)
-    sys.modules[spec.name] = source = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))
-    arguments, sys.argv = sys.argv, [file]
-    try:
-        with redirect_stdout(sys.stderr):
-            spec.loader.exec_module(source)
-            found = getattr(source, name, None)
-            if callable(found) and not (is_module(found) or isinstance(found, type)):
-                found = found()
-    except (Exception, SystemExit) as error:  # the user's own code
-        raise InputError(f"{text} failed with {type(error).__name__}: {error}; mend it.") from error
-    finally:
-        sys.argv = arguments
+    with scripts.named(text) as found:
+        if callable(found) and not (is_module(found) or isinstance(found, type)):
+            found = found()
     if not is_module(found):
         held = "a class, which is untrained" if isinstance(found, type) else "no torch module"
         raise InputError(

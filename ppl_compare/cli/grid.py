@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Context, Option
 
-from ppl_compare.api.comparison import method_names
 from ppl_compare.api.grids import axes, cell, runner
 from ppl_compare.cli import options as o
+from ppl_compare.cli import scripts
 from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, say
 from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.tables.writing import to_csv
@@ -51,7 +51,7 @@ def grid(
     missing: o.Missing = None,
 ) -> None:
     """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
-    names, reading = method_names(methods), o.reading_options(context)
+    names, reading = scripts.methods(methods), o.reading_options(context)
     models = axes.models(model or "mlp-50")
     table = runner.grid(
         [

@@ -19,7 +19,10 @@ Target = Annotated[
     list[str] | None, Option(metavar="COL", help="The column to predict; repeat for several.")
 ]
 Methods = Annotated[
-    str, Option(metavar="LIST", help=f"Some of {', '.join(METHODS)}, with commas between.")
+    str,
+    Option(
+        metavar="LIST", help=f"Some of {', '.join(METHODS)} and FILE.py:NAME, with commas between."
+    ),
 ]
 DropRate = Annotated[
     float | None, Option(metavar="R", help="Fix the drop rate instead of tuning it.")

@@ -10,7 +10,7 @@ import pandas as pd
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
-from ppl_compare.api.result import load
+from ppl_compare.api.result import load_run
 from ppl_compare.cli import options as o
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
@@ -44,7 +44,7 @@ def predict(
     posterior = Folder(folder).read_posterior(method)
     if not posterior.encoding.least:  # format 1 has the training range only in its rows
         with suppress(InputError):
-            posterior = load(folder).posteriors[method]
+            posterior = load_run(folder).posteriors[method]
     require_fraction("level", level)
     reading = Reading.of(**o.reading_options(context))
     rows = read_table(file, replace(reading, every_row=True, keep=keep or ()))

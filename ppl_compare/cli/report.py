@@ -1,19 +1,77 @@
 """ppl-compare report"""
 
-from ppl_compare.api.result import load
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from ppl_compare.api.grids.result import GridResult
+from ppl_compare.api.loading import load
+from ppl_compare.api.result import Result
 from ppl_compare.cli import options as o
+from ppl_compare.data.catalogue import CATALOGUE, load_data
+from ppl_compare.errors import InputError
 from ppl_compare.report.terminal import print_summary
 from ppl_compare.store import files
 from ppl_compare.store.folder import Folder
 
 
-def report(folder: o.RunFolder) -> None:
-    """Redraw a stored run's page and figures, without fitting."""
+def report(
+    context: Context,
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that a run or a grid wrote.")],
+    cell: Annotated[
+        str | None,
+        Option(metavar="DATA", help="Report in full on a grid's fits to this name or file."),
+    ] = None,
+    split: Annotated[int, Option(metavar="N", help="The cell's split, from 0.")] = 0,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The cell's model, if there are several.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="The cell's seed, if there are several.")
+    ] = None,
+    target: o.Target = None,
+    task: o.Task = None,
+    ignore: o.Ignore = None,
+    category: o.Category = None,
+    number: o.Number = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header_row: o.HeaderRow = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+) -> None:
+    """Draw the page, tables and figures of a stored run or grid, without fitting."""
+    stored, reading = load(folder), o.reading_options(context)
+    if cell is None and (split, model, seed) != (0, None, None):
+        raise InputError("--split, --model and --seed choose a cell; name its data with --cell.")
+    if isinstance(stored, Result):
+        if cell is not None:
+            raise InputError(f"{folder} holds a single run, and has no cells; leave --cell out.")
+        path = _redraw(stored, Folder(folder))
+    elif cell is None:
+        path = stored.save()
+        print(stored)
+    else:
+        given = cell if cell in CATALOGUE else load_data(cell, target, task=task, **reading)
+        path = _save_cell(stored, stored.cell(given, split, model, seed), split)
+    print(f"Report: {path}")
+
+
+def _redraw(result: Result, target: Folder) -> Path:
     from ppl_compare.report.page import write_report
 
-    result, target = load(folder), Folder(folder)
     with target.claimed(), files.reading(target.summary, (LookupError, TypeError)):
         with target.replacing(whole=False) as new:
             write_report(result, new)
         print_summary(result.summary)
-    print(f"Report: {target.report}")
+    return target.report
+
+
+def _save_cell(grid: GridResult, result: Result, split: int) -> Path:
+    name = re.sub(r"\W+", "-", result.train.name)[:40]
+    print_summary(result.summary)
+    return result.save(grid.folder / "reports" / f"{name}-split{split}-{result.summary['run'][:8]}")

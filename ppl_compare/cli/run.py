@@ -6,8 +6,9 @@ import typer
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
-from ppl_compare.api.comparison import Comparison, method_names
+from ppl_compare.api.comparison import Comparison
 from ppl_compare.cli import options as o
+from ppl_compare.cli import scripts
 from ppl_compare.cli.running import finish, rows_to_test, stored_run
 from ppl_compare.cli.status import exit_status, requirement
 from ppl_compare.data.catalogue import CATALOGUE, load_data
@@ -62,7 +63,7 @@ def run(
     missing: o.Missing = None,
 ) -> None:
     """Fit the model by each method, judge each against HMC, and write a report."""
-    names = method_names(methods)
+    names = scripts.methods(methods)
     required = [requirement(text, names) for text in require or ()]
     if test is not None and test_fraction is not None:
         raise InputError("--test and --test-fraction exclude each other; give one.")

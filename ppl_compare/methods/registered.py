@@ -2,7 +2,6 @@
 
 import inspect
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -88,8 +87,9 @@ class RegisteredMethod:
         return Options(values)
 
     def fit(self, problem: Problem, seed: int, options: Options) -> Posterior:
-        began, joint = time.monotonic(), Joint._of(problem)
-        with _isolated(derive(seed, "registered")):
+        joint = Joint._of(problem)
+        with _isolated(problem, derive(seed, "registered")):
+            began = time.monotonic()
             found = self.function(joint, seed, **options.values)
         seconds, found = (
             time.monotonic() - began,
@@ -139,19 +139,22 @@ def _fault_of_chains(posterior: Posterior, train: np.ndarray) -> str | None:
 
 
 @contextmanager
-def _isolated(seed: int) -> Iterator[None]:
-    """The function may well use the global generators: seed them, and restore them afterwards."""
+def _isolated(problem: Problem, seed: int) -> Iterator[None]:
+    """Our methods' threads, and seeded global generators, which are restored afterwards."""
+    # Imported here, since a function that imports torch itself would escape both.
+    import torch
+
+    from ppl_compare.methods.torch_scope import threads_for, without_autocast
+
     with ExitStack() as scope:
         scope.callback(random.setstate, random.getstate())
         scope.callback(np.random.set_state, np.random.get_state(legacy=False))  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            from ppl_compare.methods.torch_scope import without_autocast
-
-            scope.enter_context(torch.random.fork_rng(devices=[]))
-            scope.enter_context(without_autocast())
-            scope.enter_context(torch.inference_mode(False))
-            scope.enter_context(torch.enable_grad())
-            torch.default_generator.manual_seed(seed)
+        scope.enter_context(threads_for(problem.network))
+        scope.enter_context(torch.random.fork_rng(devices=[]))
+        scope.enter_context(without_autocast())
+        scope.enter_context(torch.inference_mode(False))
+        scope.enter_context(torch.enable_grad())
+        torch.default_generator.manual_seed(seed)
         yield

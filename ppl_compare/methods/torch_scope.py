@@ -73,12 +73,9 @@ def repeatable_in_full_precision(device: str) -> Iterator[None]:
 def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
     """Make tensors on `device`, seeded, under torch's own defaults; then restore the caller's."""
     wanted = torch_device(Device.parse(device))
-    # A sum's rounding depends on the number of threads, so the caller's number is not used.
-    threaded = network.size >= THREADS_PAY_FROM and not parallel.shared.get()
     with ExitStack() as scope:
-        scope.callback(torch.set_num_threads, torch.get_num_threads())
+        scope.enter_context(threads_for(network))
         scope.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
         torch.set_default_dtype(torch.float32)
         # Changing the default slows every call into torch, so it is done only where it is needed.
         scope.enter_context(nullcontext() if wanted == _default_device() else wanted)
@@ -89,6 +86,18 @@ def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
         scope.enter_context(torch.autograd.set_detect_anomaly(False))
         scope.enter_context(seeded(seed))
         yield
+
+
+@contextmanager
+def threads_for(network: Network) -> Iterator[None]:
+    """A sum's rounding depends on the number of threads, so the caller's number is not used."""
+    threaded = network.size >= THREADS_PAY_FROM and not parallel.shared.get()
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -89,7 +89,9 @@ def verdicts(cells: pd.DataFrame) -> Figure:
     for ax, kind in zip(axes, ("function", "predictions"), strict=True):
         starts = counts[kind].cumsum(axis=1) - counts[kind]
         for word, shade in zip(WORDS, SHADES, strict=True):
-            ax.barh(range(len(names)), counts[kind][word], left=starts[word], color=shade, label=word)
+            ax.barh(
+                range(len(names)), counts[kind][word], left=starts[word], color=shade, label=word
+            )
         ax.set(title=kind, xlabel="cells", ylim=(len(names) - 0.5, -0.5))
         ax.set_yticks(range(len(names)), names)
         ax.xaxis.set_major_locator(MaxNLocator(3, integer=True))

@@ -12,7 +12,9 @@ def contents(table: pd.DataFrame) -> dict[str, bytes]:
     found, images, tables = {}, {}, grid_tables.captioned(table)
     with style.paper():
         for name, figure in grid_figures.figures(table).items():
-            found[f"figures/{name}.pdf"] = templates.encoded(figure, "pdf", metadata={"CreationDate": None})
+            found[f"figures/{name}.pdf"] = templates.encoded(
+                figure, "pdf", metadata={"CreationDate": None}
+            )
             images[name] = templates.image(figure, templates.encoded(figure, dpi=300))
             images[name]["share"] = 100 if figure.get_figwidth() == style.PAGE else 55
     page = templates.render(

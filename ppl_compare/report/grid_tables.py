@@ -45,7 +45,9 @@ def replicates(table: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
 
 def means(table: pd.DataFrame) -> pd.DataFrame:
     cells, groups = finished(table), table.groupby(GROUP, sort=False).size()
-    figures = cells.drop(columns=["split", "seed"]).select_dtypes("number").dropna(axis=1, how="all")
+    figures = (
+        cells.drop(columns=["split", "seed"]).select_dtypes("number").dropna(axis=1, how="all")
+    )
     figures = figures.drop(columns=["log_likelihood_se", "tolerance"], errors="ignore")
     by_method = replicates(cells, figures).groupby(GROUP, sort=False)
     counts = cells.groupby(GROUP, sort=False).agg(

@@ -1,5 +1,10 @@
 """The verdicts and scores as a booktabs table."""
 
+import re
+from collections.abc import Mapping
+
+import pandas as pd
+
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
 from ppl_compare.report.tables import Summary
@@ -16,6 +21,9 @@ ESCAPES = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"\\{command}{{}}" for mark, command in COMMANDS.items()}
 )
+SYMBOLS = str.maketrans({"±": r"$\pm$", "−": "$-$", "ε": r"$\varepsilon$", "°": r"$^\circ$"})
+PAGE_ROWS = 45  # a longer table needs the package longtable
+WRAPPED_FROM = 36  # characters
 
 
 def escaped(text: str) -> str:
@@ -32,3 +40,44 @@ def table(summary: Summary) -> str:
     columns = "l" + "".join("l" if name in tables.VERDICTS else "r" for name in overview)
     styler = frame.style.hide(axis="index")
     return styler.to_latex(hrules=True, column_format=columns, caption=escaped(caption))
+
+
+def booktabs(captioned: Mapping[str, pd.DataFrame]) -> str:
+    """Tables of text, by their captions."""
+    # A float would be placed between the pages of a long table, so its neighbours do not float.
+    long = any(len(frame) > PAGE_ROWS for frame in captioned.values())
+    return "\n".join(_booktabs(signed(frame), text, long) for text, frame in captioned.items())
+
+
+def _booktabs(table: pd.DataFrame, caption: str, long: bool) -> str:
+    columns = "".join(_alignment(table[name]) for name in table)
+    text = (
+        table.map(_tex)
+        .rename(columns=_tex)
+        .style.hide(axis="index")
+        .to_latex(
+            hrules=True,
+            caption=_tex(caption),
+            column_format=columns,
+            environment="longtable" if long else "table*",
+        )
+    )
+    small = r"\scriptsize\setlength{\tabcolsep}{4pt}"
+    if long:
+        return f"{{{small}\\setlength{{\\LTcapwidth}}{{\\textwidth}}\n{text}}}\n"
+    return text.replace(r"\begin{tabular}", f"\\centering{small}\n\\begin{{tabular}}")
+
+
+def _alignment(cells: pd.Series) -> str:
+    if cells.str.len().max() > WRAPPED_FROM:
+        return r"p{0.3\textwidth}"
+    return "r" if cells.str.fullmatch(r"[−\d.,± ]*").all() else "l"
+
+
+def signed(table: pd.DataFrame) -> pd.DataFrame:
+    return table.fillna("").map(lambda cell: re.sub(r"(?<!\w)-(?=\d)", "−", str(cell)))
+
+
+def _tex(text: str) -> str:
+    # After the end of a row, LaTeX would read a leading bracket or star as an argument.
+    return re.sub(r"^(?=[\[*])", "{}", escaped(text).translate(SYMBOLS))

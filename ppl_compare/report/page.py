@@ -1,6 +1,5 @@
 """report.html: one file, with its figures inside, that leads with the answer."""
 
-
 from matplotlib.figure import Figure
 
 from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS
@@ -54,7 +53,7 @@ def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
         figure = functions.along_slices(run)
-    image = templates.image(figure, templates.encoded(figure, dpi=100))["data"]
+        image = templates.image(figure, templates.encoded(figure, dpi=100))["data"]
     return _render("notebook.html.jinja", run, image=image)
 
 

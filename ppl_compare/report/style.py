@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
+import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
@@ -23,7 +24,7 @@ COLOURS = {
 MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
 SPARE_COLOURS = ("#E69F00", "#882255", "#117733", "#332288", "#999933", "#000000")
 INK, GREY = "#222222", "#777777"
-WIDTH = 10.5  # inches
+WIDTH, COLUMN, PAGE = 10.5, 3.25, 6.75  # inches: on a screen, and in a paper
 
 
 def colour(method: str) -> str:
@@ -83,3 +84,35 @@ def log_axis(axes: Any, which: str) -> None:
 
 def shortened(name: str, most: int = 32) -> str:
     return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
+@contextmanager
+def paper() -> Iterator[None]:
+    """Type for a figure that is printed at its own size."""
+    sizes = dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7)
+    settings: Any = {
+        **sns.plotting_context("paper"),
+        **sizes,
+        **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize"), 8),
+        "font.family": "DejaVu Sans",  # it comes with Matplotlib, so figures are alike everywhere
+        "lines.markersize": 3.5,
+        "pdf.fonttype": 42,
+        "savefig.dpi": 200,
+    }
+    with styled(), matplotlib.rc_context(settings):
+        yield
+
+
+def doubtful(table: pd.DataFrame) -> pd.Series:
+    flags = table.reindex(columns=["certified", "converged"]).astype("boolean").fillna(True)
+    return ~flags.all(axis=1)
+
+
+def legend(figure: Figure, columns: int, side: str = "lower") -> None:
+    """One for the whole figure, with each label once."""
+    found = {
+        label: handle
+        for ax in figure.axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(found.values(), found, loc=f"outside {side} center", ncols=columns)

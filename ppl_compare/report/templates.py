@@ -14,8 +14,8 @@ from ppl_compare.store.files import write_bytes
 
 
 def encoded(figure: Figure, kind: str = "png", **options: Any) -> bytes:
-    with style.styled():
-        figure.savefig(content := io.BytesIO(), format=kind, **options)
+    """Call it within the figure's style, which its ticks take as they are drawn."""
+    figure.savefig(content := io.BytesIO(), format=kind, **options)
     return content.getvalue()
 
 
@@ -28,7 +28,8 @@ def saved(figures: Mapping[str, Figure], path: Callable[[str], Path]) -> dict[st
     """Write each as a PNG, and return what a page needs to show it."""
     images = {}
     for name, figure in figures.items():
-        write_bytes(path(name), png := encoded(figure))
+        with style.styled():
+            write_bytes(path(name), png := encoded(figure))
         images[name] = image(figure, png)
     return images
 

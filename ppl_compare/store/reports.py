@@ -18,7 +18,11 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
     with suppress(*files.DAMAGE):
         written = dict(json.loads((folder / WRITTEN).read_bytes()))
     held = {name: path for name in (*written, *contents) if (path := folder / name).is_file()}
-    ours = {n: own for n, path in held.items() if (own := _hash(path.read_bytes())) in written.get(n, ())}
+    ours = {
+        n: own
+        for n, path in held.items()
+        if (own := _hash(path.read_bytes())) in written.get(n, ())
+    }
     for name in contents:
         if name in held and name not in ours:
             raise InputError(f"{held[name]} was written or edited by someone else; move it away.")

@@ -27,6 +27,7 @@ from ppl_compare.api.grids import runner
 from ppl_compare.api.grids.cell import run_cell
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.dropout import RATES
+from ppl_compare.report.latex import PAGE_ROWS
 
 SCRIPTS = Path(harness.__file__).parent.glob("*.py")
 STUDIES = sorted(path.stem for path in SCRIPTS if "\ndef run(" in path.read_text(encoding="utf-8"))
@@ -202,7 +203,7 @@ def test_the_benchmark_compares_methods_on_the_splits_that_they_share():
 
 
 def test_no_table_floats_between_the_pages_of_a_long_one(tmp_path):
-    short, long = (pd.DataFrame({"a": ["1"] * rows}) for rows in (2, typeset.PAGE_ROWS + 1))
+    short, long = (pd.DataFrame({"a": ["1"] * rows}) for rows in (2, PAGE_ROWS + 1))
     for first, floats in ((short, 2), (long, 0)):
         typeset.write(tmp_path / "tables", "Tables", {"First.": first, "Second.": short})
         assert (tmp_path / "tables.tex").read_text().count(r"\begin{table*}") == floats

@@ -11,7 +11,10 @@ from ppl_compare.api.grids import axes
 from ppl_compare.api.grids.cell import LABELS
 from ppl_compare.api.result import Result
 from ppl_compare.api.summary import summarise
+from ppl_compare.checks.base import Setting
+from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import make_probes
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError, listed, require_count, unknown
 from ppl_compare.numerics import default_errstate
@@ -22,7 +25,7 @@ from ppl_compare.report import grid_tables
 from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.posteriors import read_posterior
 from ppl_compare.store.reports import write_files
-IMPORTS
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -46,7 +49,9 @@ class GridResult:
 
     def differences(self, figure: str = "log_likelihood") -> pd.DataFrame:
         """For each pair, `method` less `other` in a column of `table`, on the cells they share."""
-        if figure not in (known := [*self.table.select_dtypes("number").columns.difference(LABELS)]):
+        if figure not in (
+            known := [*self.table.select_dtypes("number").columns.difference(LABELS)]
+        ):
             raise unknown("figure", figure, known)
         return grid_tables.differences(self.table, figure)
 
@@ -81,10 +86,16 @@ class GridResult:
             model, seed: as in `table`, if the grid has several.
         """
         rows = grid_tables.finished(self.table)
-        for name, value in (("split", require_count("split", split, 0)), ("model", model), ("seed", seed)):
+        for name, value in (
+            ("split", require_count("split", split, 0)),
+            ("model", model),
+            ("seed", seed),
+        ):
             held = rows[name].unique().tolist()
             if value not in held and (value is not None or len(held) != 1):
-                raise InputError(f"Give a {name} that the grid has finished: {listed([*map(str, held)])}.")
+                raise InputError(
+                    f"Give a {name} that the grid has finished: {listed([*map(str, held)])}."
+                )
             rows = rows if value is None else rows[rows[name] == value]
         if len(given := axes.datasets(data)) != 1:
             raise InputError("A cell has one data set; give only that one.")

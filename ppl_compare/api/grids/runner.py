@@ -206,4 +206,7 @@ def _work(
 
 
 def _labelled(jobs: list[_Job], rows: Mapping[int, Row]) -> list[Row]:
-    return [jobs[index].labels | rows[index] for index in sorted(rows)]
+    return [
+        jobs[index].labels | rows[index] | {"tolerance": jobs[index].cell.tolerance}
+        for index in sorted(rows)
+    ]

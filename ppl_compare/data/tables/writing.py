@@ -21,3 +21,8 @@ def _as_text(cell: Any) -> Any:
     """A leading apostrophe is the spreadsheets' own mark for text."""
     formula = isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and len(cell) > 1
     return f"'{cell}" if formula and not WITH_POINT.fullmatch(cell) else cell
+
+
+def from_text(cell: Any) -> Any:
+    """A cell that `to_csv` wrote, without that mark."""
+    return cell[1:] if isinstance(cell, str) and cell and _as_text(cell[1:]) == cell else cell

@@ -136,11 +136,12 @@ def compare_draws(
 def _variable(given: Any, name: str, whose: str) -> Any:
     groups = [group_of(given, group) for group in GROUPS] + [sites_in(given)]
     if holders := [group for group in groups if group is not None]:
-        if (given := next((group[name] for group in holders if name in group), None)) is None:
-            raise InputError(
-                f"{whose} has no variable {name!r}, only {listed([*map(str, holders[0])])}; record "
-                "the function's values as a deterministic site, and name it with var_name."
-            )
+        given = next((group[name] for group in holders if name in group), None)
+    if holders and given is None:
+        raise InputError(
+            f"{whose} has no variable {name!r}, only {listed([*map(str, holders[0])])}; record "
+            "the function's values as a deterministic site, and name it with var_name."
+        )
     if isinstance(given, xr.DataArray):
         return given.transpose("chain", "draw", "sample", ..., missing_dims="ignore")
     return given

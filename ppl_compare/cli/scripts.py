@@ -14,7 +14,7 @@ from ppl_compare.methods.registry import register_method
 
 @contextmanager
 def named(text: str) -> Iterator[Any]:
-    """As `python FILE.py` would find its neighbours, but not as `__main__`. None if it is absent."""
+    """The object, or None. The file finds its neighbours, but does not run as `__main__`."""
     file, _, name = text.rpartition(":")
     if not (path := Path(file)).is_file() or path.suffix != ".py":
         raise InputError(f"{text!r} names no Python file; give FILE.py:NAME.")

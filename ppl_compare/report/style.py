@@ -115,4 +115,5 @@ def legend(figure: Figure, columns: int, side: str = "lower") -> None:
         for ax in figure.axes
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(found.values(), found, loc=f"outside {side} center", ncols=columns)
+    place: Any = f"outside {side} center"
+    figure.legend(found.values(), found, loc=place, ncols=columns)

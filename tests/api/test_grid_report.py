@@ -143,19 +143,19 @@ def test_a_table_that_was_changed_is_refused(made, copy):
         pc.load(copy)
 
 
-def test_a_method_in_a_file_goes_from_a_grid_to_a_report(call, here):
-
-    (here / "mine.py").write_text(SCRIPT)
-    grid = ["grid", "gap", "--model", "linear", "--out", "g", "--workers", "2", "--methods"]
+def test_a_method_in_a_file_goes_from_a_grid_to_a_report(call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(SCRIPT)
+    grid = ["grid", "gap", "--model", "linear", "--out", "g", "--workers", "1", "--methods"]
     try:
-        assert "is no function" in call(*grid, "mine.py:posterior").stderr
-        assert call(*grid, "gp,mine.py:prior").exit_code == 0
+        assert "is no function" in call(*grid, "mine.py:posterior")[2]
+        assert call(*grid, "gp,mine.py:prior")[0] == 0
     finally:
         REGISTERED.pop("prior", None)
-    assert "prior" in call("report", "g").stdout
-    assert r"\toprule" in (here / "g/table.tex").read_text()
-    assert call("report", "g", "--cell", "gap").exit_code == 0
-    (folder,) = (here / "g/reports").iterdir()
+    assert "prior" in call("report", "g")[1]
+    assert r"\toprule" in (tmp_path / "g/table.tex").read_text()
+    assert call("report", "g", "--cell", "gap")[0] == 0
+    (folder,) = (tmp_path / "g/reports").iterdir()
     assert [*pc.load(folder).posteriors] == ["gp", "prior"]
 
 

@@ -23,6 +23,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import grid_tables
 from ppl_compare.store.grid_folder import GridFolder
+from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import read_posterior
 from ppl_compare.store.reports import write_files
 
@@ -99,7 +100,7 @@ class GridResult:
             rows = rows if value is None else rows[rows[name] == value]
         if len(given := axes.datasets(data)) != 1:
             raise InputError("A cell has one data set; give only that one.")
-        train, test = published_split(*given.values(), split)
+        train, test = published_split(next(iter(given.values())), split)
         for _, own in rows.groupby("dataset", sort=False):
             if _saw(self._fit(own["key"].iloc[0]), train):
                 return self._result(own, train, test)
@@ -129,6 +130,9 @@ class GridResult:
         setting = Setting.of(fits.get(REFERENCE), train, test, probes, tolerance, seed)
         summary = summarise(fits, train, Checks(setting))
         summary["data"]["split"] = "given"
+        summary["run"] = digest(
+            [*fits], [*rows["key"]], [fit.shape for fit in fits.values()], tolerance
+        )
         return Result(summary, fits, train, test, probes)
 
     def __repr__(self) -> str:

@@ -156,7 +156,7 @@ def test_wrong_sites_are_refused(result, nuts, change, message):
 @pytest.mark.parametrize("prior", [{}, {"weight_sd": "learned"}])
 def test_the_stored_guide_is_the_fitted_gaussian(prior, result, tmp_path):
     model = pc.Model([3], prior=prior)
-    pc.fit(model, result.train, "meanfield", steps=200, draws=4000).save(tmp_path / "fit.nc")
+    pc.fit(model, result.train, "meanfield", max_steps=200, draws=4000).save(tmp_path / "fit.nc")
     fit, joint = pc.load_posterior(tmp_path / "fit.nc"), pc.Joint(model, result.train)
     pyro.set_rng_seed(0)
     drawn = Predictive(joint.pyro_guide(fit), num_samples=4000)()

@@ -65,7 +65,7 @@ def test_the_energy_of_a_gaussian_posterior_has_the_variance_of_a_chi_square(lin
 @pytest.mark.parametrize("name", [*OTHER_LIKELIHOODS, "classes"])
 def test_every_likelihood_has_a_posterior_predictive(name, rng):
     problem = random_problem(rng, *OTHER_LIKELIHOODS.get(name, (pc.Model([3]), 1, 3)))
-    posterior = pc.fit(problem.bound.spec, problem.data, "meanfield", steps=50, draws=2000)
+    posterior = pc.fit(problem.bound.spec, problem.data, "meanfield", max_steps=200, draws=2000)
     fit = posterior.to_arviz()
     drawn = fit["posterior_predictive"]["y"]
     assert drawn.dims[2:] == fit["observed_data"]["y"].dims

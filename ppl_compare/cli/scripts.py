@@ -7,6 +7,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from ppl_compare.api.comparison import method_labels, method_names
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import register_method
@@ -20,6 +22,7 @@ def named(text: str) -> Iterator[Any]:
         raise InputError(f"{text!r} names no Python file; give FILE.py:NAME.")
     spec: Any = importlib.util.spec_from_file_location(f"script_{path.stem}", path.resolve())
     sys.modules[spec.name] = source = importlib.util.module_from_spec(spec)
+    cloudpickle.register_pickle_by_value(source)  # a grid's workers cannot import it by name
     sys.path.insert(0, str(path.resolve().parent))
     arguments, sys.argv = sys.argv, [file]
     try:

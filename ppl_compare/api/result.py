@@ -21,6 +21,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
 from ppl_compare.report.tables import standing
+from ppl_compare.store.draws_folder import stored_summary
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import read_posterior
@@ -83,7 +84,8 @@ class Result(Run):
             draws: draws of f at `points`, (draw, point) or (draw, point, output), in the user's
                 units, or logits for classes; the same as a labelled `xarray.DataArray`, with its
                 dims and classes in any order; a function from a data frame to such draws; a
-                trained `nn.Sequential`, whose dropout is then on; or a `Posterior`.
+                trained `nn.Module`, whose dropout is then on; draws of the sites of `pc.Joint`'s
+                models, as a dict or an ArviZ object; or a `Posterior`.
             name: what the summary and the report call it.
             noise_sd: one number, or an array over some of the draws, points and outputs; or a
                 function from a data frame to one. Without it, draws and networks take HMC's, or
@@ -156,9 +158,11 @@ def store(result: Result, folder: Folder) -> None:
         write_report(result, new)
 
 
-def load(folder: str | Path) -> Result:
-    """The result that `Result.save` or `ppl-compare run` wrote to `folder`."""
-    return Result(**vars(read_run(Folder(Path(folder)))))
+def load_run(folder: str | Path) -> Result:
+    run = Folder(Path(folder))
+    if stored_summary(run):
+        raise InputError(f"{folder} is from compare_draws, and holds no fit; open its report.html.")
+    return Result(**vars(read_run(run)))
 
 
 def load_posterior(path: str | Path, train: Dataset | None = None) -> Posterior:

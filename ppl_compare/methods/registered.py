@@ -2,7 +2,6 @@
 
 import inspect
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -88,8 +87,9 @@ class RegisteredMethod:
         return Options(values)
 
     def fit(self, problem: Problem, seed: int, options: Options) -> Posterior:
-        began, joint = time.monotonic(), Joint(problem)
-        with _isolated(derive(seed, "registered")):
+        joint = Joint._of(problem)
+        with _isolated(problem, derive(seed, "registered")):
+            began = time.monotonic()
             found = self.function(joint, seed, **options.values)
         seconds, found = (
             time.monotonic() - began,
@@ -117,34 +117,44 @@ class RegisteredMethod:
             self.name, seed, converged, status, settings, None, seconds, finite=bool(found.finite)
         )
         posterior = WeightPosterior(problem.bound, problem.encoding, draws, record)
-        if z.ndim == 3 and (fault := _fault_of_chains(posterior, problem)):
-            record = replace(record, converged=False, status=f"{status} {fault}")
-        return replace(posterior, record=record)
+        return with_chains_checked(posterior, problem.data.x) if z.ndim == 3 else posterior
 
 
-def _fault_of_chains(posterior: Posterior, problem: Problem) -> str | None:
-    probes = make_probes(problem.encoding, problem.data.x, None, posterior.record.seed)
+def with_chains_checked(posterior: Posterior, train: np.ndarray) -> Posterior:
+    """Chains that do not mix in f or in the noise have not converged."""
+    if not (fault := _fault_of_chains(posterior, train)):
+        return posterior
+    status = f"{posterior.record.status} {fault}"
+    return replace(posterior, record=replace(posterior.record, converged=False, status=status))
+
+
+def _fault_of_chains(posterior: Posterior, train: np.ndarray) -> str | None:
+    probes = make_probes(posterior.encoding, train, None, posterior.record.seed)
     f = posterior.judged_at(np.concatenate(list(probes.values())))
     if f.shape[1] > 1 and not np.ptp(f, axis=1).any():
         return "Its chains never moved."
-    chains = {"f": f, **{name: posterior.draws[name] for name in problem.likelihood.priors}}
+    own = [name for name in posterior.likelihood.priors if name in posterior.draws]
+    chains = {"f": f, **{name: posterior.draws[name] for name in own}}
     return next(filter(None, (mixing_fault(each, name) for name, each in chains.items())), None)
 
 
 @contextmanager
-def _isolated(seed: int) -> Iterator[None]:
-    """The function may well use the global generators: seed them, and restore them afterwards."""
+def _isolated(problem: Problem, seed: int) -> Iterator[None]:
+    """Our methods' threads, and seeded global generators, which are restored afterwards."""
+    # Imported here, since a function that imports torch itself would escape both.
+    import torch
+
+    from ppl_compare.methods.torch_scope import threads_for, without_autocast
+
     with ExitStack() as scope:
         scope.callback(random.setstate, random.getstate())
         scope.callback(np.random.set_state, np.random.get_state(legacy=False))  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            from ppl_compare.methods.torch_scope import without_autocast
-
-            scope.enter_context(torch.random.fork_rng(devices=[]))
-            scope.enter_context(without_autocast())
-            scope.enter_context(torch.inference_mode(False))
-            scope.enter_context(torch.enable_grad())
-            torch.default_generator.manual_seed(seed)
+        scope.enter_context(threads_for(problem.network))
+        scope.enter_context(torch.random.fork_rng(devices=[]))
+        scope.enter_context(without_autocast())
+        scope.enter_context(torch.inference_mode(False))
+        scope.enter_context(torch.enable_grad())
+        torch.default_generator.manual_seed(seed)
         yield

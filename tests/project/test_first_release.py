@@ -14,7 +14,6 @@ import torch
 from support import FIRST_DOCS, STORED_RUNS
 
 import ppl_compare as pc
-from ppl_compare.data.problem import Problem
 
 DENSITIES = json.loads((STORED_RUNS / "first-densities.json").read_text())
 
@@ -23,7 +22,7 @@ DENSITIES = json.loads((STORED_RUNS / "first-densities.json").read_text())
 def test_log_densities_and_gradients(variant):
     pinned = DENSITIES[variant]
     data = pc.Dataset(np.array(pinned["x"]), np.array(pinned["y"]))
-    joint, z = pc.Joint(Problem.pose(pc.Model(**pinned["model"]), data)), np.array(pinned["z"])
+    joint, z = pc.Joint(pc.Model(**pinned["model"]), data), np.array(pinned["z"])
     assert joint.log_density(z) == pytest.approx(pinned["log_density"], rel=1e-6)
     for gradient in (
         torch.func.grad(joint.log_density)(torch.tensor(z)),

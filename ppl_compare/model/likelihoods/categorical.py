@@ -79,6 +79,9 @@ class Categorical(Likelihood):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return y * xp.log_softmax(f)
 
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Categorical(logits=f)
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "CategoricalMixture":
         return CategoricalMixture(f)
 
@@ -107,6 +110,11 @@ class CategoricalMixture(Predictive):
     def probabilities(self) -> np.ndarray:
         """(row, question, answer)."""
         return self.chances.mean(axis=0)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """The position of an answer, (draw, row, question)."""
+        below = self.chances.cumsum(axis=-1)[..., :-1]
+        return (rng.random((*below.shape[:-1], 1)) > below).sum(axis=-1)
 
     @property
     def entropy(self) -> np.ndarray:

@@ -73,6 +73,13 @@ def test_a_scale_that_layers_share_is_not_taken_for_dependence(hidden):
     assert replace(DEEP, hidden=hidden).check(1).verdict == "holds"
 
 
+@pytest.mark.parametrize(("hidden", "seed"), [((20, 20), 10_019), ((12, 12, 12), 10_006)])
+def test_a_deep_network_that_is_misaligned_is_not_rejected(hidden, seed):
+    found = replace(DEEP, hidden=hidden).check(seed)
+    assert found.verdict == "inconclusive"
+    assert "hard to align" in found.reason
+
+
 COUNTS = np.arange(60.0) % 5
 LABELS = np.column_stack([COUNTS > 1, COUNTS % 2])
 BLANK = np.column_stack([COUNTS, np.where(COUNTS, COUNTS**2, np.nan)])

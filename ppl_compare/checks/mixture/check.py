@@ -129,7 +129,12 @@ def check(problem: Problem, weights: Weights, seed: int) -> MixtureCheck:
         told_apart = min(aligner.told_apart(fold.member) for fold in folds)
     units_ess = (finding.ess for finding in findings if finding.measure == "correlation")
     ess = min(_function_ess(layout, measurer.functions, halves), *units_ess)
-    findings, parts = decision.decide(findings, told_apart, filled, enough=ess >= MIN_ESS)
+    # Each layer is matched by way of the one before, and a mismatch there can mimic any fault but a
+    # missing spike. In these shapes it did so for about a tenth of the family's own samples.
+    fragile = len(network.hidden) > (2 if network.widths[0] > 2 else 1)
+    findings, parts = decision.decide(
+        findings, told_apart, filled, enough=ess >= MIN_ESS, fragile=fragile
+    )
     layers = [
         {
             "drop_rate": 1 - float(np.mean([fold.member[layer].keep[0] for fold in folds])),

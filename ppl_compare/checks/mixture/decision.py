@@ -59,18 +59,26 @@ def findings(measured: Sequence[tuple[str, int | None, Jackknife]]) -> list[Find
 
 
 def decide(
-    rows: Sequence[Finding], told_apart: float, filled: Sequence[float], *, enough: bool
+    rows: Sequence[Finding],
+    told_apart: float,
+    filled: Sequence[float],
+    *,
+    enough: bool,
+    fragile: bool,
 ) -> tuple[list[Finding], dict[str, Word]]:
     """The findings as they count, and the verdict on each part.
 
     `filled` says, for each layer, how far the matching alone raises the valley. That excuses
-    only a layer which might be in the family, and so has a rigid slab.
+    only a layer which might be in the family, and so has a rigid slab. Where the matching is
+    `fragile`, only a missing spike rejects.
     """
     loose = {row.layer for row in rows if (row.measure, row.verdict) == ("spread", "rejected")}
     filled = [0.0 if layer in loose else rise for layer, rise in enumerate(filled)]
     rows = [
         row._replace(verdict="inconclusive")
-        if not enough or _may_be_the_matching(row, told_apart, filled)
+        if not enough
+        or _may_be_the_matching(row, told_apart, filled)
+        or (fragile and row.part != "spike" and row.verdict == "rejected")
         else row
         for row in rows
     ]
@@ -109,7 +117,7 @@ def conclude(rows: Sequence[Finding], parts: dict[str, Word], ess: float) -> tup
         open_parts = ", ".join(part for part in PARTS if parts[part] != "holds")
         if any(_is_excused(row) for row in rows):
             return word, (
-                f"Undecided ({open_parts}): the units are so alike that aligning them could alone "
+                f"Undecided ({open_parts}): the units are so hard to align that this alone could "
                 "explain what was measured."
             )
         return word, f"Too close to call ({open_parts}); more draws may settle it."

@@ -58,7 +58,7 @@ def test_units_that_are_alike_are_not_rejected(seed):
     found = control.check(seed)
     # The matching fills the valley, which more draws would not mend.
     assert found.parts == dict.fromkeys(found.parts, "holds") | {"spike": "inconclusive"}
-    assert "so alike" in found.reason
+    assert "hard to align" in found.reason
     assert found.summary["layers"][1]["drop_rate"] == pytest.approx(
         control.drop_rate, abs=STANDARD_ERRORS * np.sqrt(control.drop_rate / (50 * 1_600))
     )

@@ -22,7 +22,7 @@ COLOURS = {
     "gp": "#56B4E9",
 }
 MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
-SPARE_COLOURS = ("#E69F00", "#882255", "#117733", "#332288", "#999933", "#000000")
+SPARE_COLOURS = ("#882255", "#999933", "#332288", "#E69F00", "#117733", "#000000")
 INK, GREY = "#222222", "#777777"
 WIDTH, COLUMN, PAGE = 10.5, 3.25, 6.75  # inches: on a screen, and in a paper
 

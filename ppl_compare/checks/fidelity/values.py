@@ -40,7 +40,10 @@ def judged(
             verdict = Verdict("inconclusive", "The reference is not certified.")
         elif len(draws) > 1 and (fault := mixing_fault(draws.reshape(*draws.shape[:2], -1), "f")):
             verdict = Verdict("inconclusive", f"{fault} So the method may not be to blame.")
-        reason = verdict.reason.replace(f"in the region {REGION!r}", "over the points")
+        reason = verdict.reason.replace(f" the region {REGION!r}", " the points given")
+        reason = reason.replace("in the points", "at the points").replace(
+            "In the points", "At the points"
+        )
         methods[name] = {
             "verdict": verdict.word,
             "reason": reason.replace("HMC", "the reference"),

@@ -25,7 +25,7 @@ from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import derive, generator, stratified_normal
 
-REVISION = 4
+REVISION = 3
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
 SCHEDULE = Schedule("meanfield", rate=0.35)
 # That rate can switch them all off before they find a signal that is well hidden.

@@ -67,13 +67,13 @@ def test_the_reference_is_the_posterior_that_the_weight_decay_implies(result):
 
 def test_dropout_on_a_graph_minimises_its_closed_form(result):
     x, y, model = np.sin(result.train.x), result.train.y[:, 0], result.posteriors["hmc"].model
-    fit = pc.fit(model, result.train, "dropout", drop_rate=0.3)
+    # Masks are sampled, so each fit ends about 0.01 from the minimum.
+    fits = [pc.fit(model, result.train, "dropout", drop_rate=0.3, seed=seed) for seed in range(5)]
+    fit, found = fits[0], [each.weight_average().weights()["out.weight"][0, 0, 0] for each in fits]
     variance = fit.network.parameters["out.weight"].sd ** 2
     penalty = np.diag(0.3 / 0.7 * (x**2).sum(axis=0) + 0.25 / variance / 0.7)
     expected = np.linalg.solve(x.T @ x + penalty, x.T @ y)
-    np.testing.assert_allclose(
-        fit.weight_average().weights()["out.weight"][0, 0, 0], expected, rtol=0.02
-    )
+    np.testing.assert_allclose(np.mean(found, axis=0), expected, rtol=0.02)
     assert fit.weights()["mask0"].mean() == pytest.approx(1, abs=1e-3)
 
 

@@ -9,9 +9,10 @@ import torch
 from numpyro import infer
 from pyro.infer import SVI, Predictive, Trace_ELBO, autoguide
 from scipy import stats
+from support import OTHER_LIKELIHOODS, VARIANTS, random_problem
 
 import ppl_compare as pc
-from tests.support import OTHER_LIKELIHOODS, VARIANTS, random_problem
+from ppl_compare.store.posteriors import write_posterior
 
 MODELS = VARIANTS | OTHER_LIKELIHOODS
 
@@ -156,7 +157,9 @@ def test_wrong_sites_are_refused(result, nuts, change, message):
 @pytest.mark.parametrize("prior", [{}, {"weight_sd": "learned"}])
 def test_the_stored_guide_is_the_fitted_gaussian(prior, result, tmp_path):
     model = pc.Model([3], prior=prior)
-    pc.fit(model, result.train, "meanfield", max_steps=200, draws=4000).save(tmp_path / "fit.nc")
+    write_posterior(
+        tmp_path / "fit.nc", pc.fit(model, result.train, "meanfield", max_steps=200, draws=4000)
+    )
     fit, joint = pc.load_posterior(tmp_path / "fit.nc"), pc.Joint(model, result.train)
     pyro.set_rng_seed(0)
     drawn = Predictive(joint.pyro_guide(fit), num_samples=4000)()

@@ -57,7 +57,7 @@ def test_the_model_overrides_the_guess():
     [
         (X, Y[:5], "6 rows of inputs but 5"),
         (X[:0], Y[:0], "at least one row"),
-        (X[..., None], Y, r"shape \(6, 2, 1\)"),
+        (X, Y.reshape(6, 1, 1), r"shape \(6, 1, 1\)"),
         ([[1, 2], [3]], [1, 2], "do not form an array"),
         (np.where(X == 9, np.inf, X), Y, "infinite value in column 'x1', row 2"),
         (X, np.where(Y == 2, np.nan, Y), "missing in column 'y', row 3"),

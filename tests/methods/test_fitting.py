@@ -109,7 +109,7 @@ def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
     def one_is_late(self, iterations):
         advance(self, iterations)
         if self.shared.warm and self.shared.elapsed <= 900:
-            self.kept["log_likelihood"][0, -chains.WINDOW :] -= 100
+            self.kept["log_likelihood"][0, -chains.WINDOW :] -= (900 - self.shared.elapsed) / 3
 
     prompt = pc.fit(MODEL, line, "hmc")
     monkeypatch.setattr(chains.Chains, "advance", one_is_late)

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from support import OTHER_LIKELIHOODS, linear, random_problem
 
 import ppl_compare as pc
 from ppl_compare.posterior import arviz_api
-from tests.support import OTHER_LIKELIHOODS, linear, random_problem
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from support import STANDARD_ERRORS
 
 import ppl_compare as pc
-from ppl_compare.checks.fidelity.distances import distance
+from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
 
 
 def test_the_best_case_finds_a_reference_that_is_in_the_family(line):
@@ -18,7 +18,7 @@ def test_the_best_case_finds_a_reference_that_is_in_the_family(line):
     f = member.functions(line.x).to_numpy()
     found = {
         steps: min(
-            distance(each.functions(line.x).to_numpy(), f)
+            wasserstein(*map(by_quantity, standardise(each.functions(line.x).to_numpy(), f))).mean()
             for each in best_cases(member, {"train": line.x}, steps=steps)
         )
         for steps in (1, 800)

@@ -43,7 +43,11 @@ class Search:
         self.tunes_noise = tunes_noise and NOISE in problem.likelihood.priors
         self.problem, self.choices, self.rng = problem, list(choices), rng
         enough = ENOUGH_FOR_A_NOISE if self.tunes_noise else ENOUGH_VALIDATION_ROWS
-        self.held_out, self.rows = map(torch.as_tensor, validation_folds(problem.data, enough, rng))
+        folds = validation_folds(problem.data, enough, rng)
+        self.held_out, self.rows = map(torch.as_tensor, folds)
+        # What a mean log density gains in the user's units.
+        each = problem.likelihood.log_jacobian(problem.y[folds[0].ravel()], problem.encoding.units)
+        self.gain = np.nansum(each, axis=1).mean()
         self.live, self.scores = np.arange(len(choices)), np.full(len(choices), -math.inf)
         self.stack = DropoutStack(problem, choices, self.rows)
 
@@ -95,9 +99,7 @@ class Search:
                 total = torch.logaddexp(total, stack.log_likelihood(values, self.held_out, mask))
             mean = total.view(len(self.rows), len(self.live), -1).mean((0, 2))
         scores = array(mean.nan_to_num(-math.inf, neginf=-math.inf))
-        y, encoding = self.problem.y[array(self.held_out).ravel()], self.problem.encoding
-        gain = np.nansum(self.problem.likelihood.log_jacobian(y, encoding.units), axis=1).mean()
-        self.scores[self.live] = scores - math.log(draws) + gain
+        self.scores[self.live] = scores - math.log(draws) + self.gain
         return self.scores[self.live]
 
     def _with_the_best_noise(self, values: torch.Tensor, masks: list[Masks]) -> torch.Tensor:

@@ -37,7 +37,8 @@ def of_sites(sites: Mapping, like: Posterior, train: Dataset, record: Record) ->
     if missing := [name for name in network.parameters if name not in sites]:
         raise InputError(
             f"The draws have no site {listed(missing)}, only {listed([*map(str, sites)])}. Sample "
-            "the model of pc.Joint(model, result.train); or give draws of f at result.points."
+            "the model of pc.Joint(model, result.train), with Predictive's return_sites if need "
+            "be; or give draws of f at result.points."
         )
     own = [name for name in (*likelihood.priors, *likelihood.fixed) if name in sites]
     shapes = {name: row.shape for name, row in network.parameters.items()}

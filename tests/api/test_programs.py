@@ -122,7 +122,7 @@ def test_a_pyro_autoguide_is_fitted_and_judged(result, joint):
     guide = autoguide.AutoMultivariateNormal(joint.pyro_model)
     optimiser = pyro.optim.ClippedAdam({"lr": 0.05, "lrd": 0.995})
     with pyro.get_param_store().scope():
-        svi = SVI(joint.pyro_model, guide, optimiser, Trace_ELBO(64, 1, True))
+        svi = SVI(joint.pyro_model, guide, optimiser, Trace_ELBO(64, 1, vectorize_particles=True))
         for _ in range(1000):
             svi.step()
         draws = Predictive(joint.pyro_model, guide=guide, num_samples=4000, parallel=True)()
@@ -166,7 +166,7 @@ def test_the_stored_guide_is_the_fitted_gaussian(prior, result, tmp_path):
     for name, ours in fit.weights().items():
         test = stats.ks_2samp(drawn[name].reshape(4000, -1), ours.to_numpy().reshape(4000, -1))
         assert test.pvalue.min() > 1e-3
-    assert np.isfinite(Trace_ELBO(3, 1, True).loss(joint.pyro_model, joint.pyro_guide(fit)))
+    assert np.isfinite(Trace_ELBO(3, 1, vectorize_particles=True).loss(joint.pyro_model, joint.pyro_guide(fit)))
     with pytest.raises(pc.InputError, match="another model"):
         joint.pyro_guide(result.posteriors["meanfield"])
     with pytest.raises(pc.InputError, match="mean-field"):

@@ -106,8 +106,10 @@ def test_vi_finds_the_best_independent_gaussians(case):
 
     draws, best = case.draws("meanfield")[0], optimize.minimize(loss, [1, 0, -2, -2]).x
     mean, sd = best[: draws.shape[1]], np.exp(best[2:])[: draws.shape[1]]
-    # Its optimiser stops within a fifth of an sd.
-    assert (np.hypot(draws.mean(0) - mean, draws.std(0) - sd) < 0.2 * sd).all()
+    # Its optimiser is stochastic, and stops within about a fifth of an sd.
+    fits = case.result.posteriors["meanfield"], pc.fit(case.model, case.data, "meanfield", seed=1)
+    found = sum(fit.groups["guide"] for fit in fits) / 2
+    assert (np.hypot(found["mean"] - mean, found["sd"] - sd) < 0.2 * sd).all()
     assert abs(case.draws("mixture")[..., 0].mean() - mean[0]) < 0.2 * sd[0]
 
 

@@ -8,6 +8,9 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
 
+# Two workers fill two cores, and their libraries' threads would only wait on each other.
+test test-quick: export OMP_NUM_THREADS = 1
+
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 

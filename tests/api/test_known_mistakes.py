@@ -171,13 +171,13 @@ def test_probes_never_hold_the_distances_to_all_rows(rng, order):
 
 def test_predict_never_holds_all_draws_by_all_rows(rng, monkeypatch):
     draws = {"w0": rng.normal(1.9, 0.2, (4, 1_000, 1, 1))}
-    posterior, x = posterior_of(*one_weight(20), draws), rng.normal(size=(100_000, 1))
+    posterior, x = posterior_of(*one_weight(20), draws), rng.normal(size=(25_000, 1))
     monkeypatch.setattr("ppl_compare.parallel.cores", lambda: 2)
     tracemalloc.start()
     table = posterior.predict(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 200e6  # all at once is 3.2 GB
+    assert peak < 200e6  # all at once is 800 MB
     np.testing.assert_allclose(table["function_sd"], np.abs(x[:, 0]) * draws["w0"].std())
     for size in (1, 28_000, 10**7):
         monkeypatch.setattr(contract, "CHUNK_VALUES", size)

@@ -20,7 +20,7 @@ MODELS = VARIANTS | OTHER_LIKELIHOODS
 def log_joints(joint, sites, *arguments):
     tensors = {name: torch.tensor(values, dtype=torch.float32) for name, values in sites.items()}
     trace = pyro.poutine.trace(pyro.condition(joint.pyro_model, tensors)).get_trace(*arguments)
-    theirs, _ = infer.util.log_density(joint.numpyro_model, arguments, {}, sites)
+    theirs = jax.jit(lambda s: infer.util.log_density(joint.numpyro_model, arguments, {}, s)[0])(sites)
     return [float(trace.log_prob_sum()), float(theirs)]
 
 

@@ -20,7 +20,9 @@ MODELS = VARIANTS | OTHER_LIKELIHOODS
 def log_joints(joint, sites, *arguments):
     tensors = {name: torch.tensor(values, dtype=torch.float32) for name, values in sites.items()}
     trace = pyro.poutine.trace(pyro.condition(joint.pyro_model, tensors)).get_trace(*arguments)
-    theirs = jax.jit(lambda s: infer.util.log_density(joint.numpyro_model, arguments, {}, s)[0])(sites)
+    theirs = jax.jit(lambda s: infer.util.log_density(joint.numpyro_model, arguments, {}, s)[0])(
+        sites
+    )
     return [float(trace.log_prob_sum()), float(theirs)]
 
 
@@ -166,7 +168,9 @@ def test_the_stored_guide_is_the_fitted_gaussian(prior, result, tmp_path):
     for name, ours in fit.weights().items():
         test = stats.ks_2samp(drawn[name].reshape(4000, -1), ours.to_numpy().reshape(4000, -1))
         assert test.pvalue.min() > 1e-3
-    assert np.isfinite(Trace_ELBO(3, 1, vectorize_particles=True).loss(joint.pyro_model, joint.pyro_guide(fit)))
+    assert np.isfinite(
+        Trace_ELBO(3, 1, vectorize_particles=True).loss(joint.pyro_model, joint.pyro_guide(fit))
+    )
     with pytest.raises(pc.InputError, match="another model"):
         joint.pyro_guide(result.posteriors["meanfield"])
     with pytest.raises(pc.InputError, match="mean-field"):

@@ -3,20 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-quick lint figures install check-package check-lowest clean
+.PHONY: demo test test-quick test-slow lint figures install check-package check-lowest clean
 
 demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
 
 # Two workers fill two cores, and their libraries' threads would only wait on each other.
-test test-quick: export OMP_NUM_THREADS = 1
+test test-quick test-slow: export OMP_NUM_THREADS = 1
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m slow
 
 # The model, the readers, the store, the distances, and each method against its closed forms.
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile -k 'not run_to_a_report' tests/methods/test_closed_forms.py \
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' tests/methods/test_closed_forms.py \
 		tests/model/test_model.py tests/data tests/posterior tests/store/test_folder.py \
 		tests/checks/test_fidelity.py
 

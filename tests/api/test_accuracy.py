@@ -49,6 +49,7 @@ def close_to_hmc(scores, hmc):
 
 @pytest.mark.parametrize("method", APPROXIMATIONS)
 @pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.slow
 def test_approximations_predict_nearly_as_well_as_hmc(task, method, request):
     result = request.getfixturevalue(task)
     methods = result.summary["methods"]

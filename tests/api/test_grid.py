@@ -261,6 +261,7 @@ def start(stack, arguments):
     return process
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_folder_and_one_is_interrupted(tmp_path):
     arguments = ["ppl_compare", *command(tmp_path, "--splits", "3", "--workers", "1")]
     with ExitStack() as stack:
@@ -305,6 +306,7 @@ pc.grid(data, folder={str(tmp_path / "a")!r}, models=pc.Model([3]), methods=["hm
     assert not list(tmp_path.rglob("*.tmp"))
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(
     spread, line, tmp_path, monkeypatch
 ):

@@ -95,6 +95,7 @@ assert state()[1] == before and pools.items() <= state()[0].items()
 """
 
 
+@pytest.mark.slow
 def test_a_callers_settings_are_left_alone_and_jax_may_come_first(tmp_path):
     done = subprocess.run([sys.executable, "-c", CALLER, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

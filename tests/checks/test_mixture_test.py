@@ -33,6 +33,7 @@ SMALL = Control((4,), draws=100)
         "masks coupled by 0.5",
     ],
 )
+@pytest.mark.slow
 def test_the_main_controls_are_right_nine_times_in_ten(name):
     right = sum(trial(name, seed)["right"] for seed in range(9))
     assert right == 9 or right + trial(name, 9)["right"] == 9

@@ -170,6 +170,7 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
 
 @pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.SCHEDULE.label)
 @pytest.mark.parametrize("variant", [*VARIANTS, "heteroscedastic", "negative-binomial"])
+@pytest.mark.slow
 def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
     problem, records, recorded = random_problem(rng, *EVERY[variant]), [], replay.recorded
     options = method.Options(max_steps=12, draws=5)

@@ -24,7 +24,13 @@ EXAMPLES = {source: f"first {page}" for page, source in FIRST_DOCS["python"].ite
 }
 
 
-@pytest.mark.parametrize("source", EXAMPLES, ids=EXAMPLES.get)
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(source, id=page, marks=[pytest.mark.slow] * (page == "pyro.md"))
+        for source, page in EXAMPLES.items()
+    ],
+)
 def test_python_examples(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "REGISTERED", {})

@@ -33,6 +33,7 @@ def sites(rng, tmp_path, monkeypatch):
     return table
 
 
+@pytest.mark.slow
 def test_a_matched_posterior_that_is_miscalibrated_is_said_so_first(sites, call):
     command = "run sites.csv --target y --model linear --test-fraction 0.4 --out run"
     more = "--methods meanfield,hmc --group site --ignore site --require meanfield:predictive"

@@ -41,6 +41,7 @@ print(row["rmse"], row["seconds"])
 """
 
 
+@pytest.mark.slow
 def test_a_grid_refits_a_scripts_method_when_it_or_its_helper_is_edited(tmp_path):
     def run(shift, centre):
         (tmp_path / "script.py").write_text(SCRIPT.format(shift=shift))

@@ -93,6 +93,7 @@ def test_each_study_has_a_figure():
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_a_study_and_its_figure(name, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "Processes", InThisProcess)
     importlib.import_module(name).run(harness.Study(True, tmp_path / "work", tmp_path))

@@ -5,13 +5,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from internals import COLUMN, INK, PAGE, TOLERANCE, doubtful, grid_tables, legend, paper
+from internals import (
+    COLUMN,
+    INK,
+    PAGE,
+    TOLERANCE,
+    doubtful,
+    grid_figures,
+    grid_tables,
+    legend,
+    paper,
+)
 
 from ppl_compare import plotting
 
 __all__ = ["COLUMN", "PAGE", "doubtful", "legend", "paper"]
 
-DISTANCE = "distance from HMC, in its sds"
+DISTANCE = grid_figures.DISTANCE
 SEEDS = "Lines join the medians of three seeds, and bands span their range."
 FLOOR = "the distance between halves of HMC's chains"
 HOLLOW = "Hollow marks have an uncertified reference or an unconverged fit."

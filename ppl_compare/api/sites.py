@@ -12,7 +12,7 @@ from ppl_compare.errors import InputError, listed
 from ppl_compare.methods.registered import with_chains_checked
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior, mask_name
+from ppl_compare.posterior.weights import WeightPosterior, shapes_of
 
 
 def group_of(given: Any, name: str) -> xr.Dataset | None:
@@ -41,10 +41,7 @@ def of_sites(sites: Mapping, like: Posterior, train: Dataset, record: Record) ->
             "be; or give draws of f at result.points."
         )
     own = [name for name in (*likelihood.priors, *likelihood.fixed) if name in sites]
-    shapes = {name: row.shape for name, row in network.parameters.items()}
-    shapes |= dict.fromkeys(own, (likelihood.outputs,))
-    masks = {mask_name(i): (site.units,) for i, site in enumerate(network.sites)}
-    shapes |= {name: shape for name, shape in masks.items() if name in sites}
+    shapes = {name: shape for name, shape in shapes_of(like.bound, sites).items() if name in sites}
     dims = {name: row.dims for name, row in network.parameters.items()}
     found = {n: _site(sites[n], n, shape, dims.get(n, ())) for n, shape in shapes.items()}
     leads = {name: each.shape[: each.ndim - len(shapes[name])] for name, each in found.items()}

@@ -26,7 +26,6 @@ class Language:
     deterministic: Callable[[str, Array], Array]
     dist: Any
     xp: Namespace
-    whole: Callable[[Array], Array]
     is_traced: Callable[[Any], bool]  # whether a compiler hides the values of an argument
 
     @classmethod
@@ -42,7 +41,6 @@ class Language:
             lambda name, value: pyro.deterministic(name, value, event_dim=1),
             pyro.distributions,
             TORCH,
-            torch.Tensor.long,
             lambda value: torch.is_tensor(value) and torch.jit.is_tracing(),
         )
 
@@ -59,7 +57,6 @@ class Language:
             numpyro.deterministic,
             numpyro.distributions,
             JAX,
-            lambda value: value.astype(int),
             lambda value: isinstance(value, jax.core.Tracer),
         )
 
@@ -151,4 +148,4 @@ def _targets(ppl: Language, problem: Problem, y: Any, rows: int) -> Array:
     elif encoding.classes not in (None, tuple(range(len(encoding.classes or ())))):
         raise InputError("Classes other than 0, 1, … cannot be read under jit; pass y as a list.")
     y = ppl.xp.asarray(y).reshape(shape)
-    return ppl.whole(y) if problem.likelihood.one_hot else y
+    return ppl.xp.whole(y) if problem.likelihood.one_hot else y

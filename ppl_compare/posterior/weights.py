@@ -1,6 +1,6 @@
 """A posterior that is draws of the weights, as HMC and VI give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -39,12 +39,8 @@ class WeightPosterior(Posterior):
         cls, bound: BoundModel, encoding: Encoding, record: Record, groups: Groups
     ) -> Self:
         """With each array checked against the model."""
-        stored, likelihood = groups.pop("posterior"), bound.likelihood
-        shapes = {name: row.shape for name, row in bound.network.parameters.items()}
-        own = [*likelihood.priors, *(name for name in likelihood.fixed if name in stored)]
-        shapes |= dict.fromkeys(own, (likelihood.outputs,))
-        masks = {mask_name(i): (site.units,) for i, site in enumerate(bound.network.sites)}
-        shapes |= {name: shape for name, shape in masks.items() if name in stored}
+        stored = groups.pop("posterior")
+        shapes = shapes_of(bound, stored)
         lead = stored.sizes["chain"], stored.sizes["draw"]
         draws = {name: stored[name].to_numpy().reshape(lead + shapes[name]) for name in shapes}
         return cls(bound, encoding, draws, record, groups)
@@ -58,3 +54,13 @@ class WeightPosterior(Posterior):
 
     def _evaluator(self) -> Evaluator:
         return Evaluator.of(self.bound, self.draws, self.encoding)
+
+
+def shapes_of(bound: BoundModel, present: Container) -> dict[str, tuple[int, ...]]:
+    """Of one draw: all that is learned, and any fixed parameters and masks that are `present`."""
+    network, likelihood = bound.network, bound.likelihood
+    shapes = {name: row.shape for name, row in network.parameters.items()}
+    own = [*likelihood.priors, *(name for name in likelihood.fixed if name in present)]
+    shapes |= dict.fromkeys(own, (likelihood.outputs,))
+    masks = {mask_name(i): (site.units,) for i, site in enumerate(network.sites)}
+    return shapes | {name: shape for name, shape in masks.items() if name in present}

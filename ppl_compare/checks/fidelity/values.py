@@ -18,7 +18,7 @@ def quantities(values: np.ndarray, functions: Sequence[str]) -> tuple[np.ndarray
     """(chain, draw, quantity) and their names, less those that the model fixes."""
     names = [f"{name} at point {i}" for i in range(values.shape[2]) for name in functions]
     flat = values.reshape(*values.shape[:2], -1)
-    kept = np.flatnonzero(np.ptp(flat, axis=(0, 1))) if np.ptp(flat, axis=(0, 1)).any() else [0]
+    kept = np.flatnonzero(np.ptp(flat, axis=(0, 1))).tolist() or [0]
     return flat[..., kept], [names[index] for index in kept]
 
 

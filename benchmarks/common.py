@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,20 @@ def posed(name: str, model: str = "mlp-50") -> tuple[Problem, np.ndarray]:
     stated = pc.Model(standardize=False, likelihood={"noise_sd": 0.1})
     data = pc.Dataset(rows[["x1", "x2"]].to_numpy(), rows["y"])
     return Problem.pose(stated, data), line[["x1", "x2"]].to_numpy()
+
+
+def leapfrog(
+    problem: Problem, device: str = "cpu", energy: Callable | None = None
+) -> Callable[[int], object]:
+    """A function that takes so many of HMC's steps, on the fastest surrogate or on `energy`."""
+    from ppl_compare.methods.devices import Device
+    from ppl_compare.methods.sampling import landscape, model, sampler, transition
+
+    place = landscape.Landscape.of(problem, model.jax_device(Device.parse(device)))
+    mover = sampler.Sampler.of(place, 0)
+    if energy:
+        mover = replace(mover, transitions=transition.compiled(problem.bound, energy))
+    return partial(mover.rehearse, mover.start(0))
 
 
 def in_a_new_process(

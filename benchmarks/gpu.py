@@ -12,19 +12,17 @@ from collections.abc import Iterator
 import numpy as np
 import pyro
 import torch
-from common import in_a_new_process, milliseconds, record
+from common import in_a_new_process, leapfrog, milliseconds, record
 from scale import generated
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.devices import Device
 from ppl_compare.methods.kernels.replay import replayed
-from ppl_compare.methods.meanfield import GuideStack
-from ppl_compare.methods.sampling.chains import Chains
-from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
-from ppl_compare.methods.training.loop import TrainingOptions
+from ppl_compare.methods.training.dropout_stack import DropoutStack
+from ppl_compare.methods.training.guides import GuideStack
+from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.rates import Candidate
 from ppl_compare.parallel import cores, thread_map
 
 DEVICES, CHAINS = ("cpu", "gpu"), 4
@@ -42,9 +40,9 @@ def problems() -> Iterator[tuple[str, Problem]]:
 
 def hmc_step(problem: Problem, device: str) -> float:
     """A leapfrog step of all the chains."""
-    chains = Chains(problem, problem.x[:1], 1, 0, jax_device(Device.parse(device)))
-    chains.rehearse(1)
-    return milliseconds(lambda count: thread_map(chains.rehearse, [count] * CHAINS))
+    rehearse = leapfrog(problem, device)
+    rehearse(1)
+    return milliseconds(lambda count: thread_map(rehearse, [count] * CHAINS))
 
 
 def training_step(method: str, problem: Problem, device: str) -> float:

@@ -5,28 +5,25 @@
 Rows go to benchmarks/results/kernels.csv. Run nothing else meanwhile.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
-import jax
 import pyro
 import torch
-from common import milliseconds, posed, record
+from common import leapfrog, milliseconds, posed, record
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import surrogate
 from ppl_compare.methods.kernels.replay import Gradient, replayed
-from ppl_compare.methods.meanfield import GuideStack
-from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.sampling.chains import Chains
 from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training.loop import TrainingOptions
+from ppl_compare.methods.training.guides import GuideStack
+from ppl_compare.methods.training.options import TrainingOptions
 
 CASES = [
     *((data, "mlp-50") for data in ("gap", "diabetes", "concrete", "breast-cancer")),
     ("concrete", "mlp-50-tanh"),
 ]
-ENERGIES = {
+ENERGIES: dict[str, Callable] = {
     "plain": surrogate.plain,
     "loops": partial(surrogate.compiled, one_call=False),
     "one call": surrogate.compiled,
@@ -34,11 +31,9 @@ ENERGIES = {
 
 
 def leapfrog_steps(problem: Problem) -> Iterator[tuple[str, float]]:
-    chains = Chains(problem, problem.x[:1], 1, 0, jax.devices("cpu")[0])
     for path, energy in ENERGIES.items():
         if path != "one call" or problem.likelihood.quadratic:
-            chains.transitions = transition.compiled(problem.bound, energy)
-            yield path, milliseconds(chains.rehearse)
+            yield path, milliseconds(leapfrog(problem, energy=energy))
 
 
 def vi_steps(problem: Problem) -> Iterator[tuple[str, float]]:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import in_a_new_process, record
+from common import in_a_new_process, leapfrog, record
 
 import ppl_compare as pc
 
@@ -38,16 +38,13 @@ def generated(rows: int, columns: int, seed: int = 0) -> pc.Dataset:
 def measure(work: str, rows: int, columns: int) -> dict:
     data, found = generated(rows, columns), {}
     if work == "hmc step":
-        import jax
-
         from ppl_compare.data.problem import Problem
-        from ppl_compare.methods.sampling.chains import Chains
 
         problem = Problem.pose(pc.Model(), data)
-        chains, steps = Chains(problem, problem.x[:1], 1, 0, jax.devices("cpu")[0]), 10**8 // rows
-        chains.rehearse(1)
+        rehearse, steps = leapfrog(problem), 10**8 // rows
+        rehearse(1)
         began = time.perf_counter()
-        chains.rehearse(steps)
+        rehearse(steps)
         return {"seconds": (time.perf_counter() - began) / steps}
     if work == "hmc forecast":
         with warnings.catch_warnings():

@@ -25,7 +25,8 @@ import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout
 from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training.dropout_stack import DropoutStack
+from ppl_compare.methods.training.rates import Candidate
 from ppl_compare.methods.training.tuning import SCHEDULE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.seeds import stratified_normal

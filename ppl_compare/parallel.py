@@ -1,5 +1,7 @@
 """Threads for work that releases the interpreter lock: NumPy on large arrays, and XLA."""
 
+import atexit
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +27,12 @@ def cores() -> int:
     """The cores that this process may use."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(count or 1, SHARED_CORES) if shared.get() else count or 1
+
+
+def collect_seldom() -> None:
+    """For a process that the package owns. Python would spend seconds on the back ends' objects."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

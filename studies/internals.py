@@ -5,9 +5,11 @@ None of it is promised to stay the same, so a script of your own should not copy
 network, encoding and means.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -40,6 +42,11 @@ from ppl_compare.data.probes import make_probes
 # Its linear references are exact draws, which no fit gave.
 from ppl_compare.data.problem import Problem
 
+# `provisional` stops one pool at many lengths, and `calibration_paths` forces the rarer paths.
+from ppl_compare.methods.sampling import chains, forecast, stored
+from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.pool import Pool
+
 # `best_case` and `reinforcement` train in torch, under the settings that make a fit repeatable.
 from ppl_compare.methods.torch_scope import isolated
 
@@ -60,6 +67,9 @@ from ppl_compare.parallel import cores, sharing_the_machine
 
 # `chain` measures between two approximations, in the sds of a third posterior.
 from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
+
+# With `Pool`, for `provisional`.
+from ppl_compare.posterior.grading import graded
 
 # With `Problem`, for `verdicts`.
 from ppl_compare.posterior.record import Record
@@ -105,6 +115,7 @@ __all__ = [
     "Layers",
     "Layout",
     "Namespace",
+    "after_warm_up",
     "array",
     "booktabs",
     "by_quantity",
@@ -121,11 +132,13 @@ __all__ = [
     "layers_of",
     "legend",
     "log_axis",
+    "log_likelihoods",
     "make_probes",
     "match",
     "number",
     "of_weights",
     "paper",
+    "pools",
     "redrawn",
     "sharing_the_machine",
     "signed",
@@ -184,3 +197,40 @@ def fidelity_at_every_row(
 ) -> FidelityCheck:
     """Its `of_method` gives a posterior's verdicts and distances."""
     return FidelityCheck(Setting(reference, test, probes, test.x, TOLERANCE, seed, reference.train))
+
+
+def pools(
+    like: pc.Posterior, probes: dict[str, np.ndarray], seed: int, stops: Sequence[int]
+) -> Iterator[pc.Posterior]:
+    """Provisional references for the same model and rows, after so many draws of one pool."""
+    import jax
+
+    assert like.train is not None
+    problem = Problem.pose(like.model, like.train)
+    pool = Pool.of(Landscape.of(problem, jax.devices("cpu")[0]), seed)
+    state = pool.start()
+    for stop in stops:
+        while state.drawn < stop:
+            state = pool.advance(state)
+        record = Record("hmc", seed, False, "", state.settings())
+        found = stored.of_pool(problem, record, state, {})
+        certificate = graded(found, forecast.not_tried(0), probes, TOLERANCE)
+        yield replace(found, record=replace(record, certificate=certificate), train=like.train)
+
+
+def after_warm_up(change: Callable[[Any], Any]) -> AbstractContextManager:
+    """Within it, the exact chains' state is changed as their first warm-up ends."""
+    review = chains._review_warm_up
+
+    def changed(*arguments: Any) -> Any:
+        state = review(*arguments)
+        return change(state) if state.clock.warm and not state.clock.restarts else state
+
+    return mock.patch.object(chains, "_review_warm_up", changed)
+
+
+def log_likelihoods(like: pc.Posterior, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Of the training rows, for weights with any leading axes."""
+    assert like.train is not None
+    problem = Problem.pose(like.model, like.train)
+    return problem.bound.log_likelihood(NUMPY, weights, problem.x, problem.y).sum(axis=-1)

@@ -7,6 +7,7 @@ import pytest
 
 import ppl_compare as pc
 from ppl_compare import cli
+from ppl_compare.api import helper
 from ppl_compare.api.grids import cell, runner
 
 
@@ -61,15 +62,20 @@ def one_torch_thread():
 
 @pytest.fixture
 def a_second_for_each_transition(monkeypatch):
-    """HMC's budget runs out at the same draw on any machine."""
+    """HMC's budget runs out at the same draw on any machine. A pool's draw takes a second too."""
     from ppl_compare.methods import hmc
 
-    monkeypatch.setattr(hmc._Run, "seconds", lambda self: float(self.chains.shared.iteration))
+    def seconds(run):
+        return float(run.exact.state.clock.iteration + (run.pooled.drawn if run.pooled else 0))
+
+    monkeypatch.setattr(hmc._Run, "seconds", seconds)
+    monkeypatch.setattr(hmc.forecast, "least_times", lambda *_: (1.0, 128.0))
 
 
 @pytest.fixture
 def call(capsys, monkeypatch):
     monkeypatch.setattr(cli.run, "configure_jax", lambda: None)
+    monkeypatch.setattr(helper, "cores", lambda: 1)  # a second process would load torch anew
 
     def call(*arguments):
         # Python hides libraries' deprecations from users, but pytest would show them.

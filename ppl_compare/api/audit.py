@@ -1,6 +1,6 @@
 """From a trained torch module and its rows to verdicts on it, whatever its size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -12,6 +12,7 @@ from ppl_compare.api import audit_prior
 from ppl_compare.api.comparison import Comparison, method_names
 from ppl_compare.api.description import first_line
 from ppl_compare.api.external import distinct_rows, keyed
+from ppl_compare.api.helper import Helper
 from ppl_compare.api.modules import Trained, as_seen, fitted_parameters, open_module, some_rows
 from ppl_compare.api.result import Result
 from ppl_compare.checks.base import NO_REFERENCE
@@ -128,11 +129,10 @@ class Audit:
     def identity(self) -> str:
         return digest(self.comparison.identity, keyed(self.network).record.key)
 
-    def run(self, cache: Cache) -> Result:
+    def run(self, cache: Cache, helper: Helper | None = None) -> Result:
         comparison = self.comparison
-        fits = comparison.fit(cache)
-        network = keyed(self._with_noise(fits.get(REFERENCE)))
-        result = comparison.result({NETWORK: network, **fits})
+        result = comparison.run(cache, helper, lambda hmc: {NETWORK: keyed(self._with_noise(hmc))})
+        fits, network = result.posteriors, result.posteriors[NETWORK]
         summary: dict[str, Any] = result.summary | {"run": self.identity}
         summary["audit"] = {"prior": self.prior, "noise": self._noise_note(network, fits)}
         if self.obstacle:
@@ -152,7 +152,7 @@ class Audit:
         learned = self.network.likelihood.priors
         return self.network.with_parameters({n: np.median(drawn[n], axis=(0, 1)) for n in learned})
 
-    def _noise_note(self, network: Posterior, fits: dict[str, Posterior]) -> str:
+    def _noise_note(self, network: Posterior, fits: Mapping[str, Posterior]) -> str:
         if NOISE not in network.likelihood.priors:
             return ""
         noise = ", ".join(f"{each:.3g}" for each in network.noise()[0, 0])

@@ -22,6 +22,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import NETWORK, REFERENCE
 from ppl_compare.store.cache import Cache
 
+DOUBTS = {"certified": "", "provisional": " (provisionally)", "none": " (HMC is not certified)"}
 FACTOR = 3
 USUAL = 4  # times larger or smaller than 1: sizes for which the default priors are made
 VERDICTS = ("verdict", "predictive_verdict")
@@ -80,7 +81,9 @@ def sensitivity(
         other = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
         progress.notice(f"hmc, {name} prior ({other.record.seconds:.0f} s): {other.record.status}")
         entry = FidelityCheck(comparison.setting(other)).of_method(network)
-        found[name] = {"certified": other.converged} | {key: entry[key] for key in VERDICTS}
+        found[name] = {"certified": other.converged, "grade": other.grade} | {
+            key: entry[key] for key in VERDICTS
+        }
         left -= other.record.seconds
         cache.forget([other])
     words = {each["verdict"] for each in (summary["methods"][NETWORK], *found.values())}
@@ -89,7 +92,7 @@ def sensitivity(
         survives = None
     details = "; under one ".join(
         f"{FACTOR} times {name}, its functions are {row['verdict']} and its predictions "
-        f"{row['predictive_verdict']}{' (HMC is not certified)' * (not row['certified'])}"
+        f"{row['predictive_verdict']}{DOUBTS[str(row['grade'])]}"
         for name, row in found.items()
     )
     reason = (

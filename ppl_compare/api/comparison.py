@@ -1,14 +1,15 @@
 """One model, one data set, every method, and a verdict for each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ppl_compare import progress as bars
 from ppl_compare.api.description import first_line, notes_on
+from ppl_compare.api.helper import Helper
 from ppl_compare.api.result import Result
-from ppl_compare.api.summary import summarise
+from ppl_compare.api.summary import entry_of, summarise
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data import splits
@@ -25,6 +26,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.findings import as_soon_as_known
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.keys import digest, key_of
 
@@ -169,20 +171,40 @@ class Comparison:
         train = self.problem.data
         return Setting.of(reference, train, self.test, self.probes, self.tolerance, self.seed)
 
-    def run(self, cache: Cache) -> Result:
-        return self.result(self.fit(cache))
+    def run(
+        self,
+        cache: Cache,
+        helper: Helper | None = None,
+        given: Callable[[Posterior | None], dict[str, Posterior]] = lambda reference: {},
+    ) -> Result:
+        """Each verdict is told as soon as it is known. `given` adds posteriors that need no fit."""
+        helper, train = helper or Helper(), self.problem.data
+        helper.begin([*self.plans.values()], cache)
 
-    def fit(self, cache: Cache) -> dict[str, Posterior]:
-        fits = {}
-        # The reference goes first, so that a budget too small for it is reported at once.
-        for name in sorted(self.plans, key=lambda name: name != REFERENCE):
-            fits[name] = fit = cache.fit(self.plans[name])
+        def fitted(name: str) -> Posterior:
+            fit = cache.fit(self.plans[name], quietly=helper.has_made(name))
             bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
-        return {name: fits[name] for name in self.plans}
+            return fit
 
-    def result(self, posteriors: Mapping[str, Posterior]) -> Result:
-        train = self.problem.data
-        summary = summarise(posteriors, train, Checks(self.setting(posteriors.get(REFERENCE))))
+        def judge(name: str, posterior: Posterior) -> None:
+            posteriors[name], entries[name] = posterior, entry_of(posterior, checks)
+            if name != REFERENCE:
+                bars.notice(as_soon_as_known(name, entries[name], grade))
+
+        # The reference goes first, so that a budget too small for it is reported at once.
+        reference = fitted(REFERENCE) if REFERENCE in self.plans else None
+        checks, entries = Checks(self.setting(reference)), dict[str, Any]()
+        posteriors, grade = given(reference), reference.grade if reference else None
+        order = [*posteriors, *self.plans]
+        for name, posterior in [*posteriors.items()]:
+            judge(name, posterior)
+        for name in (name for name in self.plans if name != REFERENCE):
+            if helper.is_at_work_on(name):
+                _ = checks.of_run  # rather than wait
+            judge(name, fitted(name))
+        posteriors |= {REFERENCE: reference} if reference else {}
+        posteriors = {name: posteriors[name] for name in order}
+        summary = summarise(posteriors, train, checks, entries)
         summary["data"] |= {"split": self.split, "notes": [*self.notes]}
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
 

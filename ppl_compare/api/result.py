@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.api.external import as_posterior, distinct_rows, is_module, require_rows_of
+from ppl_compare.api.helper import Helper
 from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
@@ -149,13 +150,14 @@ def _refuse_a_longer_run(result: Result, folder: Folder) -> None:
         )
 
 
-def store(result: Result, folder: Folder) -> None:
+def store(result: Result, folder: Folder, helper: Helper | None = None) -> None:
     """The caller holds the folder."""
     from ppl_compare.report.page import write_report  # Matplotlib is slow to import
 
     with folder.replacing(whole=True) as new:
-        write_run(result, new)
-        write_report(result, new)
+        with (helper or Helper()).drawing(result, new) as images:
+            write_run(result, new)
+        write_report(result, new, images)
 
 
 def load_run(folder: str | Path) -> Result:

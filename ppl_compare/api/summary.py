@@ -20,15 +20,19 @@ FACTS = ("seconds", "converged", "status", "settings", "key")  # of each fit's r
 
 
 def summarise(
-    posteriors: Mapping[str, Posterior], train: Dataset, checks: Checks
+    posteriors: Mapping[str, Posterior],
+    train: Dataset,
+    checks: Checks,
+    known: Mapping[str, dict[str, Any]] = {},
 ) -> dict[str, Any]:
+    """`known` has any methods' entries that are already made."""
     methods, some, setting = {}, [*posteriors.values()][-1], checks.setting
     with progress.bar("judging") as bar:
         for done, (name, posterior) in enumerate(posteriors.items()):
             bar.update(done, len(posteriors) + 1, name)
-            methods[name] = entry_of(posterior, checks)
+            methods[name] = known.get(name) or entry_of(posterior, checks)
         bar.update(len(posteriors), len(posteriors) + 1, "the reference's weights")
-        of_run = checks.of_run()
+        of_run = dict(checks.of_run)
     summary = {
         "format": FORMAT,
         "data": {

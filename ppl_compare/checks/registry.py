@@ -1,5 +1,6 @@
 """The checks that every run makes, in the order of their entries."""
 
+from functools import cached_property
 from typing import Any
 
 from ppl_compare.checks.base import Check, Setting
@@ -37,6 +38,7 @@ class Checks:
             entries |= check.of_method(posterior) if check else kind.of_method_without_reference
         return entries
 
+    @cached_property
     def of_run(self) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         for kind, check in self.made.items():

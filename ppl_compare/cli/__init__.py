@@ -12,12 +12,15 @@ import typer
 from ppl_compare.cli.app import app
 from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, say
 from ppl_compare.errors import InputError
+from ppl_compare.parallel import collect_seldom
 
 # Typer exports no name for the base of its usage errors, whose home differs between releases.
 UsageError: Any = typer.BadParameter.__base__
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the console cannot show must neither end the run nor be lost from a file.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")

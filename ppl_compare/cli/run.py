@@ -7,6 +7,7 @@ from typer import Argument, Context, Option
 
 from ppl_compare import progress
 from ppl_compare.api.comparison import Comparison
+from ppl_compare.api.helper import helping
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
 from ppl_compare.cli.running import finish, rows_to_test, stored_run
@@ -69,7 +70,7 @@ def run(
         raise InputError("--test and --test-fraction exclude each other; give one.")
     options = o.dropout_options(names, drop_rate, drop_inputs)
     configure_jax()
-    with progress.shown():
+    with progress.shown(), helping(names) as helper:
         reading = o.reading_options(context)
         network = Model.load(model).with_likelihood(likelihood)
         rows = load_data(data, target, task=task, **reading)
@@ -86,6 +87,6 @@ def run(
             options=options,
             device=device,
         )
-        result, folder = stored_run(comparison, comparison, out, overwrite)
+        result, folder = stored_run(comparison, comparison, out, overwrite, helper)
     finish(result, folder)
     raise typer.Exit(exit_status(result.summary, required))

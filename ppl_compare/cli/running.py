@@ -7,6 +7,7 @@ from ppl_compare import progress
 from ppl_compare.api.audit import Audit
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
+from ppl_compare.api.helper import Helper
 from ppl_compare.api.result import Result, store
 from ppl_compare.data import roles
 from ppl_compare.data.catalogue import CATALOGUE, load_data
@@ -35,7 +36,11 @@ def rows_to_test(name_or_path: str | None, train: Dataset, reading: Reading) -> 
 
 
 def stored_run(
-    job: Comparison | Audit, comparison: Comparison, out: Path | None, overwrite: bool
+    job: Comparison | Audit,
+    comparison: Comparison,
+    out: Path | None,
+    overwrite: bool,
+    helper: Helper | None = None,
 ) -> tuple[Result, Folder]:
     """Fits that the folder already holds are reused."""
     name, methods = comparison.problem.data.name, [*comparison.plans]
@@ -52,8 +57,8 @@ def stored_run(
         progress.notice(first_line(comparison.problem))
         checkpoints = sorted(folder.unfinished.glob("*.nc"))
         cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
-        result = job.run(cache)
-        store(result, folder)
+        result = job.run(cache, helper)
+        store(result, folder, helper)
         cache.forget(result.posteriors.values())
     return result, folder
 

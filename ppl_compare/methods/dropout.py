@@ -10,27 +10,20 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import torch
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import FOLDS
 from ppl_compare.errors import InputError, require_count, require_flag
-from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
-from ppl_compare.methods.training.loop import Schedule
-from ppl_compare.methods.training.rates import RateOptions
-from ppl_compare.methods.training.tuning import Search
+from ppl_compare.methods.training.rates import Candidate, RateOptions
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
-from ppl_compare.model.torch_namespace import array
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import derive, generator
 
 REVISION = 2
-SCHEDULE = Schedule("dropout", rate=0.12)
 RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
 INPUT_RATES = (0.005, 0.01, 0.05, 0.1)  # the authors' own, at which they dropped the inputs too
 WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
@@ -67,6 +60,13 @@ class Options(RateOptions):
 
 
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
+    import torch
+
+    from ppl_compare.methods.torch_scope import isolated
+    from ppl_compare.methods.training.dropout_stack import SCHEDULE, DropoutStack
+    from ppl_compare.methods.training.tuning import Search
+    from ppl_compare.model.torch_namespace import array
+
     began, network = time.monotonic(), problem.network
     choices, groups = candidates(problem, options), {}
     chosen, search = choices[0], None

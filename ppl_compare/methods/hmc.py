@@ -1,47 +1,43 @@
-"""Hamiltonian Monte Carlo, run until it is certified as a reference or its budget ends."""
+"""The reference: exact chains until they are certified, or else a provisional pool of many."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
 from ppl_compare import progress
-from ppl_compare.data.probes import make_probes, read_probes
+from ppl_compare.data.probes import read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.sampling import forecast
-from ppl_compare.methods.sampling.chains import MIN_WINDOWS, STATISTICS, WINDOW, Chains, settled
+from ppl_compare.methods.sampling import forecast, stored
+from ppl_compare.methods.sampling.exact import ExactRun
+from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.model import jax_device
+from ppl_compare.methods.sampling.pool import Pool, PoolState
 from ppl_compare.methods.sampling.reach import duration
+from ppl_compare.methods.sampling.sampler import WINDOW
+from ppl_compare.methods.sampling.stored import REVISION as REVISION
 from ppl_compare.parallel import one_blas_thread
 from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.certificate import Certificate, certify, shortfall
+from ppl_compare.posterior.certificate import MIN_CHAINS, Certificate
 from ppl_compare.posterior.floor import TOLERANCE
-from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.grading import KEPT, graded, is_settled
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.start import start_of
-from ppl_compare.posterior.weights import WeightPosterior
 
-REVISION = 2
-FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
-CHEAP = 2e6  # steps × rows × parameters in one draw
-KEPT_WHILE_APART = 0.25  # of the draws, while some chain may still be on its way
 CHECKPOINT_SECONDS = 30
 MOST_CHAINS = 1_000
 WORTH_TELLING = 5  # seconds
+Checkpoint = Callable[[Posterior], None]
 
 
 @dataclass(frozen=True)
 class Options:
     budget: float = 600  # seconds, those of a resumed fit included
     chains: int = 4
-    draws: int | None = None  # stop at this many a chain, certified or not
+    draws: int | None = None  # stop at this many a chain, certified or not, and never pool
     probes: Any = None  # where to diagnose: a table of inputs, or one for each region
     resume: Posterior | None = None  # an earlier fit of the same model, data and seed
     device: str = "cpu"
@@ -64,217 +60,160 @@ class Options:
 
 @one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(
-    problem: Problem,
-    seed: int,
-    options: Options,
-    checkpoint: Callable[[Posterior], None] | None = None,
+    problem: Problem, seed: int, options: Options, checkpoint: Checkpoint | None = None
 ) -> Posterior:
     """`checkpoint` is handed, now and then, a posterior from which the fit can be resumed."""
     arviz_api.load()  # if it cannot, that is known before any sampling
-    run = _Run(problem, seed, options)
-    chains, saved = run.chains, time.monotonic()
-    certificate, batch = None, 1
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
-        pace = forecast.least_pace(chains)
-        if run.can_finish(pace) and (least := pace * run.fewest_left()) >= WORTH_TELLING:
-            progress.notice(f"hmc: this will take at least {duration(least)}.")
-        while not (chains.shared.iteration and (certificate := run.stop_here())):
-            chains.decide()
-            began, before = time.monotonic(), chains.shared.iteration
-            chains.advance(min(batch, run.draws_allowed()))
-            pace = (time.monotonic() - began) / (chains.shared.iteration - before)
-            # Short enough to keep to the budget. While annealing, each transition is slower.
-            batch = math.ceil(0.5 / pace) if chains.shared.iteration >= WINDOW else 2
-            if (
-                chains.shared.iteration == 2 * WINDOW
-            ):  # the steps are now about as long as they stay
-                run.can_finish(0.5 * pace)  # the last trajectory may have been a long one
-            spent, (left, status) = run.seconds(), run.outlook()
-            bar.update(spent, min(options.budget, spent + left * pace), status)
-            if checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                checkpoint(run.posterior(None))
-                saved = time.monotonic()
-    return run.posterior(certificate)
+        run = _Run(problem, seed, options, checkpoint)
+        certificate = run.sample_exactly(bar)
+        if certificate and (certificate.has_mixed or not run.can_pool()):
+            return run.of_exact_chains(certificate)
+        return run.sample_pool(bar, certificate)
 
 
 @one_blas_thread()
 def least_seconds(problem: Problem, seed: int, options: Options) -> float:
-    """For chains that mix at once. What this compiles is kept for the fit."""
-    run = _Run(problem, seed, options)
-    return forecast.least_pace(run.chains) * run.fewest_left()
+    """For a reference of either grade. What this compiles is kept for the fit."""
+    run = _Run(problem, seed, options, None)
+    return min(run.pace * run.exact.fewest_left(), run.pool_seconds)
 
 
-def can_go_on(stored: Posterior, options: Options) -> bool:
-    record = stored.record
-    if record.certificate is None:  # a checkpoint
+def can_go_on(earlier: Posterior, options: Options) -> bool:
+    record, certificate = earlier.record, earlier.record.certificate
+    if certificate is None or stored.is_selected(earlier):  # the former is a checkpoint
         return True
-    finished = record.converged or record.settings["draws"] == options.draws
-    hopeless = forecast.dead_end(record.certificate, record.settings["thinning"])
-    return not (finished or hopeless) and record.seconds < options.budget
+    if certificate.certified:
+        return certificate.search_runs is None
+    if options.draws:
+        return record.settings["draws"] != options.draws and record.seconds < options.budget
+    if forecast.dead_end(certificate, record.settings.get("thinning", 1)) and certificate.has_mixed:
+        return False
+    spent = record.settings["budget"] if "pool" in earlier.groups else record.seconds
+    return options.budget > spent
 
 
 class _Run:
-    """The chains, and the rule for when they stop."""
+    """How the budget is shared between the exact chains and the pool."""
 
-    def __init__(self, problem: Problem, seed: int, options: Options) -> None:
-        self.problem, self.seed, self.options = problem, seed, options
-        self.began = time.monotonic()
-        own = make_probes(problem.encoding, problem.data.x, None, seed)
-        self.probes = options.probes or own
-        watched = problem.encoding.encode_x(np.concatenate([x[:30] for x in own.values()]))
-        device = jax_device(Device.parse(options.device))
-        self.chains = Chains(problem, watched, options.chains, seed, device)
-        self.warned = False
-        self.expected = 0.0  # draws a chain that the last check suggests
+    def __init__(
+        self, problem: Problem, seed: int, options: Options, checkpoint: Checkpoint | None
+    ) -> None:
+        self.problem, self.seed, self.options, self.checkpoint = problem, seed, options, checkpoint
+        self.began = self.saved = time.monotonic()
+        self.landscape = Landscape.of(problem, jax_device(Device.parse(options.device)))
+        self.exact = ExactRun(
+            self.landscape, seed, options.chains, options.draws, options.probes, options.tolerance
+        )
+        self.pooled: PoolState | None = None
+        self.exact_seconds, self.warned = 0.0, False
+        self.known: Certificate | None = None  # of the exact chains, as they were stored
         if (earlier := options.resume) is not None:
-            state = earlier.groups["sampler"]
-            if state.attrs.get("revision") != REVISION:
-                raise InputError(
-                    "The fit to resume was made by another version of the sampler; start afresh."
-                )
-            stated = (state.attrs["problem"], earlier.record.seed, earlier.shape[0])
-            if stated != (problem.fingerprint, seed, options.chains):
-                raise InputError(
-                    "The fit to resume has another model, data, seed or number of chains; "
-                    "give the same ones, or start afresh."
-                )
-            stats = {str(name): v.to_numpy() for name, v in earlier.groups["sample_stats"].items()}
-            stats.setdefault("energy", np.nan * stats["log_likelihood"])  # 0.1.0 kept none
-            self.chains.restore(state, {**earlier.draws, **stats})
-            self.began -= earlier.record.seconds
+            states = stored.states_of(earlier, problem, seed, options.chains)
+            if not stored.is_selected(earlier):
+                self.exact.state, self.pooled, self.exact_seconds = states
+                self.known = earlier.record.certificate
+                self.began -= earlier.record.seconds
+        # The seconds of a transition, at best; and those of the shortest pool.
+        self.pace, self.pool_seconds = forecast.least_times(self.exact.sampler, options.chains)
 
     def seconds(self) -> float:
         return time.monotonic() - self.began
 
-    def draws_allowed(self) -> int:
-        shared, most = self.chains.shared, self.options.draws
-        return most - shared.draws if shared.warm and most else WINDOW
+    def left(self) -> float:
+        return self.options.budget - self.seconds()
 
-    def stop_here(self) -> Certificate | None:
-        """The certificate, if sampling is over."""
-        shared = self.chains.shared
-        if self.seconds() >= self.options.budget or self.draws_allowed() <= 0 or self._too_late():
-            self.chains.forget_the_start()
-            return self._certify(*self._monitored())
-        due = shared.warm and shared.elapsed == self._next_check()
-        if not due or shared.divergences or self.options.draws:
+    def can_pool(self) -> bool:
+        wanted = not self.options.draws and self.options.chains >= MIN_CHAINS
+        return wanted and (self.pooled is not None or self.pool_seconds < self.left())
+
+    def sample_exactly(self, bar: progress.Bar) -> Certificate | None:
+        """None if the chains were given up before they could be diagnosed."""
+        exact, budget, batch = self.exact, self.options.budget, 1
+        known = None if self.options.draws else self.known
+        if known and (known.certified or forecast.dead_end(known, 1)):
+            return exact.certificate() if known.certified else known
+        if not self._can_finish(self.pace) and self.can_pool():
             return None
-        values, names = self._monitored()
-        start = start_of(values, shared.thinning)
-        # A mode that a chain has left stays among the draws, as evidence against the certificate.
-        if not start.is_mode:
-            if not settled(self.chains.kept["log_likelihood"]):
-                kept = max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * shared.elapsed))
-                self.chains.keep_last(kept)
-                return None
-            if start.draws:
-                dropped = min(2 * start.draws * shared.thinning, shared.draws // 2)
-                self.chains.keep_last(shared.draws - dropped)
-                return None
-            self.expected = shared.skipped + shared.draws * (factor := shortfall(values))
-            if factor > 1:
-                return None
-        certificate = self._certify(values, names)
-        over = certificate.certified or forecast.dead_end(certificate, shared.thinning)
-        return certificate if over else None
+        if not self.warned and (least := self.pace * exact.fewest_left()) >= WORTH_TELLING:
+            progress.notice(f"hmc: this will take at least {duration(least)}.")
+        review = forecast.first_review(budget)
+        while True:
+            if iteration := exact.state.clock.iteration:
+                if found := exact.check():
+                    return found
+                if self.left() <= 0:
+                    return exact.certificate()
+                if self.seconds() >= review and self.can_pool():
+                    needed = exact.likely_left() * self.exact_seconds / iteration
+                    if forecast.out_of_reach(needed, self.seconds(), budget, self.pool_seconds):
+                        return exact.certificate()
+                    review = forecast.next_review(self.seconds(), budget, self.pool_seconds)
+            began = self.seconds()
+            exact.advance(batch)
+            took, reached = self.seconds() - began, exact.state.clock.iteration
+            self.exact_seconds, pace = self.exact_seconds + took, took / (reached - iteration)
+            # Short enough to keep to the budget. While annealing, each transition is slower.
+            batch = math.ceil(0.5 / max(pace, 1e-6)) if reached >= WINDOW else 2
+            # The steps are now about as long as they stay; the last trajectory may have been long.
+            if reached == 2 * WINDOW and not self._can_finish(0.5 * pace) and self.can_pool():
+                return exact.certificate()
+            left, status = exact.outlook()
+            bar.update(self.seconds(), min(budget, self.seconds() + left * pace), status)
+            self._save()
 
-    def can_finish(self, pace: float) -> bool:
-        """Whether the budget has room at `pace` seconds a transition. If not, say so once."""
-        needed, spent, budget = pace * self.fewest_left(), self.seconds(), self.options.budget
-        if needed > max(budget - spent, 0) and not self.warned:
-            self.warned = True
-            notify(forecast.too_slow(self.problem, needed, spent, budget))
-        return not self.warned
+    def sample_pool(self, bar: progress.Bar, certificate: Certificate | None) -> Posterior:
+        """Until its errors are under the tolerance, or the budget ends."""
+        options, pace = self.options, 0.0
+        certificate = certificate or forecast.not_tried(options.chains)
+        progress.notice("hmc: the certificate is out of reach, so many chains will be pooled.")
+        pool = Pool.of(self.landscape, self.seed)
+        state = self.pooled or pool.advance(pool.start())
+        while True:
+            self.pooled, over = state, self.left() <= pace
+            if over or (state.complete and state.drawn % (KEPT // 2) == 0):
+                found = graded(self._posterior(), certificate, self.exact.probes, options.tolerance)
+                if over or is_settled(found):
+                    return self._posterior(
+                        found, found.status + forecast.pool_advice(self.problem, found)
+                    )
+            began = self.seconds()
+            state = pool.advance(state)
+            pace = self.seconds() - began
+            bar.update(self.seconds(), options.budget, f"pooling {len(state.walkers)} chains")
+            self._save()
 
-    def fewest_left(self) -> int:
-        return max(
-            0,
-            WINDOW * MIN_WINDOWS
-            + (self.options.draws or FIRST_CHECK)
-            - self.chains.shared.iteration,
-        )
+    def of_exact_chains(self, certificate: Certificate) -> Posterior:
+        exact, self.pooled = self.exact, None
+        said = [certificate.status, forecast.restarts(exact.state.clock.restarts)]
+        if not certificate.certified:
+            said += [
+                forecast.advice(
+                    self.problem, exact.state, certificate, self.seconds(), exact.capped
+                )
+            ]
+        return self._posterior(certificate, " ".join(filter(None, said)))
 
-    def outlook(self) -> tuple[float, str]:
-        """About how many transitions are left, and a line that says where the chains are."""
-        shared = self.chains.shared
-        goal = self.options.draws or self._next_check()
-        if not shared.warm:
-            again = " again" if shared.restarts else ""
-            return max(WINDOW * MIN_WINDOWS - shared.elapsed, WINDOW) + goal, f"warming up{again}"
-        return max(goal, self.expected) - shared.elapsed, f"{shared.draws} draws a chain"
-
-    def posterior(self, certificate: Certificate | None) -> Posterior:
-        chains, shared = self.chains, self.chains.shared
-        dims = ("chain", "draw")
-        stats = xr.Dataset({name: (dims, chains.kept[name]) for name in STATISTICS})
-        stats = stats.assign_coords({dim: np.arange(stats.sizes[dim]) for dim in dims})
-        settings = {
-            "budget": self.options.budget,
-            "chains": chains.count,
-            "warm_up": shared.iteration - shared.draws,
-            "draws": shared.draws,
-            "thinning": shared.thinning,
-            "restarts_after_divergence": shared.restarts,
-            "step_size": float(np.median(stats["step_size"])),
-            "trajectory_length": shared.length,
-            "acceptance_rate": float(stats["acceptance_rate"].mean()),
-        }
+    def _posterior(
+        self, certificate: Certificate | None = None, status: str = "Sampling was interrupted."
+    ) -> Posterior:
+        settings = self.pooled.settings() if self.pooled else self.exact.settings()
         certified = certificate is not None and certificate.certified
-        status = self._status(certificate) if certificate else "Sampling was interrupted."
-        return WeightPosterior(
-            self.problem.bound,
-            self.problem.encoding,
-            {name: values for name, values in chains.kept.items() if name not in STATISTICS},
-            Record("hmc", self.seed, certified, status, settings, certificate, self.seconds()),
-            {
-                "sample_stats": stats,
-                "sampler": chains.checkpoint().assign_attrs(
-                    problem=self.problem.fingerprint, revision=REVISION
-                ),
-            },
-        )
+        settings = {"budget": self.options.budget, **settings}
+        record = Record("hmc", self.seed, certified, status, settings, certificate, self.seconds())
+        state = self.exact.state
+        return stored.posterior_of(self.problem, record, state, self.pooled, self.exact_seconds)
 
-    def _too_late(self) -> bool:
-        """Whether a divergence would now trade good draws for a warm-up that cannot finish."""
-        shared, spent = self.chains.shared, self.seconds()
-        if not shared.divergences or shared.elapsed < FIRST_CHECK or shared.elapsed % WINDOW:
-            return False
-        needed = (WINDOW * MIN_WINDOWS + FIRST_CHECK) * spent / shared.iteration
-        return spent + needed > self.options.budget
+    def _save(self) -> None:
+        if self.checkpoint and time.monotonic() - self.saved > CHECKPOINT_SECONDS:
+            self.checkpoint(self._posterior())
+            self.saved = time.monotonic()
 
-    def _next_check(self) -> int:
-        chains = self.chains
-        cheap = chains.steps * self.problem.rows * self.problem.network.size < CHEAP
-        reached = chains.shared.elapsed if chains.shared.warm else 0
-        counts = _check_counts(FIRST_CHECK_WHEN_CHEAP if cheap else FIRST_CHECK)
-        return next(count for count in counts if count >= reached)
-
-    def _monitored(self) -> tuple[np.ndarray, list[str]]:
-        kept, problem = self.chains.kept, self.problem
-        return monitored(problem.bound, problem.encoding, kept, kept["log_likelihood"], self.probes)
-
-    def _certify(self, values: np.ndarray, names: list[str]) -> Certificate:
-        shared = self.chains.shared
-        return certify(
-            values, names, divergences=shared.divergences, warm=shared.warm,
-            thinning=shared.thinning, tolerance=self.options.tolerance,
-        )  # fmt: skip
-
-    def _status(self, certificate: Certificate) -> str:
-        restarts = self.chains.shared.restarts
-        again = (
-            f" Warm-up was repeated {restarts} time{'s' * (restarts > 1)} after a divergence, "
-            "and the draws before that count as warm-up."
-        ) * (restarts > 0)
-        if certificate.certified:
-            return certificate.status + again
-        capped = self.draws_allowed() <= 0
-        advice = forecast.advice(self.chains, certificate, self.seconds(), capped)
-        return f"{certificate.status}{again} {advice}"
-
-
-def _check_counts(count: int) -> Iterator[int]:
-    while True:
-        yield count
-        count = WINDOW * math.ceil(CHECK_GROWTH * count / WINDOW)
+    def _can_finish(self, pace: float) -> bool:
+        """Whether the budget has room at `pace` seconds a transition. If not, say so once."""
+        needed, budget = pace * self.exact.fewest_left(), self.options.budget
+        if needed > max(self.left(), 0) and not self.warned:
+            self.warned = True
+            notify(forecast.too_slow(self.problem, needed, self.seconds(), budget, self.can_pool()))
+        return not self.warned

@@ -29,6 +29,12 @@ METHODS = {
     "mixture": "ppl_compare.methods.mixture",
     "gp": "ppl_compare.methods.gp",
 }
+# Those that a second process may fit beside the reference, with the module that loads the back end.
+TRAINED = {
+    "dropout": "ppl_compare.methods.training.tuning",
+    "meanfield": "ppl_compare.methods.training.guides",
+    "mixture": METHODS["mixture"],
+}
 REGISTERED: dict[str, RegisteredMethod] = {}
 PLUGINS = "ppl_compare.methods"  # the group of entry points
 

@@ -3,20 +3,23 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Self
 
 import numpy as np
 
 from ppl_compare.errors import listed
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.floor import TOLERANCE, floor
+from ppl_compare.posterior.screening import screened
 from ppl_compare.posterior.start import start_of
 
 MIN_CHAINS = 4
 MIN_DRAWS = 8  # below this, split R-hat and ESS mean nothing
 RHAT_MOST, SHARE_ALLOWED, RHAT_ALL = 1.01, 0.05, 1.05
 MIN_ESS = 400
+CONFIRMED = 8  # of the worst quantities by each measure
 MOST_DIAGNOSED = 300  # quantities, of another sampler's chains
 
 
@@ -39,9 +42,42 @@ class Certificate:
     floor: float | None = None  # the largest, over the regions and the judged functions
     start: int = 0  # how many of a chain's first draws lie where no chain goes later
     left_mode: bool = False  # whether it stayed there for a time, rather than drifting in
+    search_runs: int | None = None  # that looked for other modes; None if there was no search
+    missed_mode: bool = False
+    provisional: bool = False  # the draws are those of a pool, which the rest describe
+    drift_max: float | None = None
+    nested_rhat: float | None = None  # the 95th percentile
+    noise_fall: float | None = None
+
+    @property
+    def grade(self) -> str:
+        return "certified" if self.certified else "provisional" if self.provisional else "none"
+
+    @property
+    def has_mixed(self) -> bool:
+        """Whether the chains lack at most the draws for a floor under the tolerance."""
+        return not self.provisional and all(each.startswith("the floor") for each in self.failures)
+
+    def having_missed(self, missed: bool) -> Self:
+        """After the search for other modes."""
+        if not missed:
+            return self
+        failures = (*self.failures, "annealed runs found a mode that no chain visits")
+        return replace(self, certified=False, failures=failures, missed_mode=True)
 
     @property
     def status(self) -> str:
+        if self.provisional:
+            falling = (
+                f" The noise is still falling, by {self.noise_fall:.1%} as the chains doubled in "
+                "length, and the drift allows for more."
+            )
+            return (
+                f"Provisional: {self.chains} unadjusted chains are pooled, with a floor of "
+                f"{self.floor:.2f}, a drift of {self.drift_max:.2f} and a nested R-hat of "
+                f"{self.nested_rhat:.2f}. It can show that a method is unfaithful, but never that "
+                f"one is faithful.{falling * bool(self.noise_fall)}"
+            )
         if not self.certified:
             return f"Uncertified: {'; '.join(self.failures)}."
         return (
@@ -77,9 +113,7 @@ def certify(
             False, (*failures, fault), chains, draws, quantities, divergences, tolerance=tolerance
         )
 
-    rhat = np.nan_to_num(arviz_api.rank_rhat(values), nan=math.inf, posinf=math.inf)
-    bulk = np.nan_to_num(arviz_api.bulk_ess(values))
-    tail = np.nan_to_num(arviz_api.tail_ess(values))
+    rhat, bulk, tail = _diagnostics(values)
     if (high := int((rhat > RHAT_MOST).sum())) > SHARE_ALLOWED * quantities:
         places = Counter(map(_place, compress(names, rhat > RHAT_MOST)))
         where = listed((f"{place}: {count}" for place, count in places.most_common()), most=6)
@@ -100,7 +134,8 @@ def certify(
         failures.append(
             f"a chain spends its first {start.draws} of {draws} draws {stay} no chain returns"
         )
-    highest, place = max(_floors(values, names), default=(None, ""))
+    floors = [(floor(values[..., own]), place) for place, own in places_of(names).items()]
+    highest, place = max(floors, default=(None, ""))
     if highest is not None and not highest < tolerance:
         failures.append(
             f"the floor is {highest:.3f} for {place}, not below the tolerance of {tolerance:g}"
@@ -126,11 +161,12 @@ def shortfall(values: np.ndarray) -> float:
     means = np.concatenate([values[:, :half].mean(axis=1), values[:, half:].mean(axis=1)])
     disagreement = means.var(axis=0) / values.var(axis=(0, 1))
     suspects = values[..., np.argsort(-disagreement)[: 2 * allowed + 1]]
-    rhat = np.sort(arviz_api.rank_rhat(suspects))[::-1]
+    rhat, bulk, _ = screened(suspects)
+    rhat = np.sort(rhat)[::-1]
     ratios = (
         (rhat[allowed] - 1) / (RHAT_MOST - 1),
         (rhat[0] - 1) / (RHAT_ALL - 1),
-        MIN_ESS / arviz_api.bulk_ess(suspects).min(),
+        MIN_ESS / bulk.min(),
     )
     return float(np.nan_to_num(ratios, nan=math.inf, posinf=math.inf).max())
 
@@ -152,16 +188,31 @@ def mixing_fault(values: np.ndarray, subject: str) -> str | None:
     return None
 
 
+def _diagnostics(values: np.ndarray) -> np.ndarray:
+    """R-hat, bulk ESS and tail ESS. The worst of each, which decide, are ArviZ's own."""
+    found, count = screened(values), math.ceil(SHARE_ALLOWED * values.shape[2]) + CONFIRMED
+    for row, sign, unknown, measure, most in (
+        (found[0], -1, math.inf, arviz_api.rank_rhat, count),
+        (found[1], 1, 0.0, arviz_api.bulk_ess, CONFIRMED),
+        (found[2], 1, 0.0, arviz_api.tail_ess, CONFIRMED),
+    ):
+        worst = np.argsort(sign * np.where(np.isnan(row), unknown, row))[:most]
+        row[worst] = measure(values[..., worst])
+        row[np.isnan(row)] = unknown
+    return found
+
+
 def _place(name: str) -> str:
     return name.rsplit(" point ", 1)[0]
 
 
-def _floors(values: np.ndarray, names: Sequence[str]) -> list[tuple[float, str]]:
+def places_of(names: Sequence[str]) -> dict[str, list[int]]:
+    """The positions of each function in each region."""
     places = defaultdict(list)
     for index, name in enumerate(names):
         if (place := _place(name)) != name:
             places[place].append(index)
-    return [(floor(values[..., own]), place) for place, own in places.items()]
+    return places
 
 
 def _undefined(values: np.ndarray, names: Sequence[str]) -> str | None:

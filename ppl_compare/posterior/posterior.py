@@ -68,6 +68,13 @@ class Posterior(ABC):
         return self.record.converged
 
     @property
+    def grade(self) -> str:
+        """As a reference: "certified", "provisional" or "none"."""
+        if (certificate := self.record.certificate) is not None and certificate.provisional:
+            return "provisional"
+        return "certified" if self.converged else "none"
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws in each."""
         return next(iter(self.draws.values())).shape[:2]
@@ -159,8 +166,10 @@ class Posterior(ABC):
         """
         picks = [_positions(*each) for each in zip((chains, draws), self.shape, strict=True)]
         part, whole = self._take(*picks), map(np.array_equal, picks, map(np.arange, self.shape))
-        if self.record.certificate is None or all(whole):
+        if self.record.certificate is None:
             return part
+        if all(whole):
+            return self
         status = "A part of HMC's draws, which is not certified."
         record = replace(self.record, converged=False, status=status, certificate=None)
         return replace(part, record=record)
@@ -300,7 +309,8 @@ class Posterior(ABC):
         groups = dict(self.groups)
         if (stats := groups.get("sample_stats")) is not None:
             groups["sample_stats"] = export.numbered(stats.isel(chain=chains, draw=draws))
-        groups.pop("sampler", None)  # the chains cannot go on from a part of them
+        for name in ("sampler", "exact", "pool", "earlier"):  # a part of the chains cannot go on
+            groups.pop(name, None)
         return replace(self, draws=some, groups=groups)
 
     def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:

@@ -11,7 +11,7 @@ from ppl_compare.report import style
 from ppl_compare.report.tables import title
 from ppl_compare.store.run import Run
 
-RANK_BINS = 20
+RANK_BINS, MOST_CHAINS = 20, 8
 
 
 def chains(run: Run) -> Figure | None:
@@ -25,7 +25,7 @@ def chains(run: Run) -> Figure | None:
     outputs = [name for name in names if name.startswith("f")]
     slowest = [name for name in run.summary["reference"]["worst"] if name in outputs]
     chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
-    return traces(values, names, chosen)
+    return traces(values[:: max(1, len(values) // MOST_CHAINS)], names, chosen)
 
 
 def traces(values: np.ndarray, names: list[str], chosen: list[str]) -> Figure:

@@ -4,7 +4,7 @@ import re
 
 from ppl_compare.checks.fidelity.functions import PLACES
 from ppl_compare.posterior.record import NETWORK, REFERENCE
-from ppl_compare.report.tables import Summary, approximations, title
+from ppl_compare.report.tables import Summary, approximations, grade, standing, title
 
 MEANINGS = {
     ("faithful", "faithful"): "can stand in for the posterior here",
@@ -19,6 +19,10 @@ MEANINGS = {
 ONE_FIT = (
     "Each verdict is of one fit on one split of the rows; another seed may move one that is near "
     "its limit."
+)
+PROVISIONAL = (
+    "The reference is provisional: it can show that a method is unfaithful, but not that one is "
+    "faithful."
 )
 STATISTICS = re.compile(r" \([^()]*95% (interval|confidence)[^()]*\)")
 
@@ -44,7 +48,9 @@ def headlines(summary: Summary) -> list[str]:
             also = f" Also unfaithful: {_joined(wrong[1:])}." * (len(wrong) > 1)
             lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}{also}")
             break
-    if REFERENCE in methods and not summary["reference"]["certified"]:
+    if grade(summary) == "provisional":
+        lines.append(PROVISIONAL)
+    elif REFERENCE in methods and grade(summary) == "none":
         lines.append("HMC is not certified, so nothing could be judged against the posterior.")
     if "audit" in summary and REFERENCE not in methods:
         lines += [in_plain_words(NETWORK, summary)] * (not lines) + [summary["reference"]["status"]]
@@ -55,13 +61,24 @@ def headlines(summary: Summary) -> list[str]:
     return [STATISTICS.sub("", line) for line in lines]
 
 
+def as_soon_as_known(method: str, entry: Summary, reference: str | None) -> str:
+    """One line, with the `reference`'s grade if there is one."""
+    calibration = f"calibration: {entry['calibration_verdict']}"
+    if reference is None:
+        return f"{method}: {calibration}."
+    words = f"functions: {entry['verdict']}; predictions: {entry['predictive_verdict']}"
+    return (
+        f"{method}: {words}; {calibration} (reference: {reference.replace('none', 'uncertified')})."
+    )
+
+
 def in_plain_words(method: str, summary: Summary) -> str:
     entry = summary["methods"][method]
     pair = (entry["verdict"], entry["predictive_verdict"])
     meaning = MEANINGS.get(pair, f"is {pair[0]} in its functions and {pair[1]} in its predictions")
     calibration = entry.get("calibration_verdict", "inconclusive")
     if method == REFERENCE:
-        meaning = f"is {'' if summary['reference']['certified'] else 'not '}certified"
+        meaning = f"is {standing(summary, method).replace('uncertified', 'not certified')}"
     elif REFERENCE not in summary["methods"]:
         found = "could not be judged" if calibration == "inconclusive" else f"is {calibration}"
         return f"{title(method)} {found} on the test rows."
@@ -76,7 +93,7 @@ def verdicts(method: str, summary: Summary) -> list[tuple[str, str, str]]:
     entry, reference, found = summary["methods"][method], summary["reference"], []
     if method == REFERENCE:
         status = reference["status"].removeprefix("Uncertified: ").removeprefix("Certified ")
-        word = "certified" if reference["certified"] else "uncertified"
+        status, word = status.removeprefix("Provisional: "), standing(summary, method)
         found.append(("Convergence", word, status[0].upper() + status[1:]))
     elif "audit" in summary and REFERENCE not in summary["methods"]:
         pass  # a headline says why

@@ -1,5 +1,8 @@
 """report.html: one file, with its figures inside, that leads with the answer."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS
@@ -34,15 +37,20 @@ FIGURES = {
 
 
 @default_errstate
-def figures(run: Run) -> dict[str, Figure]:
+def figures(run: Run, names: Iterable[str] = FIGURES) -> dict[str, Figure]:
     with style.styled():
-        return {name: found for name, draw in FIGURES.items() if (found := draw(run)) is not None}
+        return {name: found for name in names if (found := FIGURES[name](run)) is not None}
 
 
 @default_errstate
-def write_report(run: Run, folder: Folder) -> None:
-    """Draw the figures and the page into an empty folder."""
-    images = templates.saved(figures(run), folder.figure)
+def write_figures(run: Run, folder: Folder, names: Iterable[str] = FIGURES) -> dict[str, Any]:
+    return templates.saved(figures(run, names), folder.figure)
+
+
+@default_errstate
+def write_report(run: Run, folder: Folder, images: Mapping[str, Any] | None = None) -> None:
+    """Draw the page into an empty folder, and the figures unless `write_figures` has."""
+    images = write_figures(run, folder) if images is None else images
     page = _render("page.html.jinja", run, images=images, predicts=run.lead.method)
     write_bytes(folder.table, latex.table(run.summary).encode())
     write_bytes(folder.report, page.encode())

@@ -75,10 +75,16 @@ def worst_distance(entry: Summary) -> float | None:
     return max(entry["distance"].values(), default=None)
 
 
+def grade(summary: Summary) -> str:
+    """The reference's. A run stored before there were grades has only its certificate."""
+    reference = summary["reference"]
+    return reference.get("grade") or ("certified" if reference["certified"] else "none")
+
+
 def standing(summary: Summary, method: str) -> str:
     """Its verdict on functions. The reference has a certificate instead."""
     if method == REFERENCE:
-        return "certified" if summary["reference"]["certified"] else "uncertified"
+        return grade(summary).replace("none", "uncertified")
     return summary["methods"][method]["verdict"]
 
 

@@ -12,7 +12,7 @@ from ppl_compare.report.tables import Summary
 
 STYLES = {
     **dict.fromkeys(("faithful", "certified", "calibrated"), "green"),
-    **dict.fromkeys(("inconclusive", "uncertified"), "yellow"),
+    **dict.fromkeys(("inconclusive", "uncertified", "provisional"), "yellow"),
     **dict.fromkeys(("unfaithful", "miscalibrated"), "red"),
 }
 

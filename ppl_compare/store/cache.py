@@ -35,16 +35,23 @@ class Cache:
         assert self.folder is not None
         return self.folder / f"{key}.nc"
 
-    def fit(self, plan: Plan) -> Posterior:
+    def fit(self, plan: Plan, *, quietly: bool = False) -> Posterior:
         """The stored fit; or a new one; or a stored reference, sampled further."""
         key = key_of(plan)
         with self._holding(key):
-            return self._fit(plan, key)
+            return self._fit(plan, key, quietly)
 
-    def _fit(self, plan: Plan, key: str) -> Posterior:
+    def make(self, plan: Plan) -> bool:
+        """See that the fit is stored, and say whether it was not yet."""
+        key = key_of(plan)
+        with self._holding(key):
+            return self._find(plan, key) is None and bool(self._fit(plan, key, True))
+
+    def _fit(self, plan: Plan, key: str, quietly: bool) -> Posterior:
         stored, can_go_on = self._find(plan, key), plan.method.can_go_on
         if stored and not (can_go_on and can_go_on(stored, plan.options)):
-            progress.notice(f"{plan.name}: using the stored fit.")
+            if not quietly:
+                progress.notice(f"{plan.name}: using the stored fit.")
             return plan.attached(stored)
 
         began = time.process_time() - (stored.record.cpu_seconds if stored else 0)

@@ -3,26 +3,15 @@
 import pytest
 
 import ppl_compare as pc
-from ppl_compare.methods.sampling import chains
+from ppl_compare.methods.sampling.sampler import WINDOW
 
 MODEL = pc.Model([3])
-LIMITS = [{"draws": 100, "budget": 1e6}, {"budget": 300}]
+LIMITS = [{"draws": 100, "budget": 1e6}, {"draws": 10_000, "budget": 300}]
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:HMC needs"),
     pytest.mark.usefixtures("a_second_for_each_transition"),
 ]
-
-
-@pytest.fixture
-def one_chain_rejects_every_move(monkeypatch):
-    review = chains.Chains._review_warm_up
-
-    def sink(self):
-        review(self)
-        self.state["energy"][2] -= 100 * self.shared.warm  # too little to count as a divergence
-
-    monkeypatch.setattr(chains.Chains, "_review_warm_up", sink)
 
 
 @pytest.mark.parametrize(
@@ -38,23 +27,8 @@ def test_too_few_chains_are_offered_more_chains(line, limit):
     assert status.endswith("Run 4 chains or more.")
 
 
-@pytest.mark.usefixtures("one_chain_rejects_every_move")
-@pytest.mark.parametrize("limit", LIMITS)
-def test_a_frozen_chain_is_not_offered_more_sampling(line, limit):
-    posterior = pc.fit(MODEL, line, "hmc", **limit)
-    status = posterior.record.status
-    assert not posterior.converged
-    assert "Every move was rejected in 1 of the 4 chains" in status
-    assert "budget" not in status
-    assert "Raise draws" not in status
-
-
-def test_a_few_rejected_moves_are_no_frozen_chain(line, one_chain_rejects_every_move):
-    assert "Raise draws" in pc.fit(MODEL, line, "hmc", draws=5).record.status
-
-
 @pytest.mark.parametrize("weight_sd", ["learned", 1.0])
 def test_fixing_the_prior_scales_is_offered_only_where_they_are_learned(line, weight_sd):
     model = pc.Model([3], prior={"weight_sd": weight_sd})
-    status = pc.fit(model, line, "hmc", budget=chains.WINDOW).record.status
+    status = pc.fit(model, line, "hmc", budget=WINDOW).record.status
     assert ("a fixed weight_sd" in status) == (weight_sd == "learned")

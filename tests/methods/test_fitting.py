@@ -1,175 +1,20 @@
-"""How fits stop, resume and tune, what they refuse, and what they leave alone."""
+"""How trained fits stop and tune, what they refuse, and what they leave alone."""
 
-import itertools
-
-import jax
 import numpy as np
 import pytest
 import torch
 from support import one_weight
 
 import ppl_compare as pc
-from ppl_compare import parallel
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods import dropout, hmc, meanfield
-from ppl_compare.methods.sampling import chains
+from ppl_compare.methods import dropout
 from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training import loop, tuning
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.training import guides, loop, tuning
+from ppl_compare.methods.training.dropout_stack import DropoutStack
+from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.rates import Candidate
 
 MODEL = pc.Model([3])
-
-
-@pytest.fixture(scope="module")
-def reference(line):
-    return pc.fit(MODEL, line, "hmc", draws=100)
-
-
-@pytest.fixture
-def ticking(monkeypatch):
-    """A machine on which every look at the clock takes a second."""
-    clock = itertools.count()
-    monkeypatch.setattr(
-        hmc, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
-    )
-
-
-def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, ticking, monkeypatch):
-    monkeypatch.setattr(parallel, "cores", lambda: 1)
-    assert (
-        pc.fit(MODEL, line, "hmc", draws=100, budget=1e6).weights().identical(reference.weights())
-    )
-
-
-@pytest.mark.filterwarnings("ignore:HMC needs")
-@pytest.mark.parametrize("budget", [1, 100, 400])
-def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ticking):
-    short = pc.fit(MODEL, line, "hmc", draws=100, budget=budget)
-    assert short.record.settings["draws"] < 100
-    assert not short.converged
-    assert "budget" in short.record.status
-    longer = pc.fit(MODEL, line, "hmc", draws=100, budget=1e6, resume=short)
-    assert longer.weights().identical(reference.weights())
-
-
-@pytest.mark.filterwarnings("ignore:HMC needs")
-@pytest.mark.usefixtures("a_second_for_each_transition")
-def test_a_fit_that_ends_in_warm_up_leaves_out_the_way_from_the_prior(line, reference):
-    short = pc.fit(MODEL, line, "hmc", draws=100, budget=2 * chains.WINDOW)
-    assert "during warm-up" in short.record.status
-    assert short.shape == (4, chains.WINDOW)
-    # Annealed draws would make the spread about twice the posterior's.
-    spreads = [fit.functions(line.x).std(axis=(0, 1)).mean().item() for fit in (short, reference)]
-    assert spreads[0] == pytest.approx(spreads[1], rel=4 / (2 * 4 * chains.WINDOW) ** 0.5)
-
-
-def test_another_seed_gives_other_draws_and_cannot_resume(line, reference):
-    assert not pc.fit(MODEL, line, "hmc", draws=100, seed=1).weights().equals(reference.weights())
-    with pytest.raises(pc.InputError, match="another model, data, seed"):
-        pc.fit(MODEL, line, "hmc", seed=1, resume=reference)
-    with pytest.raises(pc.InputError, match="another model, data, seed"):
-        pc.fit(MODEL, pc.Dataset(line.x, line.y + 1), "hmc", resume=reference)
-
-
-def test_a_divergence_sends_every_chain_back_to_warm_up(line, reference, monkeypatch):
-    review = chains.Chains._review_warm_up
-
-    def reckless(self):
-        review(self)
-        if self.shared.warm and not self.shared.restarts:
-            self.shared.step *= 4
-
-    monkeypatch.setattr(chains.Chains, "_review_warm_up", reckless)
-    posterior = pc.fit(MODEL, line, "hmc", draws=100)
-    settings = posterior.record.settings
-    assert settings["restarts_after_divergence"] == 1
-    assert settings["warm_up"] > reference.record.settings["warm_up"]
-    assert posterior.shape == (4, 100)
-    assert not posterior.to_arviz()["sample_stats"]["diverging"].any()
-    assert "after a divergence" in posterior.record.status
-
-
-@pytest.mark.usefixtures("a_second_for_each_transition")
-def test_draws_are_not_traded_for_a_warm_up_that_cannot_finish(line, monkeypatch):
-    advance = chains.Chains.advance
-
-    def diverge_late(self, iterations):
-        advance(self, iterations)
-        self.shared.divergences += self.shared.elapsed == 400
-
-    monkeypatch.setattr(chains.Chains, "advance", diverge_late)
-    posterior = pc.fit(MODEL, line, "hmc", budget=700)
-    assert (posterior.shape, posterior.converged) == ((4, 400), False)
-    assert "diverged" in posterior.record.status
-
-
-def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
-    advance = chains.Chains.advance
-
-    def one_is_late(self, iterations):
-        advance(self, iterations)
-        if self.shared.warm and self.shared.elapsed <= 900:
-            self.kept["log_likelihood"][0, -chains.WINDOW :] -= (900 - self.shared.elapsed) / 3
-
-    prompt = pc.fit(MODEL, line, "hmc")
-    monkeypatch.setattr(chains.Chains, "advance", one_is_late)
-    late = pc.fit(MODEL, line, "hmc")
-    assert (prompt.converged, late.converged) == (True, True)
-    assert late.record.settings["warm_up"] >= prompt.record.settings["warm_up"] + 700
-    assert late.shape == (4, late.record.settings["draws"])
-
-
-def test_trimming_and_thinning_keep_the_draws_that_the_clock_names(line):
-    problem = Problem.pose(MODEL, line)
-    sampler = chains.Chains(problem, problem.x, 2, 0, jax.devices("cpu")[0])
-    sampler.capacity, every = 30, []
-    while sampler.shared.draws < 150:
-        sampler.decide()
-        for _ in range(chains.WINDOW):
-            sampler.advance(1)
-            every += [sampler.state["log_likelihood"][0]] * sampler.shared.warm
-        if sampler.shared.warm and sampler.shared.elapsed in (20, 80):
-            sampler.keep_last(sampler.shared.elapsed - (7 if sampler.shared.elapsed == 20 else 33))
-    clock = sampler.shared
-    assert (clock.skipped, clock.thinning) == (40, 8)
-    assert sampler.kept["log_likelihood"][0].tolist() == every[40::8]
-
-
-def test_long_runs_are_thinned_evenly(line, reference, monkeypatch):
-    monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
-    thinned = pc.fit(MODEL, line, "hmc", draws=100)
-    assert thinned.record.settings["thinning"] == 4
-    np.testing.assert_array_equal(thinned.weights()["w0"], reference.weights()["w0"][:, ::4])
-
-
-@pytest.mark.filterwarnings("error:HMC needs")
-def test_a_hopeless_budget_is_reported_before_sampling(line, monkeypatch):
-    monkeypatch.setattr(chains.Chains, "advance", lambda *_: pytest.fail("sampled first"))
-    with pytest.raises(UserWarning, match=r"needs at least .*narrower network.*no reference"):
-        pc.fit(MODEL, line, "hmc", budget=1e-3)
-
-
-def test_weights_have_the_stated_names_and_axes(reference):
-    shapes = {name: array.shape for name, array in reference.weights().items()}
-    lead = (4, 100)
-    assert shapes == {
-        "w0": (*lead, 2, 3),
-        "b0": (*lead, 3),
-        "w1": (*lead, 3, 1),
-        "b1": (*lead, 1),
-        "noise_sd": (*lead, 1),
-    }
-    assert reference.functions(np.zeros((5, 2))).sizes == {
-        "chain": 4,
-        "draw": 100,
-        "point": 5,
-        "output": 1,
-    }
-
-
-def test_an_uncertified_reference_warns_when_it_predicts(reference):
-    with pytest.warns(UserWarning, match="uncertified reference"):
-        reference.predict(np.zeros((1, 2)))
 
 
 def test_tuning_scores_held_out_rows_and_refits_on_all(line, monkeypatch):
@@ -290,7 +135,7 @@ def test_bad_options_are_refused(line, method, options, message):
 def test_a_cycle_that_blows_up_or_ends_worse_is_not_convergence():
     def converged(*objectives):
         values, problem = iter(objectives), Problem.pose(*one_weight(20))
-        options = loop.TrainingOptions(max_steps=400 * (2 ** len(objectives) - 1)).checked(problem)
+        options = TrainingOptions(max_steps=400 * (2 ** len(objectives) - 1)).checked(problem)
         arguments = (
             lambda v, _: 0 * v,
             lambda _: torch.tensor([next(values)]),
@@ -339,14 +184,6 @@ def test_training_leaves_subnormal_numbers_as_the_caller_had_them(line, flushing
     assert vanishes == flushing
 
 
-def test_hmc_is_the_same_when_the_caller_uses_doubles(line, reference):
-    jax.config.update("jax_enable_x64", True)
-    try:
-        assert pc.fit(MODEL, line, "hmc", draws=100).weights().identical(reference.weights())
-    finally:
-        jax.config.update("jax_enable_x64", False)
-
-
 def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
     monkeypatch.setattr("ppl_compare.methods.dropout.WEIGHT_SDS", (12.0,))  # so that it overfits
     x = rng.normal(size=(100, 30))
@@ -374,14 +211,14 @@ def test_vi_finds_a_signal_in_the_difference_of_two_nearly_equal_inputs(monkeypa
 
     # The sd of 1,000 normal draws has a relative standard error of 1/√2000.
     assert fitted_noise() == pytest.approx(0.1, rel=4 / np.sqrt(2_000))
-    monkeypatch.setattr(meanfield, "FLAT", 0)  # with no second start, it calls all of y noise
+    monkeypatch.setattr(guides, "FLAT", 0)  # with no second start, it calls all of y noise
     assert fitted_noise() > 0.9
 
 
 def test_vi_keeps_a_flat_fit_of_data_that_have_no_signal(monkeypatch):
     values = np.random.default_rng(0).normal(size=(300, 3))
     data, model = pc.Dataset(values[:, :2], values[:, 2]), pc.Model([4])
-    monkeypatch.setattr(meanfield, "FLAT", np.inf)
+    monkeypatch.setattr(guides, "FLAT", np.inf)
     challenged = pc.fit(model, data, "meanfield")
-    monkeypatch.setattr(meanfield, "FLAT", 0)
+    monkeypatch.setattr(guides, "FLAT", 0)
     assert challenged.record.settings == pc.fit(model, data, "meanfield").record.settings

@@ -13,12 +13,16 @@ from support import OTHER_LIKELIHOODS, VARIANTS, agree, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import meanfield, mixture
-from ppl_compare.methods.kernels import coordinates, fused, replay, surrogate
+from ppl_compare.methods.kernels import coordinates, fused, guide_backprop, replay, surrogate
+from ppl_compare.methods.randomness import seeded
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.sampling.chains import Chains
-from ppl_compare.methods.training import elbo
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
+from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.sampler import Sampler
+from ppl_compare.methods.sampling.unadjusted import Langevin
+from ppl_compare.methods.training import elbo, guides
+from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.elbo import pyro_model
+from ppl_compare.methods.training.rates import Candidate
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.evaluation import Evaluator
 
@@ -146,11 +150,41 @@ def test_dropouts_written_gradient_is_autograds(variant, folds, cached, rng, mon
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5 * float(expected.abs().max()))
 
 
+@pytest.mark.parametrize("variant", EVERY)
+@pytest.mark.usefixtures("one_torch_thread")
+def test_the_guides_written_gradient_is_autograds_through_pyro(variant, rng):
+    stack = guides.GuideStack(random_problem(rng, *EVERY[variant]))
+    size, batch = len(stack.units), torch.arange(7)
+    start = np.c_[0.5 * rng.normal(size=(3, size)), rng.uniform(-2, -1, (3, size))]
+    found = []
+    for gradient in (stack.gradient, stack.quickest_gradient()):
+        with seeded(0), pyro.validation_enabled(False):
+            found.append(gradient(torch.tensor(start, dtype=torch.float32), batch))
+    np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-5 * float(found[0].abs().max()))
+
+
+@pytest.mark.parametrize("variant", [*VARIANTS, "blanks"])
+@pytest.mark.usefixtures("one_torch_thread")
+def test_the_last_masks_are_averaged_exactly(variant, rng):
+    problem = random_problem(rng, *EVERY[variant])
+    choices = [Candidate((0.3,) * problem.network.depth)]
+    stack = DropoutStack(problem, choices, torch.arange(problem.rows)[None])
+    values = torch.tensor(rng.normal(size=stack.penalty.shape), dtype=torch.float32)
+    every = torch.arange(problem.rows).repeat(100)
+    assert (stack.averaged is not None) == problem.likelihood.quadratic
+    with seeded(0):
+        averaged = [float(stack.loss(values, every)) for _ in range(30)]
+        stack.averaged = None
+        assert agree(averaged, [float(stack.loss(values, every)) for _ in range(30)])
+        stack.keep[-1] = None
+        assert not agree(averaged, [float(stack.loss(values, every)) for _ in range(30)])
+
+
 @pytest.mark.parametrize("variant", [*VARIANTS, "blanks"])
 @pytest.mark.usefixtures("one_torch_thread")
 def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
     problem = random_problem(rng, *EVERY[variant])
-    stack, rows = meanfield.GuideStack(problem), torch.arange(problem.rows)
+    stack, rows = guides.GuideStack(problem), torch.arange(problem.rows)
     size, repeats, copies = len(stack.units), 60, 200
     values = torch.tensor(
         np.r_[0.5 * rng.normal(size=size), rng.uniform(-1.6, -0.8, size)], dtype=torch.float32
@@ -158,7 +192,7 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
     model = partial(pyro_model, problem.bound, stack.x, stack.y)
 
     def plain(values):
-        guide = partial(meanfield.pyro_guide, *stack.unpack(values.expand(copies, -1)))
+        guide = partial(guides.pyro_guide, *stack.unpack(values.expand(copies, -1)))
         return [Trace_ELBO().loss(model, guide) / copies for _ in range(repeats)]
 
     with torch.random.fork_rng(), pyro.validation_enabled(False):
@@ -168,12 +202,13 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
         assert not agree(local, plain(torch.cat([values[:size], values[size:] - 1])))
 
 
-@pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.SCHEDULE.label)
+@pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.__name__.split(".")[-1])
 @pytest.mark.parametrize("variant", [*VARIANTS, "heteroscedastic", "negative-binomial"])
 @pytest.mark.slow
 def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
     problem, records, recorded = random_problem(rng, *EVERY[variant]), [], replay.recorded
     options = method.Options(max_steps=12, draws=5)
+    monkeypatch.setattr(guide_backprop, "for_guides", lambda _: None)
     plain = method.fit(problem, 0, options.checked(problem))
     monkeypatch.setattr(elbo, "PLAIN_STEPS", 3)
     monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
@@ -231,5 +266,8 @@ def test_kernels_that_fail_give_way_to_the_plain_path(kernels, cause, line, monk
 @pytest.mark.parametrize("variant", ["relu", "single-logit", "wide-tanh-learned"])
 def test_sound_kernels_pass_their_check(variant, rng):
     problem = random_problem(rng, *EVERY[variant])
-    chains = Chains(problem, problem.x[:1], 1, 0, jax.devices("cpu")[0])
-    assert chains.transitions is transition.compiled(problem.bound, surrogate.compiled)
+    landscape = Landscape.of(problem, jax.devices("cpu")[0])
+    assert Sampler.of(landscape, 0).transitions is transition.compiled(
+        problem.bound, surrogate.compiled
+    )
+    assert Langevin.of(landscape).smoothed is surrogate.compiled

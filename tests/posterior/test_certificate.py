@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import signal
 from scipy.special import ndtr
 from support import autoregressive, linear, posterior_of
 
@@ -14,6 +15,7 @@ from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.certificate import certify, shortfall
 from ppl_compare.posterior.floor import floor
 from ppl_compare.posterior.monitor import monitored
+from ppl_compare.posterior.screening import screened
 from ppl_compare.posterior.start import start_of
 
 NAMES = [f"q{index}" for index in range(40)]
@@ -170,3 +172,14 @@ def test_where_arviz_can_make_no_cache_the_error_names_the_fix(tmp_path):
     )
     # Only some releases of ArviZ need a cache.
     assert done.returncode == 0 or "set XDG_CACHE_HOME" in done.stderr
+
+
+@pytest.mark.parametrize("persistence", [-0.3, 0.0, 0.9])
+def test_the_screening_agrees_with_arviz(persistence, rng):
+    values = signal.lfilter([1], [1, -persistence], rng.standard_t(4, size=(4, 600, 40)), axis=1)
+    values[0, :, :5] += 1
+    values[1, :, 5:10] *= 3
+    rhat, bulk, tail = screened(values)
+    np.testing.assert_allclose(rhat, arviz_api.rank_rhat(values), atol=3e-4)
+    np.testing.assert_allclose(bulk, arviz_api.bulk_ess(values), rtol=0.1)
+    np.testing.assert_allclose(tail, arviz_api.tail_ess(values), rtol=0.1)

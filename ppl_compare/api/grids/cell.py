@@ -91,6 +91,7 @@ def _fit_and_judge(cell: Cell) -> Row:
 
 def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, Any]) -> Row:
     row: Row = {"certified": reference is not None and reference.converged}
+    row["grade"] = reference.grade if reference else "none"
     if reference:
         row[EXTENT] = sum(reference.record.settings[name] for name in ("warm_up", "draws"))
     row |= {name: entry[name] for name in FIGURES if name in entry}

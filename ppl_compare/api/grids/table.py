@@ -9,9 +9,19 @@ from ppl_compare.data.tables.writing import from_text
 from ppl_compare.errors import InputError
 from ppl_compare.store import files
 
-ALWAYS = (*LABELS, "certified", *FIGURES[:4], "rmse", "accuracy", "distance", "floor", "seconds")
+ALWAYS = (
+    *LABELS,
+    "certified",
+    "grade",
+    *FIGURES[:4],
+    "rmse",
+    "accuracy",
+    "distance",
+    "floor",
+    "seconds",
+)
 LAST = ("status", "warnings", "error", "key")
-TEXT = ("dataset", "model", "method", *FIGURES[:2], *LAST)
+TEXT = ("dataset", "model", "method", "grade", *FIGURES[:2], *LAST)
 
 
 def table_of(rows: list[Row]) -> pd.DataFrame:

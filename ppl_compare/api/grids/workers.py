@@ -4,9 +4,6 @@ Both take cells while they have `room`, and hand back rows from `finished`. A wo
 costs its own cell at most.
 """
 
-import os
-import signal
-import threading
 import time
 import uuid
 import warnings
@@ -15,10 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ppl_compare.api.grids.borrowing import Borrowing
 from ppl_compare.api.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
+from ppl_compare.api.process import one_process
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
-from ppl_compare.store.compilation import configure_jax
+from ppl_compare.methods.sampling.spread import spreading
 from ppl_compare.store.files import write_bytes
 from ppl_compare.version import __version__
 
@@ -38,23 +37,20 @@ class Processes:
         self.count = count
         self.idle: list[Any] = []
         self.busy: dict[Any, tuple[int, Any]] = {}
-        # loky replaces a worker that has grown, as one does that loads both torch and JAX. That
-        # frees memory and costs no cell, but it warns of a leak, from a thread of its own.
-        warnings.filterwarnings("ignore", "A worker .* memory leak", module=r"loky\.")
 
     @property
     def room(self) -> bool:
         return len(self.busy) < self.count
 
     def submit(self, ticket: int, cell: Cell) -> None:
-        from loky import BrokenProcessPool, ProcessPoolExecutor
+        from loky import BrokenProcessPool
 
         while self.idle:
             with suppress(BrokenProcessPool):  # it died while it had nothing to do
                 pool = self.idle.pop()
                 self.busy[pool.submit(run_cell, cell)] = ticket, pool
                 return
-        pool = ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
+        pool = one_process()
         self.busy[pool.submit(run_cell, cell)] = ticket, pool
 
     def finished(self) -> tuple[int, Row]:
@@ -73,20 +69,8 @@ class Processes:
             pool.shutdown(kill_workers=True)
 
 
-def _start_worker(parent: int) -> None:
-    def leave_with_the_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
-    configure_jax()
-    if os.name == "posix":
-        threading.Thread(target=leave_with_the_parent, daemon=True).start()
-
-
 def _run_packed(content: bytes) -> Row:
-    with user_code.unpacked(content) as cell:
+    with user_code.unpacked(content) as cell, spreading(Borrowing()):
         return run_cell(cell)
 
 

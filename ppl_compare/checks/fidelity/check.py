@@ -14,6 +14,7 @@ from ppl_compare.checks.fidelity.verdict import Verdict
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.monitor import prior_weights
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.provisional import Pooled
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.seeds import generator
 
@@ -41,7 +42,7 @@ class FidelityCheck(Check):
     needs_reference: ClassVar[bool] = True
     of_method_without_reference: ClassVar[Entries] = _entries(Verdict("inconclusive", NO_REFERENCE))
     of_run_without_reference: ClassVar[Entries] = {
-        "reference": {"certified": False, "status": NO_REFERENCE}
+        "reference": {"certified": False, "grade": "none", "status": NO_REFERENCE}
     }
 
     def __init__(self, setting: Setting) -> None:
@@ -50,7 +51,7 @@ class FidelityCheck(Check):
         # In one call, since a Gaussian process draws a new function at each.
         self.points = np.concatenate([*setting.probes.values()])
         self.functions = Functions(
-            reference.judged_at(self.points),
+            draws := reference.judged_at(self.points),
             {name: len(x) for name, x in setting.probes.items()},
             reference.likelihood.judged_names(reference.encoding.outputs),
             setting.seed,
@@ -64,6 +65,12 @@ class FidelityCheck(Check):
                 setting.tolerance,
                 setting.seed,
             )
+        self.grade = reference.grade
+        if self.grade == "provisional":
+            pooled = Pooled.of(reference)
+            self.functions.allow_for(pooled, draws, pooled.earlier.judged_at(self.points))
+            if self.predictions is not None:
+                self.predictions.allow_for(pooled)
 
     def of_method(self, posterior: Posterior) -> Entries:
         entries = self._own_entries() if posterior is self.reference else self._judge(posterior)
@@ -72,7 +79,12 @@ class FidelityCheck(Check):
     def of_run(self) -> Entries:
         record = self.reference.record
         assert record.certificate is not None
-        more = {"status": record.status, "landmarks": self.landmarks()}
+        more: dict[str, Any] = {
+            "grade": self.grade,
+            "status": record.status,
+            "landmarks": self.landmarks(),
+        }
+        more |= {"drift": self.functions.drift} if self.functions.drift else {}
         return {"reference": asdict(record.certificate) | more}
 
     def landmarks(self) -> dict[str, dict[str, float]]:
@@ -104,7 +116,7 @@ class FidelityCheck(Check):
             figures |= more | {"point_estimate_passes": self.predictions.point_estimate_passes}
             if predictive.word == "faithful" and self.predictions.point_estimate_passes:
                 predictive = predictive._replace(reason=f"{predictive.reason} {SAYS_NOTHING}")
-        if not self.reference.converged:
+        if self.grade == "none":
             function = predictive = Verdict("inconclusive", "The HMC reference is not certified.")
         elif not posterior.converged:
             reason = "The fit has not converged, so the method may not be to blame."
@@ -113,7 +125,8 @@ class FidelityCheck(Check):
 
     def _own_entries(self) -> dict[str, Any]:
         """The reference's: the certificate for a verdict, and one half of it against the other."""
-        verdict = Verdict("inconclusive", "It is the reference, and it is not certified.")
+        said = "provisional" if self.grade == "provisional" else "not certified"
+        verdict = Verdict("inconclusive", f"It is the reference, and it is {said}.")
         if self.reference.converged:
             verdict = Verdict("faithful", "It is the reference, and it is certified.")
         return _entries(verdict) | {

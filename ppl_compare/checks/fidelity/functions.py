@@ -12,6 +12,7 @@ from ppl_compare.checks.fidelity.marginals import Marginals, mass_covered
 from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Verdict, decide
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.floor import by_quantity, floor, standardise, varies, wasserstein
+from ppl_compare.posterior.provisional import Errors, Pooled, mean_distance
 from ppl_compare.seeds import generator
 
 # The usual regions. Each is a sample of such points, where a user's own are the points in question.
@@ -67,12 +68,25 @@ class Functions:
         self.dependence = _each(
             lambda key, at: Dependence(values, at, generator(seed, "directions", *key)), scopes
         )
+        self.errors: dict[tuple[str, int], Errors] = {}
+        self.drift: dict[str, float] = {}
         self.floor, self.own_mass_covered = {}, {}
         for name, columns in self.regions.items():
             self.floor[name] = floor(own := values[..., columns])
             first, second = (half.reshape(-1, len(columns)) for half in np.array_split(own, 2))
             self.own_mass_covered[name] = float(mass_covered(np.sort(first, 0), second).mean())
         self.joint_floor = {name: self.dependence[name, None].floor for name in self.regions}
+
+    def allow_for(self, pooled: Pooled, later: np.ndarray, earlier: np.ndarray) -> None:
+        """Take the reference as provisional, with these two sets of draws at the points."""
+        later, earlier = (standardise(each, self.units)[0] for each in (later, earlier))
+        self.errors = _each(
+            lambda _, at: pooled.errors(later[..., at], earlier[..., at], mean_distance),
+            self.columns,
+        )
+        for region in self.regions:
+            own = [errors for (name, _), errors in self.errors.items() if name == region]
+            self.floor[region], self.drift[region] = map(float, np.max(own, axis=0))
 
     def distances(self, draws: np.ndarray) -> dict[str, float]:
         """By region, with no intervals."""
@@ -103,7 +117,7 @@ class Functions:
                 place, mean = self._place(region, k), self._mean(region, {k: each})
                 figures["distance_by_function"].setdefault(self.names[k], {})[region] = mean.value
                 own = (
-                    each.on_average(mean, tolerance, place, "draws"),
+                    each.on_average(mean, tolerance, place, "draws", self.errors.get((region, k))),
                     each.at_worst(each.distances.largest(), EXTREME * tolerance, place, "draws"),
                 )
                 criteria += [criterion._replace(region=region) for criterion in own]

@@ -8,6 +8,7 @@ import numpy as np
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
 from ppl_compare.checks.fidelity.verdict import Criterion
+from ppl_compare.posterior.provisional import Errors
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,13 @@ class Marginals:
             mass_covered(ours.values.T, reference.values.T),
         )
 
-    def on_average(self, estimate: Estimate, tolerance: float, place: str, of: str) -> Criterion:
+    def on_average(
+        self, estimate: Estimate, tolerance: float, place: str, of: str, errors: Errors | None
+    ) -> Criterion:
         """`of` names what the reference's values are."""
         words = self._describe(slice(None), tolerance, of)
         ranks = float(self.mass_covered.mean()), float(np.median(self.sd_ratio))
-        return Criterion(estimate, tolerance, "distance", place, *words, None, *ranks)
+        return Criterion(estimate, tolerance, "distance", place, *words, None, *ranks, errors)
 
     def at_worst(self, estimate: Estimate, limit: float, place: str, of: str) -> Criterion:
         """An average would hide a few points that are far off."""

@@ -23,6 +23,7 @@ from ppl_compare.data.probes import MAX_POINTS
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.posterior.floor import standardise
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.provisional import Errors, Pooled, mean_distance
 from ppl_compare.seeds import generator
 
 OBSERVATIONS = 4_000  # drawn at each row from a finite posterior, however few its members
@@ -40,6 +41,24 @@ class Predictions:
         self.reference, self.x, self.tolerance, self.seed = reference, x, tolerance, seed
         self.rarest = 1 / training_rows  # the data cannot tell smaller probabilities apart
         self.theirs: Any = reference.predictive_at(x)
+        self.errors: dict[int, Errors] = {}  # for each target or question
+
+    def allow_for(self, pooled: Pooled) -> None:
+        """Take the reference as provisional."""
+        both: Any
+        both, rng = (
+            (self.theirs, pooled.earlier.predictive_at(self.x)),
+            generator(self.seed, "drift"),
+        )
+        if self.reference.likelihood.distance == "wasserstein":
+            values, distance = [each.comparable(rng, self.theirs) for each in both], mean_distance
+        else:
+            values, distance = [each.chances for each in both], _mean_variation
+        later, earlier = (each.reshape(*self.reference.shape, *each.shape[1:]) for each in values)
+        self.errors = {
+            k: pooled.errors(later[:, :, :, k], earlier[:, :, :, k], distance)
+            for k in range(later.shape[3])
+        }
 
     def judge(self, posterior: Posterior, finite: bool) -> tuple[Verdict, dict[str, Any]]:
         f = np.concatenate(posterior.at(self.x))
@@ -77,7 +96,11 @@ class Predictions:
             place, each = self._place(k, new.shape[-1]), found.distances
             criteria += [
                 found.on_average(
-                    each.mean_over_rows(rows, rng), self.tolerance, place, "predictions"
+                    each.mean_over_rows(rows, rng),
+                    self.tolerance,
+                    place,
+                    "predictions",
+                    self.errors.get(k),
                 ),
                 found.at_worst(
                     each.percentile(0.95), EXTREME * self.tolerance, place, "predictions"
@@ -94,14 +117,15 @@ class Predictions:
         found = [chances.estimates(chances.total_variation, *pair, rng) for pair in pairs]
         fault = "it gives the wrong probabilities"
         for k, (mean, p95) in enumerate(found):
-            for estimate, limit, span in (
-                (mean, VARIATION_LIMITS["mean"], "on average"),
-                (p95, VARIATION_LIMITS["p95"], "at the 95th percentile of the rows"),
+            for estimate, limit, span, errors in (
+                (mean, VARIATION_LIMITS["mean"], "on average", self.errors.get(k)),
+                (p95, VARIATION_LIMITS["p95"], "at the 95th percentile of the rows", None),
             ):
                 gap = f"{100 * estimate.value:.1f} percentage points"
                 words = f"its probabilities are {gap} from HMC's {span}"
                 place = self._place(k, len(pairs))
-                criteria.append(Criterion(estimate, limit, "total variation", place, fault, words))
+                criterion = Criterion(estimate, limit, "total variation", place, fault, words)
+                criteria.append(criterion._replace(errors=errors))
         agree = [a.mean.argmax(axis=1) == b.mean.argmax(axis=1) for a, b in pairs]
         error = np.abs(ours.mutual_information - self.theirs.mutual_information)
         mean, p95 = map(max, zip(*found, strict=True))  # of the worst question
@@ -152,6 +176,13 @@ class Predictions:
     def _place(self, target: int, targets: int) -> str:
         name = f" of {self.reference.encoding.targets[target]}" if targets > 1 else ""
         return f"in its predictions{name} at the test rows"
+
+
+def _mean_variation(draws: np.ndarray, reference: np.ndarray) -> float:
+    """Between the mean chances of two sets (chain, draw, row, answer), averaged over the rows."""
+    return float(
+        np.abs(draws.mean(axis=(0, 1)) - reference.mean(axis=(0, 1))).sum(axis=1).mean() / 2
+    )
 
 
 def _with_interval(name: str, estimate: Estimate) -> dict[str, Any]:

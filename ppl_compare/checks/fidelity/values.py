@@ -52,4 +52,7 @@ def judged(
             "joint_floor": functions.joint_floor,
             **figures,
         }
-    return {"reference": asdict(found) | {"status": found.status}, "methods": methods}
+    return {
+        "reference": asdict(found) | {"grade": found.grade, "status": found.status},
+        "methods": methods,
+    }

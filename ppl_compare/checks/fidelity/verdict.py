@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.posterior.floor import TOLERANCE as TOLERANCE
+from ppl_compare.posterior.provisional import Errors
 
 # Times the tolerance, for the worst of many points or directions. By default it is under 1, so
 # that having no uncertainty fails even at one point.
@@ -39,6 +40,7 @@ class Criterion(NamedTuple):
     # Only an average distance has these. It comes first in a reason, and is ranked by them.
     mass_covered: float = math.inf
     sd_ratio: float = 1.0
+    errors: Errors | None = None  # of a provisional reference, in the same measure
 
     def figures(self) -> str:
         digits = 2 if self.limit >= 0.2 else 3
@@ -49,10 +51,10 @@ class Criterion(NamedTuple):
 
 def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
     """`advice` ends the reason of a verdict that is too close to call."""
+    if measured := [(each, each.errors) for each in criteria if each.errors]:
+        return _provisionally(measured)
     if failed := [each for each in criteria if each.estimate.low > each.limit]:
-        worst = _worst(failed)
-        reason = f"{worst.place[0].upper()}{worst.place[1:]}, {worst.fault}: {worst.figures()}."
-        return Verdict("unfaithful", reason, worst.region)
+        return _unfaithful(_worst(failed))
     undecided = [each for each in criteria if not each.estimate.high < each.limit]
     closest = max(
         undecided or criteria,
@@ -74,6 +76,27 @@ def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
         f"that the method has, as an ensemble's are, give finite=True. So far, {finding}"
     )
     return Verdict("inconclusive", reason, closest.region)
+
+
+def _provisionally(measured: Sequence[tuple[Criterion, Errors]]) -> Verdict:
+    """Only what the reference's errors were measured for can convict, and nothing can acquit."""
+    excess = {each: each.estimate.low - errors.margin - each.limit for each, errors in measured}
+    failed = [each for each, beyond in excess.items() if beyond > 0]
+    named = _worst(failed) if failed else max(excess, key=excess.__getitem__)
+    floor, drift = dict(measured)[named]
+    errors = f"floor of {floor:.2f} and drift of {drift:.2f}"
+    if failed:
+        return _unfaithful(named, f" That is beyond the provisional reference's {errors}.")
+    reason = (
+        f"A provisional reference cannot show that a method is faithful, and its {errors} leave "
+        f"room for this one: {named.place}, {named.figures()}."
+    )
+    return Verdict("inconclusive", reason, named.region)
+
+
+def _unfaithful(worst: Criterion, more: str = "") -> Verdict:
+    reason = f"{worst.place[0].upper()}{worst.place[1:]}, {worst.fault}: {worst.figures()}."
+    return Verdict("unfaithful", reason + more, worst.region)
 
 
 def _worst(failed: Sequence[Criterion]) -> Criterion:

@@ -30,6 +30,7 @@ from ppl_compare.seeds import generator
 
 MOST_UNITS, MOST_PARAMETERS = 1_000, 100_000
 LEAST_BLOCK, LEAST_LENGTH = 4, 8  # draws
+UNCERTIFIED = "The HMC reference is not certified, so its draws may not be the posterior's."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +89,8 @@ class MixtureTest(Check):
     def of_run(self) -> Entries:
         reference = self.reference
         assert reference.train is not None
+        if reference.grade == "provisional":  # its draws are too few a chain even to describe
+            return {"mixture_test": MixtureCheck("inconclusive", UNCERTIFIED).summary}
         problem = Problem.pose(reference.model, reference.train)
         found = check(problem, reference.draws, reference.record.seed)
         found = found if reference.converged else without_a_certificate(found)
@@ -155,9 +158,8 @@ def check(problem: Problem, weights: Weights, seed: int) -> MixtureCheck:
 
 def without_a_certificate(found: MixtureCheck) -> MixtureCheck:
     """The measures stay, as a description of the draws, but they decide nothing."""
-    reason = "The HMC reference is not certified, so its draws may not be the posterior's."
     undecided = tuple(finding._replace(verdict="inconclusive") for finding in found._findings)
-    return MixtureCheck("inconclusive", reason, _findings=undecided, _details=found._details)
+    return MixtureCheck("inconclusive", UNCERTIFIED, _findings=undecided, _details=found._details)
 
 
 def _function_ess(layout: Layout, functions: Functions, halves: tuple[Draws, Draws]) -> float:

@@ -6,7 +6,7 @@ arithmetic. The tests hold this path equal to autograd on `BoundModel.log_likeli
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -14,7 +14,6 @@ import torch
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.categorical import Categorical
 from ppl_compare.model.likelihoods.gaussian import Gaussian
-from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor
@@ -51,15 +50,26 @@ class Backprop:
         self._groups = cache(self._groups_for)
 
     def of_likelihood(
-        self, x: torch.Tensor, y: torch.Tensor, masks: Callable[[slice | None], Masks]
+        self,
+        x: torch.Tensor,
+        y: torch.Tensor,
+        masks: Callable[[slice | None], Masks],
+        keep: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """The gradient of Σ_rows log p(y | x), for x and y (replica, row, column).
 
-        `masks(replicas)` gives those replicas' masks, (replica, unit, row).
+        `masks(replicas)` gives those replicas' masks, (replica, unit, row). With `keep`
+        (replica or 1, 1, 1), a Gaussian's mean over the last layer's masks is taken instead.
         """
         if len(groups := self._groups(x.shape[1])) == 1:
-            return groups[0][1](x.mT, y.mT, masks(None))
-        return torch.cat([group(x[at].mT, y[at].mT, masks(at)) for at, group in groups])
+            return groups[0][1](x.mT, y.mT, masks(None), keep)
+        each = (
+            group(
+                x[at].mT, y[at].mT, masks(at), keep if keep is None or len(keep) == 1 else keep[at]
+            )
+            for at, group in groups
+        )
+        return torch.cat([*each])
 
     def less_own_prior(self, gradient: torch.Tensor) -> torch.Tensor:
         """With that of the likelihood's own log prior taken off, in place."""
@@ -93,9 +103,10 @@ class _Group:
         self.transposed = [w.mT for w in self.w]
         self.logs = values[:, network.size :]
         self.unused = torch.zeros(replicas, network.parameters["w0"].start)  # learned scales
-        self.precision = tensor(likelihood.fixed.get(NOISE, [1.0]))[:, None] ** -2
 
-    def __call__(self, x: torch.Tensor, y: torch.Tensor, masks: Masks) -> torch.Tensor:
+    def __call__(
+        self, x: torch.Tensor, y: torch.Tensor, masks: Masks, keep: torch.Tensor | None
+    ) -> torch.Tensor:
         """Rows are the last axis."""
         network, activation = self.network, self.network.activation
         units: list[tuple] = []  # each hidden layer's input, output, and mask if it is needed
@@ -110,36 +121,79 @@ class _Group:
                     units.append((h, h := getattr(TORCH, activation)(h), mask))
                 h = h if mask is None else h * mask
             inputs.append(h)
+            if keep is not None and layer == network.depth - 1:
+                w = w * keep
             h = torch.baddbmm(self.b[layer], w, h) if self.b else torch.bmm(w, h)
 
-        gradient, *parts = self._at_outputs(h, y)
+        gradient, *own = at_outputs(self.likelihood, self.logs, h, y)
+        parts = [*own]
         for layer in reversed(range(network.depth)):
             if self.b:
                 parts.append(gradient.sum(-1))
-            parts.append(torch.bmm(inputs[layer], gradient.mT).flatten(1))
+            w, dw, spread = self.w[layer], torch.bmm(inputs[layer], gradient.mT), None
+            if keep is not None and layer == network.depth - 1:
+                spread = self._less_variance(inputs[layer], y, keep, dw.mul_(keep), own)
+                w = w * keep
+            parts.append(dw.flatten(1))
             if layer:
-                w, (a, h, mask) = self.w[layer], units[layer - 1]
+                a, h, mask = units[layer - 1]
                 gradient = w * gradient if w.shape[-1] == 1 else torch.bmm(w, gradient)
+                if spread is not None:
+                    gradient.addcmul_(inputs[layer], spread, value=-1)
                 gradient = BACKWARD[activation](
                     gradient if mask is None else gradient.mul_(mask), a, h
                 )
         return torch.cat([self.unused, *reversed(parts)], 1)
 
-    def _at_outputs(self, h: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The gradient at the outputs, and then at any log parameters."""
-        if type(likelihood := self.likelihood) is Categorical:
-            return (y[:, 1:] - h.sigmoid() if likelihood.single_logit else y - h.softmax(1),)
-        if not isinstance(likelihood, Gaussian):
-            with torch.enable_grad():
-                h, logs = h.requires_grad_(), self.logs.detach().requires_grad_()
-                f, own = likelihood.to_f(TORCH, h.mT), likelihood.split(logs.exp())
-                total = likelihood.log_prob(TORCH, f, y.mT, own).sum()
-            return torch.autograd.grad(total, [h, logs] if likelihood.size else h)
-        residual = y - h
-        count: Any = y.shape[-1]
-        if likelihood.outputs > 1:  # some may be blank
-            residual, count = torch.where(known := y == y, residual, 0), known.sum(-1)
-        if not likelihood.size:
-            return (residual.mul_(self.precision),)
-        gradient = residual * (self.logs[..., None] * -2).exp_()
-        return gradient, residual.mul_(gradient).sum(-1).sub_(count)
+    def _less_variance(
+        self,
+        h: torch.Tensor,
+        y: torch.Tensor,
+        keep: torch.Tensor,
+        dw: torch.Tensor,
+        own: list[torch.Tensor],
+    ) -> torch.Tensor:
+        """Add the gradient of −p (1 − p) Σ (w h)² / 2σ² in place. At h it is −h × the result."""
+        w, learned = self.w[-1], self.likelihood.size
+        precision = (
+            (self.logs[:, None] * -2).exp_()
+            if learned
+            else _precision(self.likelihood.fixed_noise, h.device).mT
+        )
+        pull = w * (keep * (1 - keep) * precision)
+        if self.likelihood.outputs == 1:
+            squares, spread = torch.linalg.vecdot(h, h)[..., None], pull * w
+        else:  # some may be blank
+            known = (y == y).float()
+            squares, spread = torch.bmm(h * h, known.mT), torch.bmm(pull * w, known)
+        dw.sub_(pull := pull * squares)
+        if learned:
+            own[0].add_((pull * w).sum(1))
+        return spread
+
+
+def at_outputs(
+    likelihood: Any, logs: torch.Tensor, h: torch.Tensor, y: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
+    """The gradient at the outputs, and then at any log parameters."""
+    if type(likelihood) is Categorical:
+        return (y[:, 1:] - h.sigmoid() if likelihood.single_logit else y - h.softmax(1),)
+    if not isinstance(likelihood, Gaussian):
+        with torch.enable_grad():
+            h, logs = h.requires_grad_(), logs.detach().requires_grad_()
+            f, own = likelihood.to_f(TORCH, h.mT), likelihood.split(logs.exp())
+            total = likelihood.log_prob(TORCH, f, y.mT, own).sum()
+        return torch.autograd.grad(total, [h, logs] if likelihood.size else h)
+    residual = y - h
+    count: Any = y.shape[-1]
+    if likelihood.outputs > 1:  # some may be blank
+        residual, count = torch.where(known := y == y, residual, 0), known.sum(-1)
+    if not likelihood.size:
+        return (residual.mul_(_precision(likelihood.fixed_noise, h.device)),)
+    gradient = residual * (logs[..., None] * -2).exp_()
+    return gradient, residual.mul_(gradient).sum(-1).sub_(count)
+
+
+@lru_cache(maxsize=8)
+def _precision(noise: tuple[float, ...], _device: torch.device) -> torch.Tensor:
+    return tensor(noise)[:, None] ** -2

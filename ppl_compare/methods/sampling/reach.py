@@ -1,12 +1,17 @@
-"""Whether HMC could finish within a budget, known before any sampling."""
+"""Whether a reference of either grade could fit in a budget, known before any sampling."""
 
 import math
 
 from ppl_compare.parallel import cores
 from ppl_compare.posterior.certificate import MIN_CHAINS
+from ppl_compare.posterior.grading import KEPT
 
 MOST_PARAMETERS = 200_000  # the fewest draws that a certificate needs then take 1.6 GB
 FEWEST_TRANSITIONS = 360  # in each chain: the shortest warm-up, and the first check
+OPTIMISER_STEPS = 500  # to a start; more would overfit, and a learned noise is slow to recover
+FIRST_STEPS = 4  # between a pooled chain's first draws
+STRETCH_COST = 5  # gradients, to set the step and to take the log-likelihood
+STARTS, FEW_STARTS, COSTLY = 16, 8, 5e7  # the last is rows × products, from which there are few
 PRODUCTS_A_SECOND = 5e10  # on one core, at the very best
 WITHOUT = "So it is judged without a reference, by its calibration on the test rows."
 
@@ -14,8 +19,8 @@ WITHOUT = "So it is judged without a reference, by its calibration on the test r
 def obstacle(parameters: int, row_cost: int, rows: int, budget: float) -> str | None:
     """Why even a fast machine could not, if it could not. `row_cost` is as a `Network`'s."""
     # A trajectory takes about √rows gradients, each of three passes over the rows.
-    products = FEWEST_TRANSITIONS * math.sqrt(rows) * 3 * rows * row_cost
-    seconds = math.ceil(MIN_CHAINS / cores()) * products / PRODUCTS_A_SECOND
+    exact = math.ceil(MIN_CHAINS / cores()) * FEWEST_TRANSITIONS * math.sqrt(rows)
+    seconds = min(exact, pool_gradients(row_cost, rows)) * 3 * rows * row_cost / PRODUCTS_A_SECOND
     if seconds > budget:
         return too_slow(parameters, rows, seconds, budget)
     if parameters > MOST_PARAMETERS:
@@ -24,6 +29,17 @@ def obstacle(parameters: int, row_cost: int, rows: int, budget: float) -> str | 
             f"{MOST_PARAMETERS:,}. {WITHOUT}"
         )
     return None
+
+
+def starts_for(row_cost: int, rows: int) -> int:
+    return STARTS if rows * row_cost < COSTLY else FEW_STARTS
+
+
+def pool_gradients(row_cost: int, rows: int) -> float:
+    """On each core, for the shortest pool that has a grade."""
+    starts = starts_for(row_cost, rows)
+    each = 3 * FIRST_STEPS * KEPT / math.log(2) + 2 * KEPT * STRETCH_COST
+    return math.ceil(starts / cores()) * OPTIMISER_STEPS + math.ceil(2 * starts / cores()) * each
 
 
 def duration(seconds: float) -> str:

@@ -1,10 +1,13 @@
 """Exact Markov transitions, compiled.
 
-A ReLU's corner makes the energy error of a trajectory grow with its length. So NumPyro's HMC
-kernel moves on a surrogate posterior whose corners are rounded, and a second Metropolis test,
-against the NumPyro model itself, corrects for the difference. The kernel is reversible for the
-surrogate, so the pair leaves the true posterior invariant (delayed acceptance), whatever the
-surrogate is.
+A ReLU's corner makes the energy error of a trajectory grow with its length. So NumPyro's leapfrog
+integrator moves on a surrogate posterior whose corners are rounded, and the Metropolis test is
+against the NumPyro model itself. Leapfrog is reversible and keeps volume on any surrogate, so the
+true posterior is invariant.
+
+A trajectory whose energy error is large is tried again with half the step, and so on. Its end is
+proposed only if the way back would need as many halvings, which keeps detailed balance (as in
+Biron-Lattes et al. 2024). So chains enter and leave regions too sharp for the usual step.
 """
 
 import threading
@@ -15,7 +18,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from numpyro.handlers import block
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 from numpyro.infer.util import potential_energy
 
 from ppl_compare.methods.kernels.surrogate import Target
@@ -25,6 +28,7 @@ from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import Array
 
 DIVERGENT_ENERGY = 1_000  # as in NumPyro and Stan
+LARGE_ERROR = 8  # in energy; such a move is accepted once in 3,000 tries
 
 _tracing = threading.Lock()  # NumPyro's handlers belong to the whole process
 
@@ -42,11 +46,13 @@ class Moves(NamedTuple):
     """What to do in the next `count` transitions. Entries after those are ignored."""
 
     count: Array
-    seeds: Array  # two 32-bit words for each
+    momenta: Array
+    thresholds: Array  # the logarithms of uniform numbers, for the Metropolis tests
     lengths: Array
     step: Array
-    corner: Array  # the width over which the surrogate rounds a ReLU
+    rounding: Array  # the width over which the surrogate rounds a ReLU, in steps
     beta: Array  # the inverse temperature of the likelihood
+    halvings: Array  # the most that a trajectory's step may have
     probing: Array  # rounds of power iteration to spend on the frequency, at the last point
 
 
@@ -54,8 +60,9 @@ class Draws(NamedTuple):
     values: Array
     log_likelihood: Array
     acceptance_rate: Array
-    diverging: Array
+    diverging: Array  # even at the smallest step
     n_steps: Array
+    halvings: Array
     energy: Array  # the Hamiltonian, with the momentum that belongs to the draw
 
 
@@ -65,6 +72,18 @@ class Outcome(NamedTuple):
     direction: Array  # of the fastest oscillation
     frequency: Array  # of that oscillation; leapfrog is stable while step × frequency < 2
     gradient: Array  # of the surrogate
+
+
+class _Trial(NamedTuple):
+    """Trajectories go out until one is sound, and then back from its end with each larger step."""
+
+    point: Point  # where the next one starts
+    momentum: Array
+    level: Array  # its halvings
+    chosen: Array  # those of the proposal; -1 while there is none
+    error: Array  # the proposal's
+    reversible: Array
+    steps: Array
 
 
 Transitions = Callable[[Target, Point, Array, Moves], Outcome]
@@ -86,6 +105,27 @@ def exact_point(bound: BoundModel, target: Target, beta: Array, z: Array) -> Poi
     return Point(z, energy, fit, jnp.concatenate([u, own]))
 
 
+def fastest_oscillation(
+    gradient: Callable[[Array], Array], z: Array, guess: Array, step: Array, rounds: Array
+) -> tuple[Array, Array, Array]:
+    """Its direction and frequency, by power iteration on differences of the gradient; and that."""
+    nudge = 0.2 * step
+
+    # The first round takes the gradient at z itself, so that only one copy is compiled.
+    def sharpen(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        direction, _, here = state
+        there = gradient(z + jnp.where(index > 0, nudge, 0) * direction)
+        here = jnp.where(index > 0, here, there)
+        curvature = jnp.linalg.norm(product := (there - here) / nudge)
+        usable = (curvature > 0) & (curvature < jnp.inf)
+        return jnp.where(usable, product / curvature, guess), curvature, here
+
+    direction, curvature, here = jax.lax.fori_loop(
+        0, rounds + 1, sharpen, (guess, jnp.zeros(()), guess)
+    )
+    return direction, jnp.sqrt(curvature), here
+
+
 def _run(
     bound: BoundModel,
     smoothed: Callable,
@@ -94,66 +134,80 @@ def _run(
     direction: Array,
     moves: Moves,
 ) -> Outcome:
-    smooth = jax.jit(smoothed(bound, target, moves.beta, moves.corner))
-    exact = partial(exact_point, bound, target, moves.beta)
+    def smooth(step: Array) -> Callable[[Array], Array]:
+        return smoothed(bound, target, moves.beta, moves.rounding * step)
+
+    def trajectory(
+        here: Point, momentum: Array, length: Array, level: Array
+    ) -> tuple[Point, Array, Array]:
+        steps = jnp.maximum(jnp.ceil(length / moves.step), 1).astype(jnp.int32) << level
+        z, momentum = _leapfrog(smooth(moves.step / 2**level), here.z, momentum, length, steps)
+        return exact_point(bound, target, moves.beta, z), -momentum, steps
 
     def advance(index: Array, state: tuple[Point, Draws]) -> tuple[Point, Draws]:
-        key = jax.random.wrap_key_data(moves.seeds[index], impl="threefry2x32")
-        point, draw = _transition(smooth, exact, state[0], key, moves.step, moves.lengths[index])
+        along = partial(trajectory, length=moves.lengths[index])
+        point, draw = transition(
+            along, state[0], moves.momenta[index], moves.thresholds[index], moves.halvings
+        )
         return point, jax.tree.map(lambda rows, row: rows.at[index].set(row), state[1], draw)
 
     room = len(moves.lengths)
-    blank = (
-        jnp.zeros(room, kind) for kind in (jnp.float32, jnp.float32, bool, jnp.int32, jnp.float32)
-    )
-    draws = Draws(jnp.zeros((room, len(point.values))), *blank)
+    kinds = (jnp.float32, jnp.float32, bool, jnp.int32, jnp.int32, jnp.float32)
+    draws = Draws(jnp.zeros((room, len(point.values))), *(jnp.zeros(room, kind) for kind in kinds))
     point, draws = jax.lax.fori_loop(0, moves.count, advance, (point, draws))
-    return Outcome(point, draws, *_fastest_oscillation(smooth, point.z, direction, moves))
+    gradient = jax.grad(smooth(moves.step))
+    probed = fastest_oscillation(gradient, point.z, direction, moves.step, moves.probing)
+    return Outcome(point, draws, *probed)
 
 
-def _transition(
-    smooth: Callable, exact: Callable, here: Point, key: Array, step: Array, length: Array
+def transition(
+    trajectory: Callable[..., tuple[Point, Array, Array]],
+    here: Point,
+    momentum: Array,
+    threshold: Array,
+    most: Array,
 ) -> tuple[Point, Draws]:
-    proposal_key, test_key = jax.random.split(key)
-    initialise, kernel = hmc(smooth, algo="HMC")
-    start = initialise(
-        here.z,
-        num_warmup=0,
-        step_size=step,
-        trajectory_length=length,
-        adapt_step_size=False,
-        adapt_mass_matrix=False,
-        rng_key=proposal_key,
+    """`trajectory(point, momentum, level=)` is an involution, and also counts its steps."""
+
+    def attempt(trial: _Trial) -> _Trial:
+        there, after, steps = trajectory(trial.point, trial.momentum, level=trial.level)
+        kinetic = 0.5 * ((after - trial.momentum) * (after + trial.momentum)).sum()
+        error = jnp.nan_to_num(there.energy - trial.point.energy + kinetic, nan=jnp.inf)
+        sound, going_out = jnp.abs(error) < LARGE_ERROR, trial.chosen < 0
+        proposal = _Trial(there, after, 0, trial.level, error, True, trial.steps + steps)
+        again = trial._replace(
+            level=trial.level + 1, reversible=going_out | ~sound, steps=trial.steps + steps
+        )
+        found = going_out & (sound | (trial.level == most))
+        return jax.tree.map(partial(jnp.where, found), proposal, again)
+
+    none = jnp.zeros((), jnp.int32)
+    trial = jax.lax.while_loop(
+        lambda trial: trial.reversible & (trial.level != trial.chosen),
+        attempt,
+        _Trial(here, momentum, none, none - 1, jnp.zeros(()), jnp.ones((), bool), none),
     )
-    # NumPyro would draw this momentum and not show it, but a rejected move's energy needs it.
-    momentum = jax.random.normal(jax.random.split(start.rng_key, 3)[1], here.z.shape)
-    end = kernel(start._replace(r=momentum))
-    there = exact(end.z)
-    error = (there.energy - end.potential_energy) - (here.energy - start.potential_energy)
-    error = jnp.where(jnp.isnan(error), jnp.inf, error)
-    accepted = jnp.log(jax.random.uniform(test_key)) < -error
-    point = jax.tree.map(partial(jnp.where, accepted), there, here)
+    accepted = trial.reversible & (threshold < -trial.error)
+    point, last = jax.tree.map(partial(jnp.where, accepted), trial[:2], (here, momentum))
     return point, Draws(
         point.values,
         point.log_likelihood,
-        acceptance_rate=end.accept_prob * jnp.minimum(1, jnp.exp(-error)),
-        diverging=end.diverging | (error > DIVERGENT_ENERGY),
-        n_steps=end.num_steps,
-        energy=point.energy
-        + jnp.where(accepted, end.energy - end.potential_energy, 0.5 * momentum @ momentum),
+        acceptance_rate=trial.reversible * jnp.exp(-jnp.maximum(trial.error, 0)),
+        diverging=trial.error > DIVERGENT_ENERGY,
+        n_steps=trial.steps,
+        halvings=trial.chosen,
+        energy=point.energy + 0.5 * (last * last).sum(),
     )
 
 
-def _fastest_oscillation(
-    smooth: Callable, z: Array, guess: Array, moves: Moves
-) -> tuple[Array, Array, Array]:
-    """Its direction and frequency, by power iteration on differences of the gradient; and that."""
-    nudge, gradient = 0.2 * moves.step, jax.grad(smooth)(z)
+def _leapfrog(
+    energy: Callable[[Array], Array], z: Array, momentum: Array, length: Array, steps: Array
+) -> tuple[Array, Array]:
+    _, update = velocity_verlet(energy, lambda _, r: 0.5 * (r * r).sum())
 
-    def sharpen(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        product = (jax.grad(smooth)(z + nudge * state[0]) - gradient) / nudge
-        curvature = jnp.linalg.norm(product)
-        return jnp.where(curvature < jnp.inf, product / curvature, guess), curvature
+    # A first step of no size takes the gradient, so that only one copy is compiled.
+    def step(index: Array, state: IntegratorState) -> IntegratorState:
+        return update(jnp.where(index > 0, length / steps, 0), None, state)
 
-    direction, curvature = jax.lax.fori_loop(0, moves.probing, sharpen, (guess, jnp.zeros(())))
-    return direction, jnp.sqrt(curvature), gradient
+    start = IntegratorState(z, momentum, jnp.zeros(()), jnp.zeros_like(z))
+    return jax.lax.fori_loop(0, steps + 1, step, start)[:2]

@@ -4,12 +4,13 @@ With keep probability p and plain 0/1 masks z, it is
 
     −(N/B) Σ_batch log p(y | x, M·z) + Σ_layers p ‖M‖² / (2 s²) + ‖m‖² / (2 bias_sd²).
 
-In the network's whitened vector u, the penalty is ½ Σ p u².
+In the network's whitened vector u, the penalty is ½ Σ p u². Under a quadratic likelihood the last
+layer's masks are averaged exactly: a rare drop would otherwise swamp the gradient's other terms.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,23 +18,15 @@ import torch
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import backprop
 from ppl_compare.methods.randomness import draw
-from ppl_compare.methods.training.loop import (
-    Schedule,
-    Trained,
-    TrainingOptions,
-    full_data_loss,
-    train,
-)
+from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
+from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.rates import Candidate
 from ppl_compare.methods.training.starts import first_log_parameters, natural_units
 from ppl_compare.model.networks.base import Masks
+from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor
 
-
-@dataclass(frozen=True)
-class Candidate:
-    rates: tuple[float, ...]  # at each of the network's sites
-    weight_sd: float = 1.0  # stands in for a learned scale
-    noise: tuple[float, ...] = ()  # for prediction, where it is tuned rather than trained
+SCHEDULE = Schedule("dropout", rate=0.12)
 
 
 class DropoutStack:
@@ -53,6 +46,8 @@ class DropoutStack:
             None if (p == 1).all() else tensor(p if np.ptp(p) else p[:1])[:, None, None]
             for p in keep.T
         ]
+        exactly = type(network) is Layers and problem.likelihood.quadratic
+        self.averaged = self.keep[-1] if exactly else None
         shape = (len(replicas), network.size)
         sd, decay, log_scales = np.zeros(shape), np.ones(shape), np.zeros(shape)
         units = np.tile(natural_units(problem), (len(replicas), 1))
@@ -108,7 +103,8 @@ class DropoutStack:
         """The objective of each replica, estimated on one batch with a mask for each row."""
         u, own = self.z(values).tensor_split([self.bound.network.size], -1)
         masks = self.masks(self._uniforms(len(batch)))
-        fit = self.log_likelihood(values, self.rows[:, batch], masks).sum(-1)
+        estimate = self.log_likelihood if self.averaged is None else self._averaged_log_likelihood
+        fit = estimate(values, self.rows[:, batch], masks).sum(-1)
         loss = 0.5 * (self.decay * u * u).sum(-1) - self.rows.shape[1] / len(batch) * fit
         return loss - self.bound.likelihood.log_prior(TORCH, own)
 
@@ -120,14 +116,15 @@ class DropoutStack:
                 return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
         torch.mul(values, self.to_weights, out=self.tuned.weights)
         masks = partial(self._unit_masks, self._uniforms(len(batch)))
-        fit = self.tuned.of_likelihood(*self._take(self.rows[:, batch]), masks)
+        fit = self.tuned.of_likelihood(*self._take(self.rows[:, batch]), masks, self.averaged)
         gradient = (self.penalty * values).addcmul_(
             fit, self.to_weights, value=-self.rows.shape[1] / len(batch)
         )
         return self.tuned.less_own_prior(gradient)
 
     def objective(self, values: torch.Tensor) -> torch.Tensor:
-        return full_data_loss(partial(self.loss, values), self.rows.shape[1])
+        drawn = any(keep is not None and keep is not self.averaged for keep in self.keep)
+        return full_data_loss(partial(self.loss, values), self.rows.shape[1], drawn)
 
     def log_likelihood(
         self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
@@ -150,6 +147,17 @@ class DropoutStack:
             for mask, keep, site in found
         ]
 
+    def _averaged_log_likelihood(
+        self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
+    ) -> torch.Tensor:
+        network: Any = self.bound.network
+        keep: Any = self.averaged
+        weights, (x, y), last = self.parameters(values), self._take(rows), network.depth - 1
+        h = network.last_inputs(TORCH, weights, x, masks)
+        mean = network.sums(weights, last, keep * h, ())
+        variance = keep * (1 - keep) * weights[f"w{last}"].square().mT @ h.square()
+        return self.bound.likelihood.expected_log_prob(TORCH, mean.mT, variance.mT, y, weights)
+
     def _unit_masks(
         self, uniforms: Iterable[torch.Tensor | None], group: slice | None = None
     ) -> Masks:
@@ -163,7 +171,7 @@ class DropoutStack:
 
     def _uniforms(self, rows: int) -> list[torch.Tensor | None]:
         return [
-            None if keep is None else draw(torch.rand, (site.units, rows))
+            None if keep is None or keep is self.averaged else draw(torch.rand, (site.units, rows))
             for keep, site in zip(self.keep, self.bound.network.sites, strict=True)
         ]
 

@@ -12,15 +12,10 @@ from pyro import poutine
 from torch.distributions import kl_divergence
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.kernels.replay import replayed
+from ppl_compare.methods.kernels.replay import Gradient, replayed
 from ppl_compare.methods.randomness import draw
-from ppl_compare.methods.training.loop import (
-    Schedule,
-    Trained,
-    TrainingOptions,
-    full_data_loss,
-    train,
-)
+from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
+from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.methods.training.starts import first_log_parameters, natural_units
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.namespace import NUMPY
@@ -81,10 +76,13 @@ class ElboStack(ABC):
         mean = 0.5 * draw(torch.randn, (options.restarts, len(self.units)))
         mean[:, self.network.size :] = tensor(first_log_parameters(self.problem))
         start, rows = torch.cat([mean, self._first_spreads(mean)], -1), self.problem.rows
-        gradient = replayed(self.gradient, PLAIN_STEPS)
+        gradient = self.quickest_gradient()
         # The caller's own Pyro handlers must not see, or change, these sites.
         with pyro.validation_enabled(False), poutine.block():
             return train(start, gradient, self.objective, self.network, rows, options, schedule)
+
+    def quickest_gradient(self) -> Gradient:
+        return replayed(self.gradient, PLAIN_STEPS)
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """Of `loss`."""

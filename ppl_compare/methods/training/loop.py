@@ -6,54 +6,25 @@ a small network is nearly all overhead, so they cost little more than one.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 import xarray as xr
 
 from ppl_compare import progress
-from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, require_count
-from ppl_compare.methods.devices import Device
+from ppl_compare.errors import InputError
 from ppl_compare.methods.randomness import draw, seeded
-from ppl_compare.methods.torch_scope import torch_device, without_subnormals
+from ppl_compare.methods.torch_scope import without_subnormals
+from ppl_compare.methods.training.optimiser import Adam
+from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.networks.base import Network
 from ppl_compare.model.torch_namespace import array
 
 FIRST_CYCLE = 400
-MOST_RESTARTS, MOST_VALUES = 1_000, 10**9  # the second is draws × parameters
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
-MOMENTUM, MEMORY = 0.9, 0.99  # Adam's β₁ and β₂
-FREE_PRODUCTS = 100_000  # rows × parameters that cost less than the overhead of a step
+PLAIN_CYCLES = 3  # after which steps are rotated, and cost more
 FULL_DATA_ROWS = 30_000  # at least this many, repeats included, lie behind `full_data_loss`
-
-
-@dataclass(frozen=True)
-class TrainingOptions:
-    batch_size: int = 0  # 0: from the sizes of the network and the data
-    max_steps: int = 110_000
-    restarts: int = 4
-    draws: int = 0  # 0: 4,000, or fewer where they would pass 200 MB
-    device: str = "cpu"
-
-    def checked(self, problem: Problem) -> Self:
-        usual = max(256 if problem.rows < 20_000 else 1_024, FREE_PRODUCTS // problem.network.size)
-        batch = require_count("batch_size", self.batch_size, 0) or usual
-        torch_device(device := Device.parse(self.device))
-        return replace(
-            self,
-            device=str(device),
-            batch_size=min(batch, problem.rows),
-            max_steps=require_count("max_steps", self.max_steps),
-            restarts=require_count("restarts", self.restarts, most=MOST_RESTARTS),
-            draws=self._draws(problem.network),
-        )
-
-    def _draws(self, network: Network) -> int:
-        most = MOST_VALUES // network.size
-        return require_count("draws", self.draws, 0, most) or network.affordable_draws
 
 
 @dataclass(frozen=True)
@@ -91,7 +62,7 @@ def train(
     `gradient(values, batch)` is an unbiased estimate; `objective(values)` uses all the rows.
     Between cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
     """
-    adam, batches = _Adam(start), _batches(rows, options.batch_size)
+    adam, batches = Adam(start), _batches(rows, options.batch_size)
     cycle, rate = FIRST_CYCLE, schedule.rate
     # Doubled, so that the default max_steps never cuts a long cycle short.
     while cycle * options.batch_size < rows:
@@ -104,6 +75,8 @@ def train(
             if trace and (chosen := narrow(kept, len(trace))) is not None:
                 adam.select(index := torch.as_tensor(chosen))
                 kept, lowest, previous = kept[index], lowest[chosen], previous[chosen]
+            if len(trace) >= PLAIN_CYCLES and not adam.matrices:
+                adam.rotate(network)
             length = min(cycle, options.max_steps - adam.steps)
             # The change roughly quarters with each cycle, which suggests how many more there are.
             more = 2 if change == math.inf else int(change > 4 * allowed)
@@ -154,38 +127,16 @@ def tolerance(network: Network, rows: int) -> float:
     return min(0.01 * rows, (0.02 if network.is_linear else 0.1) * network.size)
 
 
-def full_data_loss(loss: Callable[[torch.Tensor], torch.Tensor], rows: int) -> torch.Tensor:
+def full_data_loss(
+    loss: Callable[[torch.Tensor], torch.Tensor], rows: int, random: bool = True
+) -> torch.Tensor:
     """The mean of `loss(batch)` over whole epochs, with the same random numbers at every call."""
-    batches = torch.arange(rows).repeat(math.ceil(FULL_DATA_ROWS / rows)).split(512)
+    batches = (
+        torch.arange(rows).repeat(math.ceil(FULL_DATA_ROWS / rows) if random else 1).split(512)
+    )
     with seeded(0):
         total = torch.stack([len(batch) * loss(batch).double() for batch in batches]).sum(0)
     return total / sum(map(len, batches))
-
-
-class _Adam:
-    """Kingma and Ba's rule. torch.optim takes 3 s to load, and a third of a small step."""
-
-    def __init__(self, start: torch.Tensor) -> None:
-        self.values, self.steps = start.clone(), 0
-        self.mean, self.square = torch.zeros_like(start), torch.zeros_like(start)
-
-    def step(self, gradient: torch.Tensor, rate: float) -> None:
-        self.steps += 1
-        self.mean.lerp_(gradient, 1 - MOMENTUM)
-        self.square.lerp_(gradient * gradient, 1 - MEMORY)
-        rate *= math.sqrt(1 - MEMORY**self.steps) / (1 - MOMENTUM**self.steps)
-        self.values.addcdiv_(self.mean, self.square.sqrt().clamp_min_(1e-8), value=-rate)
-
-    def select(self, replicas: torch.Tensor) -> None:
-        self.values, self.mean, self.square = (
-            rows[replicas] for rows in (self.values, self.mean, self.square)
-        )
-
-    def put_back(self, replicas: torch.Tensor, values: torch.Tensor) -> None:
-        """Let replicas that have blown up go on from `values`."""
-        self.values = torch.where(replicas[:, None], values, self.values)
-        self.mean.masked_fill_(replicas[:, None], 0)
-        self.square.masked_fill_(replicas[:, None], 1)
 
 
 def _batches(rows: int, size: int) -> Iterator[torch.Tensor]:

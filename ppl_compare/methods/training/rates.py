@@ -6,9 +6,16 @@ from typing import Any, Self
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_flag, require_fraction
-from ppl_compare.methods.training.loop import TrainingOptions
+from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.fields import is_list
 from ppl_compare.model.networks.base import Network
+
+
+@dataclass(frozen=True)
+class Candidate:
+    rates: tuple[float, ...]  # at each of the network's sites
+    weight_sd: float = 1.0  # stands in for a learned scale
+    noise: tuple[float, ...] = ()  # for prediction, where it is tuned rather than trained
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,10 @@ import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import validation_folds
-from ppl_compare.methods.training.dropout_stack import Candidate, DropoutStack
-from ppl_compare.methods.training.loop import Schedule, Trained, TrainingOptions, train
+from ppl_compare.methods.training.dropout_stack import DropoutStack
+from ppl_compare.methods.training.loop import Schedule, Trained, train
+from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.rates import Candidate
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.torch_namespace import TORCH, array, tensor

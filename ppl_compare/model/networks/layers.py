@@ -87,17 +87,21 @@ class Layers(Network):
         return tuple(Site(units, f"w{i}", i == 0) for i, units in enumerate(self.widths[:-1]))
 
     def apply(self, xp: Namespace, weights: Weights, x: Array, masks: Masks = ()) -> Array:
-        # Rows run along the last axis: layers are narrow, and long rows vectorise better.
+        h = self.last_inputs(xp, weights, x, masks)
+        return self.sums(weights, self.depth - 1, h, masks).mT
+
+    def last_inputs(self, xp: Namespace, weights: Weights, x: Array, masks: Masks) -> Array:
+        """(..., unit, row), before their mask. Layers are narrow; long rows vectorise better."""
         h = self.convolved(xp, weights, x).mT
-        for layer in range(self.depth):
-            if layer:
-                h = getattr(xp, self.activation)(h)
-            if masks and (mask := masks[layer]) is not None:
-                h = h * mask.mT
-            h = weights[f"w{layer}"].mT @ h
-            if self.bias:
-                h = h + weights[f"b{layer}"][..., None]
-        return h.mT
+        for layer in range(self.depth - 1):
+            h = getattr(xp, self.activation)(self.sums(weights, layer, h, masks))
+        return h
+
+    def sums(self, weights: Weights, layer: int, h: Array, masks: Masks) -> Array:
+        if masks and (mask := masks[layer]) is not None:
+            h = h * mask.mT
+        h = weights[f"w{layer}"].mT @ h
+        return h + weights[f"b{layer}"][..., None] if self.bias else h
 
     def convolved(self, xp: Namespace, weights: Weights, x: Array) -> Array:
         """The inputs of the dense layers, (..., row, widths[0])."""

@@ -1,0 +1,105 @@
+"""A second process, which fits the approximations while the first samples the reference.
+
+Its fits reach the first process through the cache, whose locks keep the two from doing one twice.
+So whatever it fails at, or has not begun, is simply done there.
+"""
+
+import importlib
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ppl_compare import progress
+from ppl_compare.api.process import one_process
+from ppl_compare.errors import notify
+from ppl_compare.methods.plan import Plan
+from ppl_compare.methods.registry import TRAINED
+from ppl_compare.parallel import cores
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.store.cache import Cache
+from ppl_compare.store.folder import Folder
+from ppl_compare.store.run import Run
+
+SECOND_FIGURES = ("functions", "spread", "chains")  # about half the work
+MOST_SENT = 5e7  # values of the draws; more would take longer to copy than to draw from
+
+
+class Helper:
+    """With no process, it does nothing."""
+
+    def __init__(self, process: Any = None) -> None:
+        self.process, self.fits = process, dict[str, Future]()
+        self.ready: Future | None = None  # to draw
+
+    def begin(self, plans: Sequence[Plan], cache: Cache) -> None:
+        for plan in plans:
+            if self.process and plan.name in TRAINED and plan.options.device == "cpu":
+                with suppress(RuntimeError):  # the process has died
+                    self.fits[plan.name] = self.process.submit(_fit, plan, cache)
+        if self.fits:
+            with suppress(RuntimeError):
+                self.ready = self.process.submit(_load, "ppl_compare.report.page")
+
+    def is_at_work_on(self, name: str) -> bool:
+        return name in self.fits and not self.fits[name].done()
+
+    def has_made(self, name: str) -> bool:
+        """Wait for the fit, and pass on its warnings. False for one that was already stored."""
+        if (future := self.fits.get(name)) is None:
+            return False
+        with progress.bar(name) as bar:
+            bar.update(0, 1, "in a second process")
+            wait([future])
+        made, said = (False, []) if future.exception() else future.result()
+        for message in said:
+            notify(message)
+        return made
+
+    @contextmanager
+    def drawing(self, run: Run, folder: Folder) -> Iterator[dict[str, Any]]:
+        """The report's images, once the block is over. The second process draws some meanwhile."""
+        from ppl_compare.report.page import FIGURES, write_figures
+
+        theirs, images = None, dict[str, Any]()
+        if self.ready and sum(map(_values, run.posteriors.values())) < MOST_SENT:
+            with suppress(RuntimeError):
+                theirs = self.process.submit(write_figures, run, folder, SECOND_FIGURES)
+        yield images
+        images |= write_figures(run, folder, [n for n in FIGURES if n not in SECOND_FIGURES])
+        drawn = theirs is not None and not theirs.exception()
+        images |= (
+            theirs.result() if drawn and theirs else write_figures(run, folder, SECOND_FIGURES)
+        )
+
+
+@contextmanager
+def helping(methods: Sequence[str]) -> Iterator[Helper]:
+    """Begin it early, so that it loads torch while the data are read."""
+    wanted = [TRAINED[name] for name in methods if name in TRAINED]
+    if not (wanted and REFERENCE in methods and cores() > 1):
+        yield Helper()
+        return
+    process = one_process()
+    try:
+        process.submit(_load, wanted[0])
+        yield Helper(process)
+    finally:
+        process.shutdown(kill_workers=True)
+
+
+def _values(posterior: Posterior) -> int:
+    return sum(values.size for values in posterior.draws.values())
+
+
+def _load(module: str) -> None:
+    importlib.import_module(module)
+
+
+def _fit(plan: Plan, cache: Cache) -> tuple[bool, list[str]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        made = cache.make(plan)
+    return made, [str(each.message) for each in caught if each.category is UserWarning]

@@ -1,0 +1,121 @@
+"""Many unadjusted chains from dispersed, optimised starts, for a provisional reference.
+
+The steps between two draws double every `KEPT` draws. So wherever the chains are stopped, their
+last `KEPT` draws cover the last half of their length, and the `KEPT` before those, a quarter.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from ppl_compare.methods.sampling import starts
+from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.reach import FIRST_STEPS, starts_for
+from ppl_compare.methods.sampling.spread import each_chain
+from ppl_compare.methods.sampling.state import Kept
+from ppl_compare.methods.sampling.unadjusted import PHASE, Langevin, Trace, Walker, stretch_seeds
+from ppl_compare.parallel import thread_map
+from ppl_compare.posterior.grading import KEPT
+from ppl_compare.seeds import generator
+
+LONGEST_STRETCH = 200  # steps, after which the step size is set again
+STATISTICS = ("log_likelihood", "step_size", "diverging")
+
+
+@dataclass(frozen=True, eq=False)
+class PoolState:
+    drawn: int
+    walkers: tuple[Walker, ...]
+    draws: tuple[Kept, ...] = ()  # the last 2 × KEPT, each (chain, 1, ...)
+
+    @property
+    def complete(self) -> bool:
+        return len(self.draws) == 2 * KEPT
+
+    def settings(self) -> dict[str, Any]:
+        """`warm_up` and `draws` count steps, as the exact chains' count transitions."""
+        steps = [math.prod(stretches(draw)) for draw in range(self.drawn)]
+        later = len(self.draws) - len(self.draws) // 2
+        return {
+            "chains": len(self.walkers),
+            "warm_up": sum(steps[:-later]),
+            "draws": sum(steps[-later:]),
+            "step_size": float(np.median(self.draws[-1]["step_size"][::2])),
+        }
+
+    def halves(self) -> tuple[Kept, Kept]:
+        """The earlier draws and the later, each (chain, draw, ...)."""
+        joined = {name: np.hstack([draw[name] for draw in self.draws]) for name in self.draws[0]}
+        middle = len(self.draws) // 2
+        earlier, later = (
+            {name: values[:, part] for name, values in joined.items()}
+            for part in (slice(middle), slice(middle, None))
+        )
+        return earlier, later
+
+    def checkpoint(self) -> xr.Dataset:
+        columns = zip(Walker._fields, map(np.array, zip(*self.walkers, strict=True)), strict=True)
+        variables = {name: (("chain", "coordinate")[: a.ndim], a) for name, a in columns}
+        return xr.Dataset(variables, attrs={"drawn": self.drawn})
+
+    @classmethod
+    def restored(cls, checkpoint: xr.Dataset, *halves: Kept) -> Self:
+        rows = zip(*(checkpoint[name].to_numpy() for name in Walker._fields), strict=True)
+        draws = tuple(
+            {name: values[:, [index]] for name, values in half.items()}
+            for half in halves
+            for index in range(half["log_likelihood"].shape[1])
+        )
+        return cls(int(checkpoint.attrs["drawn"]), tuple(Walker(*row) for row in rows), draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    langevin: Langevin
+    seed: int
+
+    @classmethod
+    def of(cls, landscape: Landscape, seed: int) -> Self:
+        return cls(Langevin.of(landscape), seed)
+
+    @property
+    def landscape(self) -> Landscape:
+        return self.langevin.landscape
+
+    def start(self) -> PoolState:
+        def pair(index: int) -> list[Walker]:
+            rng = generator(self.seed, "pool start", index)
+            z = starts.optimised(self.landscape, self.langevin.smoothed, rng)
+            return [Walker.at(z, rng), Walker.at(z, rng)]
+
+        problem = self.landscape.problem
+        pairs = thread_map(pair, range(starts_for(problem.network.row_cost, problem.rows)))
+        return PoolState(0, tuple(walker for each in pairs for walker in each))
+
+    def advance(self, state: PoolState) -> PoolState:
+        """By one draw."""
+        jobs = [(index, walker, state.drawn) for index, walker in enumerate(state.walkers)]
+        walkers, ends = zip(*each_chain(self, jobs), strict=True)
+        columns = zip(Trace._fields, zip(*ends, strict=True), strict=True)
+        draw = {name: np.stack(column)[:, None] for name, column in columns}
+        draw |= self.landscape.named(draw.pop("values"))
+        return PoolState(state.drawn + 1, walkers, (*state.draws, draw)[-2 * KEPT :])
+
+    def moved(self, index: int, walker: Walker, draw: int) -> tuple[Walker, Trace]:
+        count, steps = stretches(draw)
+        seeds = stretch_seeds(generator(self.seed, "pool", index, draw), count)
+        phase = PHASE / (1 + index % 2)
+        walker, trace = self.langevin.moved(walker, seeds, np.ones(count), steps, phase)
+        return walker, Trace(*(rows[-1] for rows in trace))._replace(
+            diverging=trace.diverging.any()
+        )
+
+
+def stretches(draw: int) -> tuple[int, int]:
+    """How many lead to this draw, and the steps in each."""
+    steps = FIRST_STEPS * 2 ** (draw / KEPT)
+    count = math.ceil(steps / LONGEST_STRETCH)
+    return count, round(steps / count)

@@ -1,0 +1,123 @@
+"""One exact chain's moves, as a function of where it stands.
+
+Every random number is named by its chain and iteration. So the draws do not depend on the speed of
+the machine, on where a run was paused, or on which process moved the chain.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ppl_compare.methods.sampling import transition
+from ppl_compare.methods.sampling.landscape import CHECK_STEP, Landscape
+from ppl_compare.methods.sampling.state import MAX_PHASE, Chain, Clock, Kept
+from ppl_compare.methods.sampling.transition import Moves, Outcome, Transitions
+from ppl_compare.seeds import generator
+
+WINDOW = 20  # transitions between decisions; a chain's first window anneals the likelihood
+ACCEPTANCE = 0.75
+MAX_STEPS = 30_000
+MOST_HALVINGS = 5
+PROBING_ROUNDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    landscape: Landscape
+    seed: int
+    transitions: Transitions
+
+    @classmethod
+    def of(cls, landscape: Landscape, seed: int) -> Self:
+        def built(smoothed: Callable) -> Any:
+            return cls(landscape, seed, transition.compiled(landscape.problem.bound, smoothed))
+
+        return built(landscape.fastest(lambda each, z: built(each).rehearse(Chain.at(z)).gradient))
+
+    def start(self, index: int, born: int = 0) -> Chain:
+        rng = generator(self.seed, "start", index, *[born] * (born > 0))
+        return Chain.at(self.landscape.dispersed(rng), born)
+
+    def moved(self, index: int, chain: Chain, clock: Clock, count: int) -> tuple[Chain, Kept]:
+        """The chain `count` transitions on, all in one window, and its draws (draw, ...)."""
+        window, first = divmod(clock.iteration, WINDOW)
+        rng, size = generator(self.seed, "move", index, window), len(chain.z)
+        # Jitter keeps a trajectory from returning to where it began. Chains share it, so that
+        # they finish together.
+        jitter = generator(self.seed, "jitter", window).uniform(0.5, 1.5, WINDOW)
+        numbers: Any = (
+            rng.standard_normal((WINDOW, size), np.float32),
+            -rng.exponential(size=WINDOW),
+        )
+        rows = []
+        for at in [first] if clock.warm else range(first, first + count):
+            step = step_of(chain, clock)
+            lengths = jitter * min(clock.length, MAX_STEPS * step)
+            momenta, thresholds, lengths = (np.roll(a, -at, 0) for a in (*numbers, lengths))
+            if clock.warm:
+                moves = self._moves(count, momenta, thresholds, lengths, step, most=MOST_HALVINGS)
+            else:
+                chain, beta = self._annealed(chain, window * WINDOW + at)
+                moves = self._moves(1, momenta, thresholds, lengths, step, beta, PROBING_ROUNDS)
+            chain, row = _after(chain, clock, self._run(chain, moves), int(moves.count))
+            rows.append(row)
+        return chain, {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+
+    def rehearse(self, chain: Chain, steps: int = 0) -> Outcome:
+        """A transition of so many tiny steps, to compile or to time. With none, the gradient."""
+        blank = np.zeros((WINDOW, len(chain.z))), np.zeros(WINDOW), np.full(WINDOW, steps * 1e-9)
+        return self._run(chain, self._moves(steps > 0, *blank, 1e-9 if steps else CHECK_STEP))
+
+    def _annealed(self, chain: Chain, iteration: int) -> tuple[Chain, float]:
+        before, beta = (
+            self.landscape.first_beta ** max(0.0, 1 - (iteration + later - chain.born) / WINDOW)
+            for later in (0, 1)
+        )
+        energy = np.float32(chain.energy - (beta - before) * chain.log_likelihood)
+        return chain._replace(energy=energy), beta
+
+    def _moves(
+        self,
+        count: int,
+        momenta: np.ndarray,
+        thresholds: np.ndarray,
+        lengths: np.ndarray,
+        step: float,
+        beta: float = 1.0,
+        probing: int = 0,
+        most: int = 0,
+    ) -> Moves:
+        reals = momenta, thresholds, lengths, step, self.landscape.rounding, beta
+        singles = (np.asarray(each, np.float32) for each in reals)
+        return Moves(np.int32(count), *singles, np.int32(most), np.int32(probing))  # type: ignore[call-arg]
+
+    def _run(self, chain: Chain, moves: Moves) -> Outcome:
+        return self.landscape.run(self.transitions, chain.point, chain.direction, moves)
+
+
+def step_of(chain: Chain, clock: Clock) -> float:
+    return clock.step if clock.warm else chain.phase / chain.frequency
+
+
+def _after(chain: Chain, clock: Clock, outcome: Outcome, count: int) -> tuple[Chain, Kept]:
+    draws = {name: values[:count] for name, values in outcome.draws._asdict().items()}
+    moves = np.flatnonzero(np.diff(np.vstack([chain.values, draws["values"]]), axis=0).any(axis=1))
+    rejected = count - 1 - moves[-1] if len(moves) else chain.rejected + count
+    chain = chain._replace(**outcome.point._asdict(), rejected=int(rejected))
+    if not clock.warm:
+        chain = _adapted(chain, outcome)
+    tuning = {"step_size": step_of(chain, clock), "frequency": chain.frequency}
+    return chain, draws | {name: np.full(count, value) for name, value in tuning.items()}
+
+
+def _adapted(chain: Chain, outcome: Outcome) -> Chain:
+    """The step follows the fastest oscillation at once, and the acceptance rate slowly."""
+    accepted, found = float(outcome.draws.acceptance_rate[0]), float(outcome.frequency)
+    return chain._replace(
+        direction=outcome.direction,
+        phase=min(chain.phase * math.exp(0.3 * (accepted - ACCEPTANCE)), MAX_PHASE),
+        frequency=max(found, 1.0) if found < math.inf else 10 * chain.frequency,
+    )

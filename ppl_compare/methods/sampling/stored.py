@@ -1,0 +1,92 @@
+"""A reference's chains as a posterior from which they can go on, and back again.
+
+Until there is a pool, the posterior's draws are the exact chains'. Then they are the pool's, and
+the exact chains' move to the group "exact", for a larger budget may still certify them.
+"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl_compare.data.problem import Problem
+from ppl_compare.errors import InputError
+from ppl_compare.methods.sampling import chains, pool
+from ppl_compare.methods.sampling.pool import PoolState
+from ppl_compare.methods.sampling.state import Kept, State
+from ppl_compare.posterior import export
+from ppl_compare.posterior.posterior import Groups, Posterior
+from ppl_compare.posterior.provisional import EARLIER
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
+
+REVISION = 2
+
+
+def posterior_of(
+    problem: Problem, record: Record, exact: State, pooled: PoolState | None, seconds: float
+) -> Posterior:
+    """`seconds` are those that the exact chains have taken."""
+    facts = {"problem": problem.fingerprint, "revision": REVISION, "seconds": seconds}
+    groups: Groups = {"sampler": exact.checkpoint().assign_attrs(facts)}
+    kept = exact.kept if exact.clock.warm else exact.later_half()
+    if pooled is None:
+        return _posterior(problem, record, kept, chains.STATISTICS, groups)
+    return of_pool(problem, record, pooled, groups | ({"exact": _dataset(kept)} if kept else {}))
+
+
+def of_pool(problem: Problem, record: Record, pooled: PoolState, groups: Groups) -> Posterior:
+    earlier, later = pooled.halves()
+    own = {"pool": pooled.checkpoint(), EARLIER: _dataset(earlier).assign_attrs(rows=problem.rows)}
+    return _posterior(problem, record, later, pool.STATISTICS, groups | own)
+
+
+def states_of(
+    earlier: Posterior, problem: Problem, seed: int, count: int
+) -> tuple[State, PoolState | None, float]:
+    """What `posterior_of` was given."""
+    groups, checkpoint = earlier.groups, earlier.groups["sampler"]
+    if checkpoint.attrs.get("revision") != REVISION:
+        raise InputError(
+            "The fit to resume was made by another version of the sampler; start afresh."
+        )
+    stated = (checkpoint.attrs["problem"], earlier.record.seed, checkpoint.sizes["chain"])
+    if stated != (problem.fingerprint, seed, count):
+        raise InputError(
+            "The fit to resume has another model, data, seed or number of chains; "
+            "give the same ones, or start afresh."
+        )
+    kept, pooled = {**earlier.draws, **_arrays(groups["sample_stats"])}, None
+    if EARLIER in groups:
+        pooled = PoolState.restored(groups["pool"], _arrays(groups[EARLIER]), kept)
+        kept = _arrays(groups.get("exact", {}))
+    else:  # 0.1.0 kept neither
+        kept.setdefault("energy", np.nan * kept["log_likelihood"])
+        kept.setdefault("halvings", 0 * kept["n_steps"])
+    seconds = checkpoint.attrs.get("seconds", earlier.record.seconds)
+    return State.restored(checkpoint, kept), pooled, float(seconds)
+
+
+def is_selected(stored: Posterior) -> bool:
+    """0.1.0 began again after each divergence, so what it kept avoids the hard regions."""
+    settings, stats = stored.record.settings, stored.groups["sample_stats"]
+    restarts = settings.get("restarts_after_divergence")
+    return restarts is not None and bool(restarts or (settings["draws"] and stats.diverging.any()))
+
+
+def _posterior(
+    problem: Problem, record: Record, kept: Kept, statistics: tuple[str, ...], groups: Groups
+) -> Posterior:
+    stats = _dataset({name: kept[name] for name in statistics})
+    draws = {name: values for name, values in kept.items() if name not in statistics}
+    return WeightPosterior(
+        problem.bound, problem.encoding, draws, record, groups | {"sample_stats": stats}
+    )
+
+
+def _dataset(kept: Kept) -> xr.Dataset:
+    return export.dataset(kept, lambda name, rank: tuple(f"{name}_{i}" for i in range(rank)))
+
+
+def _arrays(group: Any) -> Kept:
+    return {str(name): values.to_numpy() for name, values in group.items()}

@@ -186,6 +186,8 @@ def one(job: str) -> dict[str, Any]:
     if job == "large":
         net, x = Perceptron(784, 2_048, 10, 3), np.random.default_rng(0).random((20_000, 784))
         train, test = (pc.Dataset(part, part[:, :10].argmax(axis=1)) for part in np.split(x, 2))
+    if job == "provisional":
+        net, train, test = Perceptron(38, 204, 1, 2), rows((38,), 5_000), rows((38,), 500, 1)
     optimiser = torch.optim.AdamW(net.parameters(), 0.01)
     for _ in range(300 * (job != "large")):
         optimiser.zero_grad()
@@ -205,15 +207,16 @@ def one(job: str) -> dict[str, Any]:
         "warned_after": next(iter(said), None),
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
         "parameters": sum(each.numel() for each in net.parameters()),
-        "certified": result.summary["reference"]["certified"],
+        **{key: result.summary["reference"].get(key) for key in ("grade", "floor", "drift_max")},
+        "verdict": result.summary["methods"].get("network", {}).get("verdict"),
     }
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         sys.exit(print(json.dumps(one(sys.argv[2]))))
-    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large"):
-        if part == "large":
+    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large", "provisional"):
+        if part in ("large", "provisional"):
             found = [{"part": part, "network": "perceptron"} | in_a_new_process(__file__, part)]
         else:
             found = [

@@ -27,7 +27,7 @@ def measure(data: str, model: str, seed: str = "0", budget: str = "1200") -> dic
         budget=float(budget),
         probes=probes,
     )
-    record, shown = posterior.record, ("certified", "rhat_95", "rhat_max", "ess_bulk_min")
+    record, shown = posterior.record, ("grade", "rhat_max", "ess_bulk_min", "floor", "drift_max")
     print(record.status)
     return {
         "case": f"{data}:{model}:{seed}",

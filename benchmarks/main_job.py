@@ -2,7 +2,8 @@
 
     python benchmarks/main_job.py [DATA ...]
 
-Rows go to benchmarks/results/main_job.csv. Run nothing else meanwhile. Linux only.
+Each run follows the same one by release 0.1.0, which is taken from git. Rows go to
+benchmarks/results/main_job.csv. Run nothing else meanwhile. Linux only.
 """
 
 import json
@@ -14,30 +15,41 @@ import time
 from pathlib import Path
 
 from common import record
+from scipy.stats import gmean
 
 DATA = ("gap", "diabetes", "breast-cancer", "concrete")
+RELEASE, ROOT = "b6c09bd", Path(__file__).resolve().parents[1]
 
 
-def measure(name: str) -> list[dict]:
-    """One row for each method. The run stays under runs/, to be looked at."""
-    Path("runs").mkdir(exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
+def timed(source: Path, name: str, folder: Path) -> tuple[float, float | None, float]:
+    """Seconds to the end and to the first verdict, and the largest process's gigabytes."""
+    command = [sys.executable, "-m", "ppl_compare", "run", name, "--out", str(folder)]
+    subprocess.run([sys.executable, "-m", "compileall", "-q", source / "ppl_compare"], check=True)
     with tempfile.TemporaryDirectory() as compiled:
-        command = [sys.executable, "-m", "ppl_compare", "run", name, "--out", str(folder)]
-        began = time.monotonic()
-        process = subprocess.Popen(
-            command, env={**os.environ, "JAX_COMPILATION_CACHE_DIR": compiled}
-        )
+        env, began = {**os.environ, "JAX_COMPILATION_CACHE_DIR": compiled}, time.monotonic()
+        process = subprocess.Popen(command, cwd=source, env=env, stderr=subprocess.PIPE)
+        told = [time.monotonic() - began for line in process.stderr or () if b"functions:" in line]
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
     if status:
         sys.exit(f"ppl-compare run {name} failed.")
+    return seconds, min(told, default=None), usage.ru_maxrss * 1024 / 1e9
+
+
+def measure(name: str, release: Path) -> list[dict]:
+    """One row for each method. The run stays under runs/, to be looked at."""
+    (ROOT / "runs").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=ROOT / "runs"))
+    before = timed(release, name, release / name)[0]
+    seconds, first, peak = timed(ROOT, name, folder)
     summary = json.loads((folder / "summary.json").read_text())
     return [
         {
             "data": name,
             "run_seconds": seconds,
-            "peak_gb": usage.ru_maxrss * 1024 / 1e9,
+            "release_seconds": before,
+            "first_verdict_seconds": first,
+            "peak_gb": peak,
             "certified": summary["reference"]["certified"],
             "rhat_max": summary["reference"]["rhat_max"],
             "ess_bulk_min": summary["reference"]["ess_bulk_min"],
@@ -65,5 +77,9 @@ def measure(name: str) -> list[dict]:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or DATA:
-        record("main_job", measure(name), by="data")
+    with tempfile.TemporaryDirectory() as release:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+        for name in sys.argv[1:] or DATA:
+            table = record("main_job", measure(name, Path(release)), by="data")
+    print(f"{gmean(table['run_seconds'] / table['release_seconds']):.2f} of the release's time")

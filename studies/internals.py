@@ -70,6 +70,7 @@ from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
 
 # With `Pool`, for `provisional`.
 from ppl_compare.posterior.grading import graded
+from ppl_compare.posterior.provisional import MARGIN
 
 # With `Problem`, for `verdicts`.
 from ppl_compare.posterior.record import Record
@@ -101,6 +102,7 @@ __all__ = [
     "EXTREME",
     "GREY",
     "INK",
+    "MARGIN",
     "MEASURES",
     "NUMPY",
     "PAGE",

@@ -116,7 +116,7 @@ def run(study: Study, first_seed: int = FIRST_SEED) -> None:
     for data, model, seeds in [("diabetes", 2, 1)] if study.quick else PROBLEMS:
         narrow = isinstance(model, int)
         name, options = (f"{model} units", {"draws": NARROW_DRAWS}) if narrow else (model, {})
-        models = {name: pc.Model([model]) if narrow else pc.Model.load(name)}
+        models = {name: pc.Model([model]) if narrow else pc.Model.load(str(name))}
         fits = study.grid(
             [data], models, {"hmc": options}, seeds=range(first_seed, first_seed + seeds)
         )

@@ -85,7 +85,7 @@ def can_go_on(earlier: Posterior, options: Options) -> bool:
     if certificate is None or stored.is_selected(earlier):  # the former is a checkpoint
         return True
     if certificate.certified:
-        return certificate.search_runs is None
+        return certificate.search_runs is None and not earlier.network.is_linear
     if options.draws:
         return record.settings["draws"] != options.draws and record.seconds < options.budget
     if forecast.dead_end(certificate, record.settings.get("thinning", 1)) and certificate.has_mixed:
@@ -132,8 +132,10 @@ class _Run:
         """None if the chains were given up before they could be diagnosed."""
         exact, budget, batch = self.exact, self.options.budget, 1
         known = None if self.options.draws else self.known
-        if known and (known.certified or forecast.dead_end(known, 1)):
-            return exact.certificate() if known.certified else known
+        if known and forecast.dead_end(known, 1):
+            return known
+        if known and known.certified and (found := exact.check(now=True)):
+            return found
         if not self._can_finish(self.pace) and self.can_pool():
             return None
         if not self.warned and (least := self.pace * exact.fewest_left()) >= WORTH_TELLING:

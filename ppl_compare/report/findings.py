@@ -48,7 +48,7 @@ def headlines(summary: Summary) -> list[str]:
             also = f" Also unfaithful: {_joined(wrong[1:])}." * (len(wrong) > 1)
             lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}{also}")
             break
-    if grade(summary) == "provisional":
+    if REFERENCE in methods and grade(summary) == "provisional":
         lines.append(PROVISIONAL)
     elif REFERENCE in methods and grade(summary) == "none":
         lines.append("HMC is not certified, so nothing could be judged against the posterior.")

@@ -1,6 +1,6 @@
 """report.html: one file, with its figures inside, that leads with the answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -37,13 +37,14 @@ FIGURES = {
 
 
 @default_errstate
-def figures(run: Run, names: Iterable[str] = FIGURES) -> dict[str, Figure]:
+def figures(run: Run, names: Container[str] | None = None) -> dict[str, Figure]:
+    wanted = {name: draw for name, draw in FIGURES.items() if names is None or name in names}
     with style.styled():
-        return {name: found for name in names if (found := FIGURES[name](run)) is not None}
+        return {name: found for name, draw in wanted.items() if (found := draw(run)) is not None}
 
 
 @default_errstate
-def write_figures(run: Run, folder: Folder, names: Iterable[str] = FIGURES) -> dict[str, Any]:
+def write_figures(run: Run, folder: Folder, names: Container[str] | None = None) -> dict[str, Any]:
     return templates.saved(figures(run, names), folder.figure)
 
 

@@ -7,7 +7,7 @@ from support import exact_linear, linear, matches
 
 import ppl_compare as pc
 from ppl_compare.methods.kernels import surrogate
-from ppl_compare.methods.sampling import chains, transition
+from ppl_compare.methods.sampling import landscape, sampler, transition
 from ppl_compare.model.namespace import NUMPY
 
 NOISE, RATE = 0.5, 0.2
@@ -142,8 +142,8 @@ class TestRoundedCorners:
     y = np.array([0.1, 0.5, 0.2, 0.7])
 
     def agrees_with_quadrature(self, monkeypatch, corner_steps):
-        monkeypatch.setattr(chains, "CORNER_STEPS", corner_steps)
-        monkeypatch.setattr(chains, "ACCEPTANCE", (0.3,))
+        monkeypatch.setattr(landscape, "CORNER_STEPS", corner_steps)
+        monkeypatch.setattr(sampler, "ACCEPTANCE", 0.3)
         model = pc.Model(
             [1], bias=False, standardize=False, prior={"weight_sd": 1}, likelihood={"noise_sd": 0.5}
         )
@@ -157,7 +157,7 @@ class TestRoundedCorners:
     def test_the_draws_are_still_exact(self, monkeypatch):
         assert self.agrees_with_quadrature(monkeypatch, 15)
 
-    def test_without_the_second_metropolis_test_they_are_not(self, monkeypatch):
+    def test_without_the_models_own_energy_they_are_not(self, monkeypatch):
         exact = transition.exact_point
 
         def blunt(bound, target, beta, _=None):

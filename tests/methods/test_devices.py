@@ -6,10 +6,11 @@ import torch
 from support import VARIANTS, matches, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods import dropout, meanfield, mixture, torch_scope
+from ppl_compare.methods import mixture, torch_scope
 from ppl_compare.methods.kernels import replay, surrogate
 from ppl_compare.methods.registry import METHODS
-from ppl_compare.methods.training import loop, tuning
+from ppl_compare.methods.training import guides, loop, tuning
+from ppl_compare.model import torch_namespace
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "gp"])
@@ -39,7 +40,7 @@ def test_no_tensor_is_left_on_the_cpu(method, variant, rng, monkeypatch):
         return np.ones(values.shape, np.float32)
 
     monkeypatch.setattr(torch_scope, "torch_device", lambda _: torch.device("meta"))
-    for module in (loop, tuning, dropout, meanfield, mixture):
+    for module in (loop, tuning, guides, mixture, torch_namespace):
         monkeypatch.setattr(module, "array", array)
     monkeypatch.setattr(loop, "FULL_DATA_ROWS", 1)
     monkeypatch.setattr(torch.Tensor, "item", lambda _: 1.0)

@@ -53,13 +53,13 @@ class ExactRun:
     def capped(self) -> bool:
         return self.draws is not None and self.state.clock.draws >= self.draws
 
-    def check(self) -> Certificate | None:
-        """The certificate, if it is earned or more sampling cannot earn it."""
+    def check(self, now: bool = False) -> Certificate | None:
+        """The certificate, if it is earned or more sampling cannot earn it. `now`: though not due."""
         clock = self.state.clock
         stuck = clock.restarts == chains.MOST_RESTARTS and chains.frozen(self.state)
         if self.capped or (not self.draws and (clock.divergences or stuck)):
             return self.certificate()
-        if self.draws or not clock.warm or clock.elapsed != self._next_check():
+        if self.draws or not clock.warm or not (now or clock.elapsed == self._next_check()):
             return None
         self.state = state = self.state.joined()
         values, names = self._monitored_so_far()

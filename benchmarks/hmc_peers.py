@@ -49,8 +49,8 @@ def measure(sampler: str, data: str, model: str, seed: str) -> dict[str, Any]:
     arviz_api.bulk_ess(np.ones((2, 8, 1)))
     importlib.import_module("sklearn.metrics")
 
-    def note(event: str, seconds: float, **_: Any) -> None:
-        compiling[0] += seconds * event.endswith("backend_compile_duration")
+    def note(event: str, duration_secs: float, **_: Any) -> None:
+        compiling[0] += duration_secs * event.endswith("backend_compile_duration")
 
     def timed(stream: Iterator[Any]) -> tuple[Any, float]:
         began = time.perf_counter() - compiling[0]
@@ -59,7 +59,8 @@ def measure(sampler: str, data: str, model: str, seed: str) -> dict[str, Any]:
     jax.monitoring.register_event_duration_secs_listener(note)
     stream = (PEERS | {OURS: by_product})[sampler](problem, int(seed))
     sampling, warm_up = timed(stream)
-    sampling, warm_up, parts, ess = sampling or 0.0, warm_up - (sampling or 0.0), [], np.zeros(1)
+    sampling, warm_up = sampling or 0.0, warm_up - (sampling or 0.0)
+    parts, ess = list[np.ndarray](), np.zeros(1)
     while ess.min() < GOAL and (sampling < LONGEST or not parts):
         chunk, seconds = timed(stream)
         if chunk is None:

@@ -181,5 +181,5 @@ def measure(name: str, seconds: float) -> dict[str, Any]:
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or SAMPLERS:
-        record("other_samplers", [row := measure(name, float([*sys.argv, 40][1]))], by="sampler")
+        record("other_samplers", [row := measure(name, float([*sys.argv, "40"][1]))], by="sampler")
         print(row, flush=True)

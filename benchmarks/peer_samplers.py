@@ -7,6 +7,7 @@ the flat, prior-whitened density, which suits them best. Warm-ups are about as l
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import blackjax
@@ -32,7 +33,7 @@ Stream = Iterator[Any]
 def user_model(problem: Problem) -> None:
     """As a user would write it, with each weight at its own scale."""
     h, widths = problem.x, [problem.x.shape[1], *problem.bound.spec.hidden, 1]
-    for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+    for layer, shape in enumerate(pairwise(widths)):
         w = numpyro.sample(f"w{layer}", Normal(0, 1.4142 / shape[0] ** 0.5).expand(shape))
         b = numpyro.sample(f"b{layer}", Normal(0, 1).expand(shape[1:]))
         h = (jax.nn.relu(h) if layer else h) @ w + b
@@ -66,7 +67,7 @@ def by_nuts(problem: Problem, seed: int) -> Stream:
     )
     tuned = jax.pmap(lambda key, z: adaptation.run(key, z, WARM_UP)[0])(_keys(seed), starts)
     yield from _tuned(
-        lambda key, state, own: blackjax.nuts(density, **own).step(key, state), *tuned, seed
+        lambda key, state, own: blackjax.nuts(density, **own).step(key, state), tuned, seed
     )
 
 
@@ -81,7 +82,7 @@ def by_mclmc(problem: Problem, seed: int) -> Stream:
 
         return jax.lax.scan(one, state, jax.random.split(key, THINNING))
 
-    yield from _tuned(move, *jax.pmap(partial(_mclmc_tuning, density))(_keys(seed), starts), seed)
+    yield from _tuned(move, jax.pmap(partial(_mclmc_tuning, density))(_keys(seed), starts), seed)
 
 
 def by_adjusted_mclmc(problem: Problem, seed: int) -> Stream:
@@ -105,7 +106,7 @@ def by_adjusted_mclmc(problem: Problem, seed: int) -> Stream:
         state, step = jax.lax.scan(adapt, start, jax.random.split(key, WARM_UP // 3))[0]
         return state, (step, own.L)
 
-    yield from _tuned(move, *jax.pmap(tuning)(_keys(seed), starts), seed)
+    yield from _tuned(move, jax.pmap(tuning)(_keys(seed), starts), seed)
 
 
 def by_chees(problem: Problem, seed: int) -> Stream:
@@ -176,14 +177,14 @@ def _mclmc_tuning(density: Callable, key: Any, z: Any) -> tuple[Any, Any]:
     )[:2]
 
 
-def _tuned(move: Callable, states: Any, settings: Any, seed: int) -> Stream:
+def _tuned(move: Callable, tuned: Any, seed: int) -> Stream:
     def step(carried: Any, key: Any) -> Any:
         state = move(key, *carried)[0]
         return (state, carried[1]), state.position
 
-    jax.block_until_ready(states)
+    jax.block_until_ready(tuned)
     yield None
-    yield from _chunks(step, (states, settings), seed)
+    yield from _chunks(step, tuple(tuned), seed)
 
 
 def _chunks(step: Callable, states: Any, seed: int) -> Stream:

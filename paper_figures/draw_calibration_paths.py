@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from ppl_compare import plotting
 
-CAPTION = """The p-value of a test that the true value's rank among HMC's draws is uniform, over data
-sets simulated from the prior. Each mark is a quantity: f at a point, the log-likelihood, or a learned
-parameter. A cross fails at 1% for its path. The control must fail."""
+CAPTION = """The p-value of a test that the true value's rank among HMC's draws is uniform, over
+data sets simulated from the prior. Each mark is a quantity: f at a point, the log-likelihood, or a
+learned parameter. A cross fails at 1% for its path. The control must fail."""
 LEAST = 1e-6
 
 

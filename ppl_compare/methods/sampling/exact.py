@@ -54,7 +54,7 @@ class ExactRun:
         return self.draws is not None and self.state.clock.draws >= self.draws
 
     def check(self, now: bool = False) -> Certificate | None:
-        """The certificate, if it is earned or more sampling cannot earn it. `now`: though not due."""
+        """The certificate, if it is earned or never will be. `now`: though no check is due."""
         clock = self.state.clock
         stuck = clock.restarts == chains.MOST_RESTARTS and chains.frozen(self.state)
         if self.capped or (not self.draws and (clock.divergences or stuck)):

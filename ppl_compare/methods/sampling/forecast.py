@@ -60,7 +60,11 @@ def restarts(count: int) -> str:
 def pool_advice(problem: Problem, certificate: Certificate) -> str:
     if not certificate.provisional:
         return " A larger budget continues this run."
-    why = dead_end(certificate, 1) or "The certificate was out of reach within the budget."
+    why = "The certificate was out of reach within the budget."
+    if certificate.divergences:
+        why = "The exact chains diverged, even at their smallest step."
+    elif certificate.left_mode or certificate.missed_mode:
+        why = "The exact chains seldom cross between modes."
     return f" {why} An easier posterior would help: {_easier(problem)}."
 
 

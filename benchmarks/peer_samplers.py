@@ -115,7 +115,7 @@ def by_chees(problem: Problem, seed: int) -> Stream:
         density, CHEES_CHAINS, adaptation_info_fn=get_filter_adapt_info_fn()
     )
     (states, tuned), _ = adaptation.run(
-        jax.random.key(seed), starts, 0.01, optax.adam(0.1), WARM_UP, max_sampling_steps=10_000
+        jax.random.key(seed), starts, 0.01, optax.adam(0.25), 2 * WARM_UP, max_sampling_steps=10_000
     )
     kernel = jax.vmap(blackjax.dynamic_hmc(density, **tuned).step)
     grouped = jax.tree.map(lambda a: np.reshape(a, (CHAINS, -1, *a.shape[1:])), states)

@@ -20,7 +20,8 @@ import ppl_compare as pc
 CASES = [
     *(f"{data}:0:600" for data in ("boston", "wine", "concrete")),
     *(f"{data}:0:120" for data in ("energy", "yacht")),
-    *(f"{data}:0:300" for data in ("kin8nm", "power", "naval", "protein")),
+    *(f"{data}:0:200" for data in ("kin8nm", "power", "naval")),
+    "protein:0:300",
     *(f"concrete:{split}:600:hmc" for split in range(1, 5)),
 ]
 OF_REFERENCE = ("grade", "floor", "drift_max", "nested_rhat", "noise_fall", "rhat_max")

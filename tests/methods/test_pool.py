@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 import jax
+import jax
 import numpy as np
 import pytest
 
 import ppl_compare as pc
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
 from ppl_compare.methods.sampling import exact, forecast, pool, reach, unadjusted
@@ -175,6 +178,22 @@ def test_the_search_finds_a_mode_that_all_the_chains_miss_if_it_has_mass(tilt, m
     assert certificate().failures == ("annealed runs found a mode that no chain visits",)
     monkeypatch.setattr(exact, "search", lambda *_: (0, False))
     assert certificate().certified
+
+
+def test_the_search_finds_no_mode_among_many_quantities_that_vary_apart(line):
+    """Most true draws are then outside the chains' range in one quantity or another."""
+    problem, rng = Problem.pose(pc.Model([3]), line), np.random.default_rng(0)
+    place, values = Landscape.of(problem, jax.devices("cpu")[0]), rng.normal(size=(4, 300, 2_000))
+
+    def missed(shift):
+        def monitor(draws):
+            found = rng.normal(size=(*draws["log_likelihood"].shape, 2_000))
+            return found + shift * (np.arange(2_000) == 7)
+
+        return exact.search(place, 0, values, monitor, 400, 10).missed
+
+    assert not missed(0)
+    assert missed(6)
 
 
 def test_a_stored_reference_is_searched_and_one_that_was_selected_is_sampled_anew(

@@ -51,8 +51,9 @@ def search(
             *(np.stack([rows[-SEEN:] for rows in each]) for each in zip(*traces, strict=True))
         )
         draws = landscape.named(ends.values) | {"log_likelihood": ends.log_likelihood}
-        found = monitor(draws)
-        return ((low <= found) & (found <= high)).all(axis=2).mean(axis=1) < 0.5
+        # Among hundreds of quantities, a true draw is often outside in one; a median is not.
+        found = np.median(monitor(draws), axis=1)
+        return ~((low <= found) & (found <= high)).all(axis=1)
 
     def run(index: int) -> tuple[Walker, Trace]:
         rng = generator(seed, "search", index)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -37,7 +38,8 @@ class _Estimator(BaseEstimator):
             method, options: as for `ppl_compare.fit`.
             likelihood: a kind, such as "poisson", in place of the model's.
             random_state: the seed of the fit.
-            number: columns ("x0", "x1", ..., "y") in which a code such as -999 is a real number.
+            number: columns in which a code such as -999 is a real number: "x0", "x1", ... or "y",
+                or their own names in a frame that has text columns.
         """
         self.model = model
         self.method = method
@@ -51,15 +53,26 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _validated(self, x: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _validated(self, x: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
         """One of several targets may be blank, which scikit-learn's own check would refuse."""
         blank = np.asarray(pd.isna(y))
         if gaps := blank.ndim == 2 and blank.any() and not blank.all(axis=1).any():
             y = np.where(blank, 0, y).astype(float)
-        x, y = validate_data(
-            self, x, y, dtype=float, ensure_all_finite="allow-nan", ensure_min_samples=2, **checks
+        # A frame with text or dates is read as `Dataset` reads it. Only its shape is checked here.
+        self.reads_frames_ = isinstance(x, pd.DataFrame) and not all(
+            map(is_numeric_dtype, x.dtypes)
         )
-        return x, np.where(blank, np.nan, y) if gaps else y
+        checked = pd.DataFrame(0.0, x.index, x.columns) if self.reads_frames_ else x
+        numbers, y = validate_data(
+            self,
+            checked,
+            y,
+            dtype=float,
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=2,
+            **checks,
+        )
+        return x if self.reads_frames_ else numbers, np.where(blank, np.nan, y) if gaps else y
 
     def _fit(self, data: Dataset, usual: str | None = None) -> Self:
         """`usual` is the likelihood, if neither the estimator nor its model names one."""
@@ -75,12 +88,16 @@ class _Estimator(BaseEstimator):
 
     def _table(self, x: Any) -> pd.DataFrame:
         check_is_fitted(self)
+        if self.reads_frames_:
+            return self.posterior_.predict(
+                validate_data(self, x, skip_check_array=True, reset=False)
+            )
         rows = validate_data(self, x, dtype=float, ensure_all_finite="allow-nan", reset=False)
         return self.posterior_.predict(rows)
 
 
 class BayesianRegressor(RegressorMixin, _Estimator):
-    """Regression on numeric inputs. After `fit`, `posterior_` holds the `Posterior`."""
+    """Regression. After `fit`, `posterior_` holds the `Posterior`."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -103,7 +120,7 @@ class BayesianRegressor(RegressorMixin, _Estimator):
 
 
 class BayesianClassifier(ClassifierMixin, _Estimator):
-    """Classification of numeric inputs.
+    """Classification.
 
     y is one column of labels, or several of 0 and 1 (multi-label), which take the Bernoulli
     likelihood. After `fit`, `posterior_` holds the `Posterior`, whose classes are positions in

@@ -9,12 +9,14 @@ import numpy as np
 
 from ppl_compare import progress as bars
 from ppl_compare.api import audit_prior
-from ppl_compare.api.comparison import Comparison, method_names
+from ppl_compare.api.audit_start import starting_from
+from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
 from ppl_compare.api.external import distinct_rows, keyed
 from ppl_compare.api.helper import Helper
 from ppl_compare.api.modules import Trained, as_seen, fitted_parameters, open_module, some_rows
 from ppl_compare.api.result import Result
+from ppl_compare.api.selection import asks_for_all, method_names
 from ppl_compare.checks.base import NO_REFERENCE
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.errors import InputError, notify, noting, require_count, require_positive
@@ -57,7 +59,8 @@ def audit(
         likelihood: a kind or a dict, as for `Model`. By default it follows from the outputs.
         prior: in place of `weight_decay`, a `Recipe`, or a dict as for `Model`.
         groups, seed, progress: as for `compare`.
-        methods: others to fit to the same model, and to judge beside it.
+        methods: others to fit to the same model, and to judge beside it; or "all". "langevin"
+            starts from the network's own weights.
         budget: the seconds that HMC may take. A network that needs more is judged without it.
     """
     with bars.shown(progress):
@@ -100,11 +103,13 @@ class Audit:
             notify(foreseen)
         with noting() as notes:
             trained = Trained.of(module, train, likelihood, plain=not obstacle or bool(others))
+        if trained.untraced and asks_for_all(others) and len(others) == 1:
+            others = []
         if trained.untraced and others:
             raise InputError(f"{trained.untraced} So no method can fit it; leave methods out.")
         prepare = partial(
             Comparison.prepare, data=as_seen(train), test=test, test_fraction=0,
-            groups=groups, budget=budget, seed=seed, options={},
+            groups=groups, budget=budget, seed=seed, options={}, usual=(),
         )  # fmt: skip
         comparison = prepare(trained.problem.bound.spec, methods=[])
         network, own = _network(trained, comparison), trained.problem.network
@@ -119,11 +124,13 @@ class Audit:
             )
             comparison = prepare(model, methods=[*others, *[REFERENCE] * (not obstacle)])
         if obstacle := obstacle or _measured_obstacle(comparison.plans[REFERENCE]):
-            comparison = replace(comparison, plans={n: comparison.plans[n] for n in others})
+            plans = {name: plan for name, plan in comparison.plans.items() if name != REFERENCE}
+            comparison = replace(comparison, plans=plans)
             if not foreseen:
                 notify(obstacle)
         said = [*dict.fromkeys([*comparison.notes, *notes])]
-        return cls(replace(comparison, notes=said), network, words, implied, obstacle)
+        plans = {name: starting_from(network, plan) for name, plan in comparison.plans.items()}
+        return cls(replace(comparison, notes=said, plans=plans), network, words, implied, obstacle)
 
     @cached_property
     def identity(self) -> str:

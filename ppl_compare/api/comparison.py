@@ -1,7 +1,8 @@
 """One model, one data set, every method, and a verdict for each."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from ppl_compare import progress as bars
 from ppl_compare.api.description import first_line, notes_on
 from ppl_compare.api.helper import Helper
 from ppl_compare.api.result import Result
+from ppl_compare.api.selection import DEFAULT_METHODS, method_names, select
 from ppl_compare.api.summary import entry_of, summarise
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
@@ -18,9 +20,9 @@ from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.targets import likelihood_of
-from ppl_compare.errors import InputError, noting, require_count, require_positive, unknown
+from ppl_compare.errors import InputError, noting, require_count, require_positive
+from ppl_compare.methods import deadline
 from ppl_compare.methods.plan import Plan
-from ppl_compare.methods.registry import METHODS, known_methods
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
@@ -30,7 +32,7 @@ from ppl_compare.report.findings import as_soon_as_known
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.keys import digest, key_of
 
-DEFAULT_METHODS = ("dropout", "meanfield", "hmc")
+OUT_OF_TIME = "It did not finish within its share of the budget; a larger budget tries again."
 
 
 @default_errstate
@@ -63,10 +65,10 @@ def compare(
             a label for each row of `test`, if that is given, or else of `data`.
         probes: inputs at which to compare functions, in place of the usual regions: one table,
             or a mapping from a region's name to its table.
-        methods: some of "dropout", "meanfield", "hmc", "mixture", "gp" and any that are registered.
+        methods: names as for `fit`; or "all", which adds those that suit, for a recommendation.
             Without "hmc" there are scores and the calibration verdict alone.
         tolerance: the largest distance, in sds of the reference, that counts as faithful.
-        budget: the seconds that HMC may take.
+        budget: the seconds that HMC may take. The methods that "all" adds share as many again.
         seed: it fixes the split and every fit.
         options: for each method, its options as `fit` takes them.
         device: "cpu", or "gpu" for all the fits.
@@ -104,6 +106,9 @@ class Comparison:
     seed: int
     split: str  # as in summary.json
     notes: Sequence[str]  # what was skipped, left out, filled in or guessed
+    budget: float
+    timed: Sequence[str]  # this and the next are as in a `Selection`
+    unsuited: Mapping[str, str]
 
     @classmethod
     def prepare(
@@ -122,11 +127,11 @@ class Comparison:
         seed: int,
         options: Mapping[str, Mapping[str, Any]],
         device: str = "cpu",
+        usual: Sequence[str] = DEFAULT_METHODS,
     ) -> "Comparison":
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods) if methods else []
-        check_option_tables(options, names)
         by_class = likelihood_of(model, data).takes_labels and len(data.targets) == 1
         data, kind = splits.with_blocks(data, split), "given"
         if test is None:
@@ -142,23 +147,22 @@ class Comparison:
             problem = Problem.pose(model, data)
         notes = notes_on(problem, data, said, test if kind == "given" else None)
         test = None if test is None else problem.encoding.align(test)
-        usual = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)
-        regions = usual if probes is None else read_probes(problem.encoding, probes)
+        standard = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)
+        regions = standard if probes is None else read_probes(problem.encoding, probes)
         # The reference is certified wherever a verdict leans on it.
         diagnosed = dict(regions)
-        if probes is not None and "test" in usual:
-            diagnosed["held-out"] = usual["test"]
+        if probes is not None and "test" in standard:
+            diagnosed["held-out"] = standard["test"]
         shared = {REFERENCE: {"budget": budget, "probes": diagnosed, "tolerance": tolerance}}
-        plans = {
-            name: Plan.of(
-                problem,
-                name,
-                seed,
-                {"device": device, **shared.get(name, {}), **options.get(name, {})},
-            )
-            for name in names
-        }
-        return cls(problem, test, regions, plans, tolerance, seed, kind, notes)
+
+        def plan(name: str) -> Plan:
+            own = {"device": device, **shared.get(name, {}), **options.get(name, {})}
+            return Plan.of(problem, name, seed, own)
+
+        plans, timed, unsuited = select(names, usual, options, plan)
+        return cls(
+            problem, test, regions, plans, tolerance, seed, kind, notes, budget, timed, unsuited
+        )
 
     @cached_property
     def identity(self) -> str:
@@ -179,7 +183,8 @@ class Comparison:
     ) -> Result:
         """Each verdict is told as soon as it is known. `given` adds posteriors that need no fit."""
         helper, train = helper or Helper(), self.problem.data
-        helper.begin([*self.plans.values()], cache)
+        untimed = [name for name in self.plans if name not in self.timed]
+        helper.begin([self.plans[name] for name in untimed], cache)
 
         def fitted(name: str) -> Posterior:
             fit = cache.fit(self.plans[name], quietly=helper.has_made(name))
@@ -188,8 +193,13 @@ class Comparison:
 
         def judge(name: str, posterior: Posterior) -> None:
             posteriors[name], entries[name] = posterior, entry_of(posterior, checks)
-            if name != REFERENCE:
-                bars.notice(as_soon_as_known(name, entries[name], grade))
+            bars.notice(as_soon_as_known(name, entries[name], grade))
+            if (
+                fewest := checks.fewest_draws(posterior, entries[name])
+            ) != posterior.record.fewest_draws:
+                posteriors[name] = replace(
+                    posterior, record=replace(posterior.record, fewest_draws=fewest)
+                )
 
         # The reference goes first, so that a budget too small for it is reported at once.
         reference = fitted(REFERENCE) if REFERENCE in self.plans else None
@@ -198,38 +208,25 @@ class Comparison:
         order = [*posteriors, *self.plans]
         for name, posterior in [*posteriors.items()]:
             judge(name, posterior)
-        for name in (name for name in self.plans if name != REFERENCE):
+        for name in (name for name in untimed if name != REFERENCE):
             if helper.is_at_work_on(name):
                 _ = checks.of_run  # rather than wait
             judge(name, fitted(name))
+        skipped, left = dict(self.unsuited), self.budget
+        for name in self.timed:
+            # Half of what is left, so that one slow method cannot starve the rest.
+            began, allowed = time.monotonic(), left if name == self.timed[-1] else left / 2
+            try:
+                with deadline.within(allowed):
+                    fit = fitted(name)
+            except (deadline.OutOfTimeError, InputError) as error:
+                fit, skipped[name] = None, str(error) or OUT_OF_TIME
+                bars.notice(f"{name} is left out. {skipped[name]}")
+            left -= time.monotonic() - began
+            if fit:
+                judge(name, fit)
         posteriors |= {REFERENCE: reference} if reference else {}
-        posteriors = {name: posteriors[name] for name in order}
-        summary = summarise(posteriors, train, checks, entries)
+        posteriors = {name: posteriors[name] for name in order if name in posteriors}
+        summary = summarise(posteriors, train, checks, entries, skipped)
         summary["data"] |= {"split": self.split, "notes": [*self.notes]}
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
-
-
-def method_names(methods: Sequence[str]) -> list[str]:
-    names = method_labels(methods)
-    for name in names:
-        if name not in METHODS and name not in known_methods():
-            raise unknown("method", name, known_methods())
-    return names
-
-
-def method_labels(methods: Sequence[str]) -> list[str]:
-    """Each label once, from a list or from text with commas between."""
-    labels = [name.strip() for name in methods.split(",")] if isinstance(methods, str) else methods
-    if not (labels := list(dict.fromkeys(labels))):
-        raise InputError(f"No method is named; use some of: {', '.join(METHODS)}.")
-    return labels
-
-
-def check_option_tables(options: Mapping[str, Any], labels: Sequence[str]) -> None:
-    for label, given in options.items():
-        if label not in labels:
-            raise unknown("method in options", label, labels)
-        if not isinstance(given, Mapping):
-            raise InputError(f"options[{label!r}] must be a dict of that method's options.")
-        if label == REFERENCE and "tolerance" in given:
-            raise InputError(f"{label} takes the run's tolerance; leave it out of the options.")

@@ -17,9 +17,10 @@ def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: A
     Args:
         model: the network, its prior and its likelihood.
         data: the training rows.
-        method: "dropout", "meanfield", "hmc", "mixture", "gp", or one from `register_method`.
+        method: "dropout", "meanfield", "hmc", "mixture", "gp", "map", "ensemble", "laplace",
+            "lowrank", "langevin", or one from `register_method`.
         seed: it fixes every random choice.
-        options: the method's own; any other is refused. All take `device` and `draws`.
+        options: the method's own; any other is refused. All take `device`.
             "dropout" and "mixture" take `drop_rate` and `drop_inputs`; they and "meanfield" take
             `restarts` and `max_steps`; "hmc" takes `chains` and a `budget` in seconds.
             docs/python.md lists the rest.

@@ -13,6 +13,7 @@ from ppl_compare.api.external import as_posterior, distinct_rows, is_module, req
 from ppl_compare.api.helper import Helper
 from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.base import Setting
+from ppl_compare.checks.recommendation import recommend
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
@@ -21,7 +22,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
-from ppl_compare.report.tables import standing
+from ppl_compare.report.tables import grade, standing
 from ppl_compare.store.draws_folder import stored_summary
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.keys import digest
@@ -116,6 +117,8 @@ class Result(Run):
             entry["predictive_reason"] = entry["calibration_reason"] = MAY_HAVE_SEEN
         methods = {**summary["methods"], name: entry}
         grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
+        skipped = summary.get("recommendation", {}).get("skipped", {})
+        grown["recommendation"] = recommend(methods, grade(summary), skipped)
         return replace(self, summary=grown, posteriors={**self.posteriors, name: added})
 
     def _points(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ppl_compare import progress
 from ppl_compare.checks.baselines import baselines
+from ppl_compare.checks.recommendation import recommend
 from ppl_compare.checks.registry import Checks
 from ppl_compare.checks.scores import repeats
 from ppl_compare.data.dataset import Dataset
@@ -24,8 +25,9 @@ def summarise(
     train: Dataset,
     checks: Checks,
     known: Mapping[str, dict[str, Any]] = {},
+    skipped: Mapping[str, str] = {},
 ) -> dict[str, Any]:
-    """`known` has any methods' entries that are already made."""
+    """`known` has any methods' entries that are already made, and `skipped` why some have none."""
     methods, some, setting = {}, [*posteriors.values()][-1], checks.setting
     with progress.bar("judging") as bar:
         for done, (name, posterior) in enumerate(posteriors.items()):
@@ -51,8 +53,9 @@ def summarise(
         "model": _stated(some),
         "seed": some.record.seed,
         "tolerance": setting.tolerance,
-        "reference": of_run.pop("reference"),
+        "reference": (reference := of_run.pop("reference")),
         "methods": methods,
+        "recommendation": recommend(methods, reference["grade"], skipped),
         **of_run,
         "baselines": baselines(some, train, setting.test, setting.seed) if setting.test else {},
         "versions": {
@@ -67,7 +70,8 @@ def summarise(
 def entry_of(posterior: Posterior, checks: Checks) -> dict[str, Any]:
     record = posterior.record
     facts = {name: getattr(record, name) for name in FACTS}
-    return plain(checks.of_method(posterior) | facts)
+    cost = {"prediction_cost": posterior.prediction_cost}
+    return plain(checks.of_method(posterior) | facts | cost)
 
 
 def plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,10 @@ class Checks:
             entries |= check.of_method(posterior) if check else kind.of_method_without_reference
         return entries
 
+    def fewest_draws(self, posterior: Posterior, entry: dict[str, Any]) -> int:
+        check = self.made.get(FidelityCheck)
+        return check.fewest_draws(posterior, entry) if isinstance(check, FidelityCheck) else 0
+
     @cached_property
     def of_run(self) -> dict[str, Any]:
         entries: dict[str, Any] = {}

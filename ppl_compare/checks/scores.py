@@ -1,11 +1,11 @@
 """How well a posterior predicts the test rows, in the user's units."""
 
 import numpy as np
-import pandas as pd
 
 from ppl_compare.checks.base import Check, Entries
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.fingerprints import hashes
 from ppl_compare.posterior.posterior import Posterior
 
 
@@ -27,15 +27,5 @@ def repeats(train: Dataset, test: Dataset, encoding: Encoding) -> tuple[int, np.
 
     The second are chosen by their inputs alone, since a choice by the target would bias a score.
     """
-
-    def hashes(rows: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        x = row_hashes(rows.x[:, sorted({*encoding.used})])
-        return x, x + 3 * row_hashes(encoding.observed(rows.y).reshape(len(rows), -1))
-
-    same_inputs, same = map(np.isin, hashes(test), hashes(train))
+    same_inputs, same = map(np.isin, hashes(test, encoding), hashes(train, encoding))
     return int(same.sum()), np.flatnonzero(~same_inputs)
-
-
-def row_hashes(matrix: np.ndarray) -> np.ndarray:
-    # Adding zero gives it one sign.
-    return pd.util.hash_pandas_object(pd.DataFrame(matrix + 0.0), index=False).to_numpy()

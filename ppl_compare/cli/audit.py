@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 from ppl_compare import progress
 from ppl_compare.api.audit import Audit
 from ppl_compare.api.external import is_module
+from ppl_compare.api.selection import expanded
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
 from ppl_compare.cli.running import finish, rows_to_test, stored_run
@@ -46,7 +47,12 @@ def audit(
         str | None, Option(metavar="N,N,…", help="Of one row of inputs, such as 3,32,32.")
     ] = None,
     group: o.Group = None,
-    methods: Annotated[str, Option(metavar="LIST", help="Others to fit and judge beside it.")] = "",
+    methods: Annotated[
+        str,
+        Option(
+            metavar="LIST", help="Others to fit and judge beside it; or all, for a recommendation."
+        ),
+    ] = "",
     budget: o.Budget = 600,
     seed: Annotated[int, Option(metavar="N", help="Seeds the masks and every fit.")] = 0,
     out: o.Out = None,
@@ -64,7 +70,9 @@ def audit(
 ) -> None:
     """Judge a trained torch module's MC dropout, and write a report. FILE.py is run."""
     others = scripts.methods(methods) if methods else []
-    required = [requirement(text, [NETWORK, *others, REFERENCE]) for text in require or ()]
+    required = [
+        requirement(text, [NETWORK, *expanded(others, ()), REFERENCE]) for text in require or ()
+    ]
     stated = {
         "kind": likelihood or (scale and "heteroscedastic"),
         "scale": scale,
@@ -81,7 +89,7 @@ def audit(
             _load(module), rows, held_out, weight_decay, stated, None, group, others, budget, seed
         )
         result, folder = stored_run(job, job.comparison, out, overwrite)
-    finish(result, folder)
+    finish(result, folder, context)
     raise typer.Exit(exit_status(result.summary, required))
 
 

@@ -25,7 +25,9 @@ def grid(
         Option(metavar="NAME|FILE", help="A model; repeat for several.  [default: mlp-50]"),
     ] = None,
     likelihood: o.Likelihood = None,
-    methods: o.Methods = o.ALL_METHODS,
+    methods: Annotated[
+        str, Option(metavar="LIST", help="Names as for run, with commas between.")
+    ] = o.USUAL_METHODS,
     splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
     seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
     drop_rate: o.DropRate = None,

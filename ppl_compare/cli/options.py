@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from ppl_compare.api.comparison import DEFAULT_METHODS
+from ppl_compare.api.selection import DEFAULT_METHODS
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import METHODS
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 
-ALL_METHODS = ",".join(DEFAULT_METHODS)
+USUAL_METHODS = ",".join(DEFAULT_METHODS)
 
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="The folder that a run wrote.")]
 Target = Annotated[
@@ -21,7 +21,9 @@ Target = Annotated[
 Methods = Annotated[
     str,
     Option(
-        metavar="LIST", help=f"Some of {', '.join(METHODS)} and FILE.py:NAME, with commas between."
+        metavar="LIST",
+        help=f"Some of {', '.join(METHODS)} and FILE.py:NAME, with commas between; or all, for a "
+        "recommendation.",
     ),
 ]
 DropRate = Annotated[

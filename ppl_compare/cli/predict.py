@@ -10,24 +10,43 @@ import pandas as pd
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
-from ppl_compare.api.result import load_run
+from ppl_compare.api.result import Result, load_run
 from ppl_compare.cli import options as o
+from ppl_compare.cli.status import say
+from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.writing import to_csv
 from ppl_compare.errors import InputError, require_fraction
+from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.report.digits import rounded
+from ppl_compare.report.tables import Summary
 from ppl_compare.store.folder import Folder
+
+RECOMMENDED = "recommended"
+CONFORMAL = (
+    "Conformal prediction mends the coverage of new rows that are like the run's held-out rows, on "
+    "average over them. It does not mend the uncertainty about the function."
+)
+DEPENDENT = (
+    " Those rows were held out by time or by group, so they are not exchangeable with new ones, "
+    "and the coverage is approximate."
+)
 
 
 def predict(
     context: Context,
     folder: o.RunFolder,
     file: Annotated[Path, Argument(metavar="FILE", help="A table with the input columns.")],
-    method: Annotated[str, Option(metavar="NAME", help="Whose posterior to use.")] = "hmc",
+    method: Annotated[
+        str, Option(metavar="NAME", help="Whose posterior to use; or recommended.")
+    ] = "hmc",
     level: Annotated[
         float, Option(metavar="P", help="The probability between lower and upper.")
     ] = 0.95,
+    conformal: Annotated[
+        bool, Option("--conformal", help="Size intervals, or sets of classes, on the test rows.")
+    ] = False,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="Copy a column, such as an id; may repeat.")
     ] = None,
@@ -41,8 +60,13 @@ def predict(
     missing: o.Missing = None,
 ) -> None:
     """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
+    summary, held_out = Folder(folder).read_summary(), None
+    if method == RECOMMENDED and method not in summary["methods"]:
+        method = _recommended(summary)
     posterior = Folder(folder).read_posterior(method)
-    if not posterior.encoding.least:  # format 1 has the training range only in its rows
+    if conformal:
+        posterior, held_out = _with_held_out_rows(load_run(folder), method)
+    elif not posterior.encoding.least:  # format 1 has the training range only in its rows
         with suppress(InputError):
             posterior = load_run(folder).posteriors[method]
     require_fraction("level", level)
@@ -50,10 +74,31 @@ def predict(
     rows = read_table(file, replace(reading, every_row=True, keep=keep or ()))
     with progress.shown(), naming(file):
         kept = rows.cells[[*dict.fromkeys(map(rows.require, rows.reading.keep))]]
-        table = rounded(posterior.predict(rows, level), posterior)
+        table = rounded(posterior.predict(rows, level, conformal=held_out), posterior)
+    if conformal:
+        say(CONFORMAL + DEPENDENT * (":" in summary["data"].get("split", "")))
     # A spreadsheet holds every number as a float.
     kept = kept.map(
         lambda cell: f"{cell:.0f}" if isinstance(cell, float) and not cell % 1 else cell
     )
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in table else name)
     to_csv(pd.concat([kept.reset_index(drop=True), table], axis=1), sys.stdout)
+
+
+def _recommended(summary: Summary) -> str:
+    found = summary.get("recommendation", {"method": None, "reason": "It is too old to hold one."})
+    if found["method"] is None:
+        raise InputError(
+            f"This run recommends no method. {found['reason']} Name one with --method, or run with "
+            "--methods all."
+        )
+    return found["method"]
+
+
+def _with_held_out_rows(run: Result, method: str) -> tuple[Posterior, Dataset]:
+    if run.test is None or "calibration" not in run.summary["methods"][method]:
+        raise InputError(
+            f"--conformal needs test rows that {method} has not seen, and this run has none; "
+            "run it again with --test."
+        )
+    return run.posteriors[method], run.test

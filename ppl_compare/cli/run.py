@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 from ppl_compare import progress
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.helper import helping
+from ppl_compare.api.selection import expanded
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
 from ppl_compare.cli.running import finish, rows_to_test, stored_run
@@ -42,7 +43,7 @@ def run(
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
     likelihood: o.Likelihood = None,
-    methods: o.Methods = o.ALL_METHODS,
+    methods: o.Methods = o.USUAL_METHODS,
     drop_rate: o.DropRate = None,
     drop_inputs: o.DropInputs = False,
     budget: o.Budget = 600,
@@ -65,10 +66,10 @@ def run(
 ) -> None:
     """Fit the model by each method, judge each against HMC, and write a report."""
     names = scripts.methods(methods)
-    required = [requirement(text, names) for text in require or ()]
+    required = [requirement(text, expanded(names)) for text in require or ()]
     if test is not None and test_fraction is not None:
         raise InputError("--test and --test-fraction exclude each other; give one.")
-    options = o.dropout_options(names, drop_rate, drop_inputs)
+    options = o.dropout_options(expanded(names), drop_rate, drop_inputs)
     configure_jax()
     with progress.shown(), helping(names) as helper:
         reading = o.reading_options(context)
@@ -88,5 +89,5 @@ def run(
             device=device,
         )
         result, folder = stored_run(comparison, comparison, out, overwrite, helper)
-    finish(result, folder)
+    finish(result, folder, context)
     raise typer.Exit(exit_status(result.summary, required))

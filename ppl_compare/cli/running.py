@@ -1,7 +1,10 @@
 """What `run` and `audit` share: their test rows, and their folder."""
 
 import glob
+import shlex
 from pathlib import Path
+
+from typer import Context
 
 from ppl_compare import progress
 from ppl_compare.api.audit import Audit
@@ -9,6 +12,7 @@ from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
 from ppl_compare.api.helper import Helper
 from ppl_compare.api.result import Result, store
+from ppl_compare.api.selection import ALL, DEFAULT_METHODS, asks_for_all, method_labels
 from ppl_compare.data import roles
 from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.dataset import Dataset
@@ -63,6 +67,35 @@ def stored_run(
     return result, folder
 
 
-def finish(result: Result, folder: Folder) -> None:
-    print_summary(result.summary)
+def finish(result: Result, folder: Folder, context: Context) -> None:
+    print_summary(summary := result.summary)
     print(f"Report: {folder.report}")
+    labels = method_labels(listed) if (listed := context.params["methods"]) else []
+    own = summary["methods"].get(NETWORK) or summary["methods"].get("dropout", {})
+    words = {own.get(key) for key in ("verdict", "predictive_verdict", "calibration_verdict")}
+    known = asks_for_all(labels) or summary["recommendation"]["method"]
+    if words & {"unfaithful", "miscalibrated"} and not known and own["prediction_cost"]:
+        print(f"\nTo find what to use instead, run:\n{_with_all(context, labels, folder)}")
+
+
+def _with_all(context: Context, labels: list[str], folder: Folder) -> str:
+    """The same command, for more methods. In the same folder, so that its fits are reused."""
+    kept = [
+        label for label in labels if label not in DEFAULT_METHODS or context.info_name == "audit"
+    ]
+    given = context.params | {
+        "methods": ",".join([*kept, ALL]),
+        "out": folder.path,
+        "overwrite": True,
+    }
+    words = context.command_path.split()
+    for parameter in context.command.params:
+        value, flag = given[str(parameter.name)], parameter.opts[0]
+        if not flag.startswith("-"):
+            words.append(str(value))
+        elif value is True:
+            words.append(flag)
+        elif value is not None and value != parameter.default:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag, str(each)]
+    return shlex.join(words)

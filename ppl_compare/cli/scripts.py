@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from ppl_compare.api.comparison import method_labels, method_names
+from ppl_compare.api.selection import method_labels, method_names
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import register_method
 

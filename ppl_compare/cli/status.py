@@ -34,7 +34,8 @@ def requirement(text: str, methods: Sequence[str]) -> tuple[str, str]:
 
 
 def exit_status(summary: Summary, required: Sequence[tuple[str, str]]) -> int:
-    words = {summary["methods"][method][key] for method, key in required}
+    """A method that "all" left out has no verdict."""
+    words = {summary["methods"].get(name, {}).get(key, "inconclusive") for name, key in required}
     if words & {"unfaithful", "miscalibrated"}:
         return FAILED
     return INCONCLUSIVE if "inconclusive" in words else 0

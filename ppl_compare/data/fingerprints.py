@@ -4,6 +4,7 @@ import hashlib
 import zlib
 
 import numpy as np
+import pandas as pd
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
@@ -15,6 +16,17 @@ def row_fingerprint(x: np.ndarray, y: np.ndarray) -> str:
     # Adding zero gives it one sign.
     each = (zlib.crc32((b + 0).data, zlib.crc32((a + 0).data)) for a, b in zip(x, y, strict=True))
     return hashlib.sha256(np.sort(np.fromiter(each, "<u4")).data).hexdigest()[:32]
+
+
+def hashes(rows: Dataset, encoding: Encoding) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's inputs that are used, and of those with its targets."""
+    x = row_hashes(rows.x[:, sorted({*encoding.used})])
+    return x, x + 3 * row_hashes(encoding.observed(rows.y).reshape(len(rows), -1))
+
+
+def row_hashes(matrix: np.ndarray) -> np.ndarray:
+    # Adding zero gives it one sign.
+    return pd.util.hash_pandas_object(pd.DataFrame(matrix + 0.0), index=False).to_numpy()
 
 
 def are_training_rows(

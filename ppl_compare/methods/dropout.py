@@ -14,7 +14,7 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import FOLDS
 from ppl_compare.errors import InputError, require_count, require_flag
-from ppl_compare.methods.training.rates import Candidate, RateOptions
+from ppl_compare.methods.training.rates import WEIGHT_SDS, Candidate, RateOptions
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
@@ -26,7 +26,6 @@ from ppl_compare.seeds import derive, generator
 REVISION = 2
 RATES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7)
 INPUT_RATES = (0.005, 0.01, 0.05, 0.1)  # the authors' own, at which they dropped the inputs too
-WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
 MOST_MASK_VALUES = 10**8  # draws × units
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from ppl_compare.data.fingerprints import row_fingerprint
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import require_count
+from ppl_compare.methods import deadline
 from ppl_compare.methods.registry import Method, method_for
 from ppl_compare.posterior.posterior import Posterior
 
@@ -32,6 +33,7 @@ class Plan:
         """A method that can be continued hands `checkpoint` a posterior now and then."""
         more = [checkpoint] if self.method.can_go_on else []
         with _one_fit_at_a_time:
+            deadline.check()
             return self.attached(self.method.fit(self.problem, self.seed, self.options, *more))
 
     def attached(self, posterior: Posterior) -> Posterior:

@@ -28,7 +28,15 @@ METHODS = {
     "hmc": "ppl_compare.methods.hmc",
     "mixture": "ppl_compare.methods.mixture",
     "gp": "ppl_compare.methods.gp",
+    "map": "ppl_compare.methods.map",
+    "ensemble": "ppl_compare.methods.ensemble",
+    "laplace": "ppl_compare.methods.laplace",
+    "lowrank": "ppl_compare.methods.lowrank",
+    "langevin": "ppl_compare.methods.langevin",
 }
+RESERVED = ("dropout", "meanfield", "hmc", "mixture", "gp")  # the others give way to a user's own
+# The order in which "all" tries them, by their usual cost; any that is not listed comes last.
+CHEAPEST_FIRST = ("gp", "map", "laplace", "ensemble", "langevin", "meanfield", "dropout", "lowrank")
 # Those that a second process may fit beside the reference, with the module that loads the back end.
 TRAINED = {
     "dropout": "ppl_compare.methods.training.tuning",
@@ -50,13 +58,14 @@ def register_method(name: str, fit: Callable[..., Any], *, revision: int = 1) ->
     """Add a method of inference, for `fit`, `compare`, `grid` and `assert_faithful`.
 
     Args:
-        name: letters, digits and underscores.
+        name: letters, digits and underscores. It takes the place of a built-in "map", "ensemble",
+            "laplace", "lowrank" or "langevin".
         fit: a function `fit(joint, seed, **options)`. It is given a `Joint`, and returns draws of
             its z, (draw, size) or (chain, draw, size); or those in a `Draws`, with its own status.
         revision: raise it to have stored fits made again. They are anyway when any code or value
             that the function reaches has changed.
     """
-    require_method_name(name, METHODS)
+    require_method_name(name, RESERVED)
     if not callable(fit):
         raise InputError(f"A method is a function fit(joint, seed), not a {type(fit).__name__}.")
     REGISTERED[name] = RegisteredMethod(name, fit, revision)
@@ -74,11 +83,17 @@ def known_methods() -> list[str]:
     return list({**METHODS, **REGISTERED, **dict.fromkeys(entry_points(group=PLUGINS).names)})
 
 
+def is_built_in(name: str) -> bool:
+    if name in RESERVED or name not in METHODS:
+        return name in RESERVED
+    return name not in REGISTERED and name not in entry_points(group=PLUGINS).names
+
+
 def method_for(name: str, options: Mapping[str, Any]) -> Method:
     """The method, if it knows each of the options by name."""
     if not isinstance(name, str) or (name not in METHODS and name not in known_methods()):
         raise unknown("method", name, known_methods())
-    if name in METHODS:
+    if is_built_in(name):
         module = importlib.import_module(METHODS[name])
         method = Method(
             module.Options, module.REVISION, module.fit, getattr(module, "can_go_on", None)

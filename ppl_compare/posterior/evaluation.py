@@ -19,6 +19,7 @@ def mask_name(site: int) -> str:
 class Evaluator:
     """`weights`, `masks` and `draws` are as for `Network.blocks`.
 
+    With a `mode`, the network is linearised around it, and `weights` are those that vary.
     f is in the user's units if an encoding is given, and otherwise in the network's.
     """
 
@@ -29,13 +30,24 @@ class Evaluator:
         masks: Masks,
         draws: int,
         units: Encoding | None = None,
+        mode: Weights | None = None,
     ) -> None:
         self.bound, self.draws = bound, draws
+        self.weights, self.masks, self.mode = weights, masks, mode
         self.units = units and bound.likelihood.f_units(units.units)
-        self.blocks = bound.network.blocks(weights, masks, draws)
+        if mode is None:
+            self.blocks = bound.network.blocks(weights, masks, draws)
+        else:
+            self.blocks = bound.network.tangent_blocks(mode, weights, draws)
 
     @classmethod
-    def of(cls, bound: BoundModel, draws: Weights, units: Encoding | None = None) -> Self:
+    def of(
+        cls,
+        bound: BoundModel,
+        draws: Weights,
+        units: Encoding | None = None,
+        mode: Weights | None = None,
+    ) -> Self:
         """For draws of the weights, each (chain, draw, ...)."""
         flat = {
             name: values.reshape(-1, *values.shape[2:])
@@ -45,9 +57,8 @@ class Evaluator:
         count = len(next(iter(flat.values())))
         masks = [draws.get(mask_name(site)) for site in range(len(bound.network.sites))]
         kept = [None if mask is None else mask.reshape(count, -1) for mask in masks]
-        return cls(
-            bound, flat, kept if any(mask is not None for mask in kept) else (), count, units
-        )
+        masked = any(mask is not None for mask in kept)
+        return cls(bound, flat, kept if masked else (), count, units, mode)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(draw, row, output), in double precision."""

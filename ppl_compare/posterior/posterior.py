@@ -26,6 +26,7 @@ from ppl_compare.model.networks.base import Network, Weights
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
+from ppl_compare.posterior import conformal as sets
 from ppl_compare.posterior import export, scores
 from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import generator
@@ -72,7 +73,7 @@ class Posterior(ABC):
         """As a reference: "certified", "provisional" or "none"."""
         if (certificate := self.record.certificate) is not None and certificate.provisional:
             return "provisional"
-        return "certified" if self.converged else "none"
+        return "certified" if self.converged and not self.record.unadjusted else "none"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,7 +95,14 @@ class Posterior(ABC):
         return export.numbered(found).assign_coords(output=[*self.encoding.outputs])
 
     @default_errstate
-    def predict(self, x: Any, level: float = 0.95, *, number: Sequence[str] = ()) -> pd.DataFrame:
+    def predict(
+        self,
+        x: Any,
+        level: float = 0.95,
+        *,
+        number: Sequence[str] = (),
+        conformal: Dataset | None = None,
+    ) -> pd.DataFrame:
         """One row for each row of x, in bounded memory.
 
         For regression: `mean`, `function_sd`, `predictive_sd`, `lower` and `upper`. For classes:
@@ -104,6 +112,9 @@ class Posterior(ABC):
             x: the inputs.
             level: the probability that a new observation lies from `lower` to `upper`.
             number: as for `functions`.
+            conformal: held-out rows that no fit saw. `lower` and `upper`, or a further column
+                `set` of classes, then cover such rows with probability `level` or more. That mends
+                coverage, and not the uncertainty about f.
         """
         level, matrix = require_fraction("level", level), self._matrix(x, number)
         if not self.converged:
@@ -112,7 +123,15 @@ class Posterior(ABC):
             notify(f"These predictions use {kind}. {self.record.status}")
         self.encoding.warn_if_outside(matrix)
         outputs = self.encoding.classes or self.encoding.targets
-        columns = self._by_row(matrix, lambda predictive, _: predictive.columns(outputs, level))
+        limits = None if conformal is None else self._conformal_limits(conformal, level)
+
+        def each(predictive: Predictive, _: slice) -> Columns:
+            own = predictive.columns(outputs, level)
+            if limits is None:
+                return own
+            return own | sets.columns(predictive, limits, level, self.encoding)
+
+        columns = self._by_row(matrix, each)
         table = pd.DataFrame(columns, x.index if isinstance(x, pd.DataFrame | pd.Series) else None)
         if len(bad := np.flatnonzero(~np.isfinite(table.select_dtypes(float)).all(axis=1))):
             raise InputError(
@@ -136,6 +155,15 @@ class Posterior(ABC):
     def weights(self) -> xr.Dataset:
         """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
         raise InputError(f"{self.method} has no weights, only functions; use functions(x).")
+
+    def to_torch(self, draws: int | None = None) -> Any:
+        """An `nn.Module` from a tensor of inputs, as in `Dataset.x`, to f (draw, row, output).
+
+        Args:
+            draws: about how many to keep, evenly spaced. By default, the fewest that keep its
+                verdict. The module's `kept` lists their positions in each chain.
+        """
+        raise InputError(f"{self.method} has no weights to put in a module; use functions(x).")
 
     def weight_average(self) -> "Posterior":
         """For dropout, the one network whose weights are scaled by their keep probabilities."""
@@ -220,6 +248,11 @@ class Posterior(ABC):
     def likelihood(self) -> Likelihood:
         return self.bound.likelihood
 
+    @property
+    def prediction_cost(self) -> int | None:
+        """About the multiplications that predicting one row takes, if it can predict."""
+        return math.prod(self.shape) * self.network.row_cost
+
     def at(self, x: np.ndarray) -> np.ndarray:
         """`functions`, and any others that the likelihood takes, as a plain array."""
         return self._f(x).reshape(*self.shape, len(x), -1)
@@ -290,6 +323,14 @@ class Posterior(ABC):
     def _by_row(self, x: np.ndarray, use: Callable[[Predictive, slice], Columns]) -> Columns:
         chunks = self.map_predictive(x, use)
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def _conformal_limits(self, rows: Dataset, level: float) -> np.ndarray:
+        rows = sets.unseen(self._aligned(rows), self.train, self.encoding)
+        y = self.encoding.observed(rows.y).reshape(len(rows), -1)
+        each = self.map_predictive(
+            rows.x, lambda own, at: sets.scores(own, y[at], level, self.encoding)
+        )
+        return sets.limits(np.concatenate(each), level, self.encoding.targets)
 
     def _unit(self, name: str) -> Any:
         return self.encoding.y_sd if name == NOISE else 1.0

@@ -58,6 +58,13 @@ class ProcessPosterior(Posterior):
 
     kind: ClassVar[str] = "process"
 
+    @property
+    def prediction_cost(self) -> int:
+        """A triangular solve for each kernel, and a product for each draw."""
+        _, draws, rows, outputs = self.draws["latent"].shape
+        kernels = np.unique([self.draws[n][0] for n in ("latent_sd", *self.network.scales)], axis=1)
+        return rows * (kernels.shape[1] * rows // 2 + draws * outputs)
+
     def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
         """Given a draw's scales and noise, a new target is Gaussian, far beyond any draw of f."""
         if not self.likelihood.quadratic:

@@ -35,6 +35,10 @@ class TabulatedPosterior(Posterior):
         }
         return cls(like.bound, like.encoding, draws, record, groups)
 
+    @property
+    def prediction_cost(self) -> None:
+        return None
+
     def knows(self, x: np.ndarray) -> bool:
         return all(key in self._positions for key in self._keys(x))
 

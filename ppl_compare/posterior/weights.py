@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.errors import require_count
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.posterior import export
+from ppl_compare.posterior import export, thinning
 from ppl_compare.posterior.evaluation import Evaluator, mask_name
 from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import Record
@@ -21,6 +22,26 @@ class WeightPosterior(Posterior):
 
     def weights(self) -> xr.Dataset:
         return self.variables().copy(deep=True)
+
+    def to_torch(self, draws: int | None = None) -> Any:
+        from ppl_compare.model.served import Inputs, Served
+
+        count = thinning.usual_count(self) if draws is None else require_count("draws", draws)
+        kept, (chains, each) = thinning.positions(self, count), self.shape
+        flat = (each * np.arange(chains)[:, None] + kept).ravel()
+        evaluator, encoding = self._evaluator(), self.encoding
+        inputs = (encoding.used, encoding.indicates, encoding.fill, encoding.x_mean, encoding.x_sd)
+        return Served(
+            self.bound,
+            Inputs(len(encoding.features), *inputs),
+            self.likelihood.f_units(encoding.units),
+            {name: w[flat] if len(w) > 1 else w for name, w in evaluator.weights.items()},
+            [None if mask is None else mask[flat] for mask in evaluator.masks],
+            evaluator.mode or {},
+            {name: values[flat] for name, values in self.likelihood_parameters().items()},
+            kept.tolist(),
+            len(flat),
+        )
 
     def input_influence(self) -> np.ndarray | None:
         if (name := self.network.input_weights) is None:

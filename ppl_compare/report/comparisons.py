@@ -18,7 +18,7 @@ def distances(run: Run) -> Figure | None:
     )
     if not (methods and regions):
         return None
-    figure, ((ax,),) = style.grid(1, 1, 1.4 + 0.5 * len(regions))
+    figure, ((ax,),) = style.grid(1, 1, 1.4 + 0.1 * max(len(methods), 5) * len(regions))
     rows = np.arange(len(regions))
     for offset, (method, entry) in zip(
         np.linspace(-0.3, 0.3, len(methods) + 2)[1:], methods.items(), strict=False
@@ -96,7 +96,9 @@ def spreads(run: Run) -> Figure | None:
         style.log_axis(ax, "y")
     axes[0].set_ylabel(f"the method's sd of {unit}")
     figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(methods) + 1
+        *axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=min(len(methods) + 1, style.MOST_COLUMNS),
     )
     return figure
 

@@ -61,7 +61,7 @@ def training(run: Run) -> Figure | None:
     ]
     if not panels:
         return None
-    figure, (axes,) = style.grid(1, len(panels), 3, min(style.WIDTH, 4.5 * len(panels)))
+    figure, (axes,) = style.wrapped(1, len(panels), 3, min(style.WIDTH, 4.5 * len(panels)), False)
     for ax, (method, group, posterior) in zip(axes, panels, strict=True):
         table = posterior.groups[group].to_dataframe().reset_index()
         look = {

@@ -1,6 +1,7 @@
 """What a run found, in words: the worst thing first."""
 
 import re
+from collections import defaultdict
 
 from ppl_compare.checks.fidelity.functions import PLACES
 from ppl_compare.posterior.record import NETWORK, REFERENCE
@@ -24,6 +25,7 @@ PROVISIONAL = (
     "The reference is provisional: it can show that a method is unfaithful, but not that one is "
     "faithful."
 )
+FEW = 3  # approximations
 STATISTICS = re.compile(r" \([^()]*95% (interval|confidence)[^()]*\)")
 
 
@@ -31,6 +33,8 @@ def headlines(summary: Summary) -> list[str]:
     """Miscalibration comes first, for a method can match a posterior that is itself wrong."""
     methods, lines = summary["methods"], []
     worst_first = [*[REFERENCE] * (REFERENCE in methods), *reversed(approximations(summary))]
+    if "map" in methods:  # a baseline would be the worst, and is not what anyone uses
+        worst_first.sort(key=lambda name: name not in (REFERENCE, NETWORK, "dropout"))
 
     def having(key: str, word: str) -> list[str]:
         return [name for name in worst_first if methods[name].get(key) == word]
@@ -112,6 +116,22 @@ def advice(summary: Summary) -> list[str]:
     methods = summary["methods"]
     entries = [methods[REFERENCE]] if REFERENCE in methods else methods.values()
     return [entry["support_note"] for entry in entries if "support_note" in entry][:1]
+
+
+def what_to_use(summary: Summary) -> list[str]:
+    """The recommendation, where there was a choice or a method passed; and what was left out."""
+    found = summary.get("recommendation")
+    if not found or not (
+        found["method"] or found["skipped"] or len(approximations(summary)) >= FEW
+    ):
+        return []
+    names = defaultdict(list)
+    for name, why in found["skipped"].items():
+        names[why].append(name)
+    return [
+        found["reason"],
+        *(f"Not fitted: {', '.join(own)}. {why}" for why, own in names.items()),
+    ]
 
 
 def uncertainty(method: str, summary: Summary) -> str:

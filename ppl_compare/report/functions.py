@@ -24,7 +24,7 @@ def along_slices(run: Run) -> Figure:
     lead = run.lead
     slices, encoding = choose(run.train, lead), lead.encoding
     height = 3.9 if len(slices) == 1 else 2.5 * len(slices) + 0.5
-    figure, axes = style.grid(len(slices), len(posteriors), height, sharex="row", sharey="row")
+    figure, axes = style.wrapped(len(slices), len(posteriors), height)
     for row, line in zip(axes, slices, strict=True):
         for ax, (method, posterior) in zip(row, posteriors.items(), strict=True):
             if len(x := posterior.known_along(line.x, line.feature)):

@@ -11,6 +11,7 @@ from ppl_compare.posterior import certificate
 from ppl_compare.report import (
     comparisons,
     convergence,
+    costs,
     findings,
     functions,
     latex,
@@ -26,6 +27,7 @@ from ppl_compare.store.run import Run
 
 FIGURES = {
     "functions": functions.along_slices,
+    "cost": costs.against_cost,
     "distance": comparisons.distances,
     "spread": comparisons.spreads,
     "weights": weights.sizes,
@@ -52,7 +54,9 @@ def write_figures(run: Run, folder: Folder, names: Container[str] | None = None)
 def write_report(run: Run, folder: Folder, images: Mapping[str, Any] | None = None) -> None:
     """Draw the page into an empty folder, and the figures unless `write_figures` has."""
     images = write_figures(run, folder) if images is None else images
-    page = _render("page.html.jinja", run, images=images, predicts=run.lead.method)
+    best = run.summary.get("recommendation", {}).get("method")
+    predicts = best if best and run.posteriors[best].prediction_cost else run.lead.method
+    page = _render("page.html.jinja", run, images=images, predicts=predicts)
     write_bytes(folder.table, latex.table(run.summary).encode())
     write_bytes(folder.report, page.encode())
 

@@ -25,9 +25,7 @@ def against_observed(run: Run) -> Figure | None:
     test = run.test.take(np.unique(np.linspace(0, len(run.test) - 1, most).astype(int)))
     observed = encoding.observed(test.y).reshape(len(test), -1)
     width = min(style.WIDTH, 1 + 3.4 * len(methods))
-    figure, axes = style.grid(
-        len(targets), len(methods), 0.7 + 2.9 * len(targets), width, sharex="row", sharey="row"
-    )
+    figure, axes = style.wrapped(len(targets), len(methods), 0.7 + 2.9 * len(targets), width)
     for column, method in zip(axes.T, methods, strict=True):
         colour, predicted = style.colour(method), _predicted(run.posteriors[method], test.x)
         for k, ax in enumerate(column):

@@ -1,5 +1,6 @@
 """One look for every figure, and one colour for each method."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
@@ -20,11 +22,19 @@ COLOURS = {
     "meanfield": "#009E73",
     "mixture": "#CC79A7",
     "gp": "#56B4E9",
+    # From Paul Tol's muted palette, which is made for the same readers.
+    "map": "#666666",
+    "ensemble": "#999933",
+    "laplace": "#882255",
+    "lowrank": "#117733",
+    "langevin": "#332288",
 }
 MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
-SPARE_COLOURS = ("#882255", "#999933", "#332288", "#E69F00", "#117733", "#000000")
+MARKERS |= {"map": "X", "ensemble": "p", "laplace": "h", "lowrank": "<", "langevin": "*"}
+SPARE_COLOURS = ("#E69F00", "#44AA99", "#AA4499", "#CC6677", "#000000", "#88CCEE")
 INK, GREY = "#222222", "#777777"
 WIDTH, COLUMN, PAGE = 10.5, 3.25, 6.75  # inches: on a screen, and in a paper
+MOST_COLUMNS = 5
 
 
 def colour(method: str) -> str:
@@ -39,7 +49,7 @@ def marker(method: str) -> str:
 
 def looks(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A colour and a marker for each, which tell apart those that are not built in too."""
-    spare = zip(cycle(SPARE_COLOURS), cycle("v<>Xph*"))
+    spare = zip(cycle(SPARE_COLOURS), cycle("v>d8H"))
     pairs = {m: (colour(m), marker(m)) if m in COLOURS else next(spare) for m in methods}
     return {method: {"color": pair[0], "marker": pair[1]} for method, pair in pairs.items()}
 
@@ -69,6 +79,24 @@ def grid(
     """A figure that pyplot never hears of, and its axes as a matrix."""
     figure = Figure(figsize=(width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def wrapped(
+    rows: int, columns: int, height: float, width: float = WIDTH, shared: bool = True
+) -> tuple[Figure, Any]:
+    """A `grid` whose rows share their axes, and whose columns go on below if there are many."""
+    bands = math.ceil(columns / MOST_COLUMNS)
+    across = math.ceil(columns / bands)
+    figure, found = grid(rows * bands, across, height * (1 if bands == 1 else 0.8 * bands), width)
+    axes = np.hstack(np.split(found, bands))
+    for ax in axes[:, columns:].flat:
+        ax.remove()
+    for (row, column), ax in np.ndenumerate(axes := axes[:, :columns]):
+        if shared and column:
+            ax.sharex(axes[row, 0])
+            ax.sharey(axes[row, 0])
+            ax.tick_params(labelleft=column % across == 0)
+    return figure, axes
 
 
 def log_axis(axes: Any, which: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ppl_compare.checks.ranking import best_first, least_covered, worst_distance
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.posterior.record import NETWORK, REFERENCE
 
@@ -14,6 +15,11 @@ TITLES = {
     "meanfield": "Mean-field VI",
     "mixture": "Mixture VI",
     "gp": "Gaussian process",
+    "map": "MAP",
+    "ensemble": "Ensemble",
+    "laplace": "Laplace",
+    "lowrank": "Low-rank VI",
+    "langevin": "Langevin",
     NETWORK: "Your network",
     REFERENCE: "HMC",
 }
@@ -38,7 +44,6 @@ KEY = (
     "In the worst region: covered is the share of HMC's draws inside the 95% intervals, and "
     "distance is from HMC, in its sds."
 )
-ENOUGH_COVERED = 0.9  # beyond it, wider intervals are no better
 MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
 
 
@@ -48,31 +53,11 @@ def title(method: str) -> str:
 
 
 def approximations(summary: Summary) -> dict[str, Any]:
-    """The best first, by the mass covered in the worst region.
-
-    Of those that cover enough, the nearer is better. Of those that cover nothing, the wider is:
-    the distance would favour having no uncertainty at all.
-    """
-
-    def rank(item: tuple[str, Summary]) -> tuple[float, float, float]:
-        covered = round(min(least_covered(entry := item[1]) or 0, ENOUGH_COVERED), 2)
-        spread = 0 if covered else min(entry.get("sd_ratio", {}).values(), default=0)
-        return -covered, -spread, worst_distance(entry) or 0
-
-    others = [item for item in summary["methods"].items() if item[0] != REFERENCE]
-    return dict(sorted(others, key=rank))
+    return best_first(summary["methods"])
 
 
 def ranked(summary: Summary) -> list[str]:
     return [*approximations(summary), *[REFERENCE] * (REFERENCE in summary["methods"])]
-
-
-def least_covered(entry: Summary) -> float | None:
-    return min(entry.get("mass_covered", {}).values(), default=None)
-
-
-def worst_distance(entry: Summary) -> float | None:
-    return max(entry["distance"].values(), default=None)
 
 
 def grade(summary: Summary) -> str:

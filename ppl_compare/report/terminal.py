@@ -71,6 +71,8 @@ def print_summary(summary: Summary) -> None:
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")
         console.print(Padding(test["reason"], (0, 0, 1, 2), expand=False))
+    for index, line in enumerate(findings.what_to_use(summary)):
+        console.print(f"{printable(line)}\n", style="dim" if index else "bold")
 
 
 def _console(least: int = 80) -> Console:

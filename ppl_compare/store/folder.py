@@ -20,7 +20,7 @@ from ppl_compare.store.posteriors import read_posterior
 
 SUMMARY, ROWS, REPORT, TABLE = "summary.json", "data.nc", "report.html", "table.tex"
 FIGURES = (
-    "functions", "distance", "spread", "weights", "predictions", "calibration", "chains",
+    "functions", "cost", "distance", "spread", "weights", "predictions", "calibration", "chains",
     "training",
 )  # fmt: skip
 FIGURE_FILES = tuple(f"figures/{name}.png" for name in FIGURES)

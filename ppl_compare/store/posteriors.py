@@ -9,6 +9,7 @@ from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.problem import bind
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.linearised import LinearisedPosterior
 from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.process import ProcessPosterior
@@ -20,7 +21,13 @@ from ppl_compare.store.files import reading
 
 KINDS: dict[str, type[Posterior]] = {
     each.kind: each
-    for each in (WeightPosterior, MaskPosterior, ProcessPosterior, TabulatedPosterior)
+    for each in (
+        WeightPosterior,
+        MaskPosterior,
+        LinearisedPosterior,
+        ProcessPosterior,
+        TabulatedPosterior,
+    )
 }
 
 

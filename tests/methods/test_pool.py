@@ -3,13 +3,10 @@
 from dataclasses import replace
 
 import jax
-import jax
 import numpy as np
 import pytest
 
 import ppl_compare as pc
-from ppl_compare.data.problem import Problem
-from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
 from ppl_compare.methods.sampling import exact, forecast, pool, reach, unadjusted

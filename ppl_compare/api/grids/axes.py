@@ -10,14 +10,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ppl_compare.api.comparison import check_option_tables, method_labels
+from ppl_compare.api.selection import check_option_tables, method_labels
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.plan import Plan
-from ppl_compare.methods.registry import known_methods, method_for
+from ppl_compare.methods.registry import RESERVED, is_built_in, known_methods, method_for
 from ppl_compare.model.likelihoods.registry import DEFAULTS
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import REFERENCE
@@ -82,7 +82,8 @@ def variants(
     for label in labels:
         own = dict(options.get(label, {}))
         method = own.pop("method", label)
-        if label in known_methods() and method != label:
+        taken = label in RESERVED or (label in known_methods() and not is_built_in(label))
+        if taken and method != label:
             raise InputError(
                 f"The label {label!r} names another method than {method!r}; change it."
             )

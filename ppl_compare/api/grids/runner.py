@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from ppl_compare import progress as bars
-from ppl_compare.api.comparison import DEFAULT_METHODS
 from ppl_compare.api.grids import axes
 from ppl_compare.api.grids.cell import EXTENT, LABELS, Cell, Row
 from ppl_compare.api.grids.table import table_of
 from ppl_compare.api.grids.workers import Cluster, Processes
+from ppl_compare.api.selection import DEFAULT_METHODS
 from ppl_compare.data.problem import reading_of
 from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.methods.registered import RegisteredMethod

@@ -1,7 +1,7 @@
 """A reference at its probe points, and the judgement of any posterior against it."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from ppl_compare.checks.fidelity.functions import BY_REGION, Functions
 from ppl_compare.checks.fidelity.predictions import Predictions
 from ppl_compare.checks.fidelity.verdict import Verdict
 from ppl_compare.errors import InputError
+from ppl_compare.posterior import thinning
 from ppl_compare.posterior.monitor import prior_weights
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.provisional import Pooled
@@ -87,6 +88,19 @@ class FidelityCheck(Check):
         more |= {"drift": self.functions.drift} if self.functions.drift else {}
         return {"reference": asdict(record.certificate) | more}
 
+    def fewest_draws(self, posterior: Posterior, entry: Entries) -> int:
+        """That keep both verdicts of a faithful method, when they are all that it has; or 0."""
+        if entry["verdict"] != "faithful" or not isinstance(posterior, WeightPosterior):
+            return 0
+
+        def suffice(kept: np.ndarray) -> bool:
+            part = posterior.take(draws=kept)
+            found = self._judge(replace(part, record=replace(posterior.record, finite=True)))
+            words = found["verdict"], found["predictive_verdict"]
+            return words[0] == "faithful" and words[1] in ("faithful", entry["predictive_verdict"])
+
+        return thinning.fewest(posterior, suffice)
+
     def landmarks(self) -> dict[str, dict[str, float]]:
         """The distances of the prior, and of the reference's own mean with no uncertainty."""
         like, functions = self.reference, self.functions
@@ -127,7 +141,7 @@ class FidelityCheck(Check):
         """The reference's: the certificate for a verdict, and one half of it against the other."""
         said = "provisional" if self.grade == "provisional" else "not certified"
         verdict = Verdict("inconclusive", f"It is the reference, and it is {said}.")
-        if self.reference.converged:
+        if self.grade == "certified":
             verdict = Verdict("faithful", "It is the reference, and it is certified.")
         return _entries(verdict) | {
             "distance": dict(self.functions.floor),

@@ -15,7 +15,7 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.gaussian import Gaussian
-from ppl_compare.model.namespace import Array, Namespace
+from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.base import Weights
 from ppl_compare.model.networks.layers import Layers
 
@@ -58,6 +58,22 @@ class Coordinates:
         f = f_of({**network.weights(xp, u), bias.name: xp.asarray([0.0] * network.outputs)})
         shift = u[bias.span] * self.level_step - f.mean(0)
         return xp.concatenate([u[: bias.start], shift / bias.sd]), logs, f + shift
+
+    def pack(self, bound: BoundModel, plain: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The z that `unpack` takes to these u and logarithms, for the training inputs x."""
+        network: Any = bound.network
+        u, logs = np.split(plain.astype(float), [network.size])
+        if self.root is not None and self.centre is not None:
+            moved = u.reshape(-1, network.outputs) - self.centre[:-1]
+            u = np.linalg.solve(self.root, moved.T[..., None])[..., 0].T.ravel()
+            logs = logs - self.centre[-1, : len(logs)]
+        if self.level_step is not None:
+            level = bound.f(NUMPY, network.weights(NUMPY, u), x).mean(axis=0)
+            u[network.parameters[f"b{network.depth - 1}"].span] = level / self.level_step
+        if self.damping is not None:
+            one = np.eye(len(self.damping))
+            u = _damp_trend(NUMPY, network, one - np.linalg.inv(one - self.damping), u)
+        return (np.concatenate([u, logs]) / self.stride).astype(np.float32)
 
 
 def choose(problem: Problem) -> Coordinates:

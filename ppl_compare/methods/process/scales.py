@@ -11,6 +11,7 @@ from scipy.special import logsumexp, ndtri, softmax
 from scipy.stats import multivariate_normal, qmc
 
 from ppl_compare import progress
+from ppl_compare.methods import deadline
 from ppl_compare.parallel import thread_map
 
 ROUND, MOST_ROUNDS = 64, 22
@@ -38,6 +39,7 @@ def sample_scales(
             ratios = joint - logsumexp([each.logpdf(points) for each in proposals], axis=0)
             if (ess := _ess(ratios)) >= ENOUGH_ESS:
                 break
+            deadline.check()
             bar.update(ess, ENOUGH_ESS, "integrating over the prior scales")
     # In order along the widest direction, so that evenly spaced picks cover it.
     order = np.argsort(points @ np.linalg.eigh(_fitted(points, ratios).cov)[1][:, -1])

@@ -19,25 +19,27 @@ from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.torch_namespace import TORCH, array
 
 # The best guide leaves most units idle, and it takes a high rate to switch them off in time.
-SCHEDULE = Schedule("meanfield", rate=0.35)
+RATE = 0.35
 # That rate can switch them all off before they find a signal that is well hidden.
-GENTLE = Schedule("meanfield: a gentler start", rate=0.05)
+GENTLE_RATE = 0.05
 TRIAL_STEPS = 2_800
 FLAT = 0.1  # an sd of f over the rows, in sds of the target or in logits
 
 
 def trained_guides(stack: "GuideStack", options: TrainingOptions) -> Trained:
     """A guide that ignores its inputs stands only if a gentler start finds no better ELBO."""
-    trained, network = stack.train(options, SCHEDULE), stack.network
+    usual = Schedule(stack.label, RATE)
+    gentle = Schedule(f"{stack.label}: a gentler start", GENTLE_RATE)
+    trained, network = stack.train(options, usual), stack.network
     if network.is_linear or not stack.is_flat(trained.values[trained.best]):
         return trained
     brief = replace(options, max_steps=min(options.max_steps, TRIAL_STEPS))
     margin = tolerance(network, stack.problem.rows)
-    if (trial := stack.train(brief, GENTLE)).lowest >= trained.lowest - margin:
+    if (trial := stack.train(brief, gentle)).lowest >= trained.lowest - margin:
         return trained
     if trial.converged or brief == options:
         return trial
-    full = stack.train(options, GENTLE)  # from new starts, so it may miss what the trial found
+    full = stack.train(options, gentle)  # from new starts, so it may miss what the trial found
     return full if full.lowest < trial.lowest + margin else trial
 
 
@@ -56,8 +58,10 @@ class _Normal(dist.Normal):
 class GuideStack(ElboStack):
     """After its means, a row of `values` holds its log sds."""
 
+    label = "meanfield"
+
     def unpack(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        mean, log_sd = values.chunk(2, -1)
+        mean, log_sd = values[..., : 2 * len(self.units)].chunk(2, -1)
         return self.units * mean, self.units * log_sd.exp()
 
     def quickest_gradient(self) -> Gradient:

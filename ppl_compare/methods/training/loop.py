@@ -14,6 +14,7 @@ import xarray as xr
 
 from ppl_compare import progress
 from ppl_compare.errors import InputError
+from ppl_compare.methods import deadline
 from ppl_compare.methods.randomness import draw, seeded
 from ppl_compare.methods.torch_scope import without_subnormals
 from ppl_compare.methods.training.optimiser import Adam
@@ -86,6 +87,7 @@ def train(
                 for step in range(length):
                     rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
                     adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
+                    deadline.check()
                     if step % 50 == 0:
                         bar.update(adam.steps, goal, f"step {adam.steps:,}")
             reached = array(objective(adam.values))

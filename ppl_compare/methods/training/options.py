@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import require_count
+from ppl_compare.data.splits import FOLDS
+from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
 from ppl_compare.model.networks.base import Network
 
@@ -39,3 +40,24 @@ class TrainingOptions:
     def _draws(self, network: Network) -> int:
         most = MOST_VALUES // network.size
         return require_count("draws", self.draws, 0, most) or network.affordable_draws
+
+
+@dataclass(frozen=True)
+class ModeOptions:
+    """Of the methods that begin by finding posterior modes."""
+
+    batch_size: int = 0
+    max_steps: int = TrainingOptions.max_steps
+    device: str = "cpu"
+
+    def checked(self, problem: Problem) -> Self:
+        if problem.rows < FOLDS and (problem.likelihood.size or problem.network.scales):
+            raise InputError(
+                f"{problem.rows} rows are too few to validate a noise or a prior scale on; give at "
+                f"least {FOLDS}, or fix them in the model."
+            )
+        own = self.training(1).checked(problem)
+        return replace(self, batch_size=own.batch_size, max_steps=own.max_steps, device=own.device)
+
+    def training(self, restarts: int) -> TrainingOptions:
+        return TrainingOptions(self.batch_size, self.max_steps, restarts, device=self.device)

@@ -10,6 +10,8 @@ from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.fields import is_list
 from ppl_compare.model.networks.base import Network
 
+WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
+
 
 @dataclass(frozen=True)
 class Candidate:

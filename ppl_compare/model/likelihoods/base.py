@@ -10,7 +10,7 @@ import numpy as np
 from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.predictive import Predictive
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
-from ppl_compare.model.namespace import Array, Namespace
+from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.priors import PositivePrior
 
 Parameters = Mapping[str, Array]
@@ -22,6 +22,11 @@ class Units(NamedTuple):
 
     mean: tuple[float, ...]
     sd: tuple[float, ...]
+
+
+def diagonal_root(curvatures: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Of a curvature for each row and function. A blank target gives none."""
+    return np.sqrt(np.where(y == y, curvatures, 0))[..., None] * np.eye(y.shape[-1])
 
 
 @dataclass(frozen=True)
@@ -165,6 +170,17 @@ class Likelihood(ABC):
     ) -> Array:
         """If it is `quadratic`, the mean of `log_prob` for any f with these moments."""
         raise NotImplementedError
+
+    def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """R (row, direction, function), where RᵀR is −∂² log p / ∂f² or its expectation.
+
+        By differences, for a density that has one function for each output and is log-concave.
+        """
+        known, step = np.where(y == y, y, 1.0), 1e-3
+        low, here, high = (
+            self.log_densities(NUMPY, f + move, known, parameters) for move in (-step, 0, step)
+        )
+        return diagonal_root((2 * here - low - high).clip(0) / step**2, y)
 
     @abstractmethod
     def predictive(self, f: np.ndarray, parameters: Parameters) -> Predictive:

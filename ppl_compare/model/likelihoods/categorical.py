@@ -79,6 +79,10 @@ class Categorical(Likelihood):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return y * xp.log_softmax(f)
 
+    def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        p = softmax(f, axis=-1)
+        return np.sqrt(p)[..., None] * (np.eye(self.outputs) - p[:, None])
+
     def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
         return dist.Categorical(logits=f)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl_compare.errors import InputError, unknown
-from ppl_compare.model.likelihoods.base import Parameters, Symptom, Units
+from ppl_compare.model.likelihoods.base import Parameters, Symptom, Units, diagonal_root
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 from ppl_compare.model.likelihoods.location import Location
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
@@ -66,6 +66,11 @@ class Heteroscedastic(Location):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         mean, log_sd = self._halves(f)
         return -0.5 * ((y - mean) * xp.exp(-log_sd)) ** 2 - (log_sd + HALF_LOG_2PI)
+
+    def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """The Fisher information, for the density is not log-concave."""
+        precision = np.exp(-2 * self._halves(f)[1])
+        return diagonal_root(np.hstack([precision, 2 + 0 * precision]), np.hstack([y, y]))
 
     def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
         mean, log_sd = self._halves(f)

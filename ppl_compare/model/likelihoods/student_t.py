@@ -13,7 +13,7 @@ from scipy.special import stdtr
 
 from ppl_compare.errors import InputError, require_positive
 from ppl_compare.model.fields import LEARNED
-from ppl_compare.model.likelihoods.base import Parameters, Symptom
+from ppl_compare.model.likelihoods.base import Parameters, Symptom, diagonal_root
 from ppl_compare.model.likelihoods.counts import stirling_error
 from ppl_compare.model.likelihoods.location import LocationScale
 from ppl_compare.model.likelihoods.numeric import NumericPredictive
@@ -60,6 +60,11 @@ class StudentT(LocationScale):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         scale, excess = (self.value(xp, parameters, name) for name in (NOISE, EXCESS))
         return student_log_density(xp, y, f, scale, 2 + excess)
+
+    def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """The Fisher information, for the density is not log-concave."""
+        scale, excess = (self.value(NUMPY, parameters, name) for name in (NOISE, EXCESS))
+        return diagonal_root((excess + 3) / (excess + 5) / scale**2, y)
 
     def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
         return dist.StudentT(2 + parameters[EXCESS], f, parameters[NOISE])

@@ -24,6 +24,7 @@ Image = tuple[int, int, int]  # channels, height, width
 Blocks = Callable[[np.ndarray], Iterator[tuple[slice, np.ndarray]]]
 
 BLOCK_VALUES = 160_000  # that the general evaluation holds at once, to stay in cache
+NUDGE = 1e-6  # of the way from a mode to a draw, over which the network is taken to be linear
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Parameter:
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + math.prod(self.shape))
+
+
+def last_layer_of(rows: Sequence[Parameter]) -> list[str]:
+    first = max((index for index, row in enumerate(rows) if len(row.shape) > 1), default=0)
+    return [row.name for row in rows[first:]]
 
 
 class Site(NamedTuple):
@@ -131,11 +137,22 @@ class Network(ABC):
             values[row.name] = xp.exp(value) if row.positive else value
         return values
 
-    def blocks(self, weights: Weights, masks: Masks, draws: int) -> Blocks:
-        """The forward pass in NumPy and double precision, a few draws at a time.
+    def whitened(self, weights: Weights) -> np.ndarray:
+        """The u of one set of weights. Each learned scale is that of its weights."""
+        u, rows = np.zeros(self.size), [row for row in self.parameters.values() if not row.positive]
+        for row in rows:
+            u[row.span] = (np.ravel(weights[row.name]) - row.mean) / row.sd
+        for name in self.scales:
+            own = np.r_[*(row.span for row in rows if row.scale == name)]
+            u[own] /= (size := np.sqrt(np.square(u[own]).mean()) or 1.0)
+            u[self.parameters[name].span] = np.log(size) / self.parameters[name].sd
+        return u
+
+    def blocks(self, weights: Weights, masks: Masks, draws: int, double: bool = False) -> Blocks:
+        """The forward pass in NumPy, a few draws at a time.
 
         Each of `weights` has a first axis of `draws`, or of 1 if they share it. Each of `masks` is
-        (draw, units).
+        (draw, units). It is in double precision here; a subclass may use less, unless `double`.
         """
 
         def at(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -146,6 +163,26 @@ class Network(ABC):
                 yield some, self.apply(NUMPY, own, x, kept)
 
         return at
+
+    def tangent_blocks(self, mode: Weights, weights: Weights, draws: int) -> Blocks:
+        """`blocks` for the network that is linear in its weights around `mode`, by differences."""
+        centre = {name: value[None].astype(float) for name, value in mode.items()}
+        nudged = {name: centre[name] + NUDGE * (w - centre[name]) for name, w in weights.items()}
+        here, there = (
+            self.blocks(centre, (), 1, True),
+            self.blocks(centre | nudged, (), draws, True),
+        )
+
+        def at(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+            ((_, f),) = here(x)
+            return ((some, f + (moved - f) / NUDGE) for some, moved in there(x))
+
+        return at
+
+    @property
+    def last_layer(self) -> list[str]:
+        """The names of the last weight matrix, and of the parameters after it."""
+        return last_layer_of([row for row in self.parameters.values() if not row.positive])
 
     # Hints. They bear on speed, messages and plots alone.
 

@@ -13,7 +13,16 @@ import numpy as np
 from ppl_compare.errors import InputError
 from ppl_compare.model.fields import LEARNED
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
-from ppl_compare.model.networks.base import Blocks, Image, Masks, Network, Parameter, Site, Weights
+from ppl_compare.model.networks.base import (
+    Blocks,
+    Image,
+    Masks,
+    Network,
+    Parameter,
+    Site,
+    Weights,
+    last_layer_of,
+)
 from ppl_compare.model.networks.layers import HE_SD
 from ppl_compare.model.networks.operators import OPERATORS
 from ppl_compare.model.priors import Prior
@@ -155,9 +164,10 @@ class Graph(Network):
             return xp.like(np.ones((1, 1, *shape)), x) if mask is None else xp.like(mask, x)
         return x
 
-    def blocks(self, weights: Weights, masks: Masks, draws: int) -> Blocks:
+    def blocks(self, weights: Weights, masks: Masks, draws: int, double: bool = False) -> Blocks:
         """In single precision, as the module is. What all draws share is worked out once."""
-        own = {n: weights[n].astype(np.float32, copy=False) for n in self.settings["parameters"]}
+        kind = np.float64 if double else np.float32
+        own = {n: weights[n].astype(kind, copy=False) for n in self.settings["parameters"]}
         drawn: list[bool] = []
         for name, inputs, _, settings in self.nodes:
             masked = name == "mask" and bool(masks) and masks[settings["site"]] is not None
@@ -168,7 +178,7 @@ class Graph(Network):
         widest = max((math.prod(n.shape) for n in later if n.operator not in LEAVES), default=1)
 
         def at(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-            x, count = x.astype(np.float32)[None], max(1, BLOCK_VALUES // (len(x) * widest))
+            x, count = x.astype(kind)[None], max(1, BLOCK_VALUES // (len(x) * widest))
             known = self.evaluate(NUMPY, own, x, (), shared)
             for some in (slice(first, first + count) for first in range(0, draws, count)):
                 part = {name: w[some] if len(w) > 1 else w for name, w in own.items()}
@@ -176,6 +186,13 @@ class Graph(Network):
                 yield some, self.evaluate(NUMPY, part, x, kept, known=known)[last].astype(float)
 
         return at
+
+    @property
+    def last_layer(self) -> list[str]:
+        """By the order of use, which need not be the module's order of declaration."""
+        inputs = (self.nodes[each] for node in self.nodes for each in node.inputs)
+        names = [node.settings["name"] for node in inputs if node.operator == "parameter"]
+        return last_layer_of([self.parameters[name] for name in dict.fromkeys(names)])
 
     def find_tokens(self, row: np.ndarray) -> list[int]:
         """The inputs that reach an embedding or become integers, which a NaN in each reveals."""

@@ -1,7 +1,7 @@
 """The network of a TOML file: convolutions, then dense layers, with one activation."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -113,7 +113,7 @@ class Layers(Network):
             h = conv(xp, self.activation, h, weights[f"conv{layer}"], bias)
         return h.reshape((*h.shape[:-3], -1))
 
-    def blocks(self, weights: Weights, masks: Masks, draws: int) -> Blocks:
+    def blocks(self, weights: Weights, masks: Masks, draws: int, double: bool = False) -> Blocks:
         """A tuned path, where all draws share the convolutions or there are none."""
         filters = {name: w for name, w in weights.items() if name.startswith("conv")}
         if any((w != w[0]).any() for w in filters.values()):
@@ -121,6 +121,15 @@ class Layers(Network):
         dense = DenseBlocks(self.widths, self.activation, weights, masks, draws)
         shared = {name: w[0].astype(float) for name, w in filters.items()}
         return lambda x: dense(self.convolved(NUMPY, shared, x))
+
+    def in_units(
+        self, weights: Weights, used: Sequence[int], x_mean: Array, x_sd: Array, f_sd: Array
+    ) -> dict[str, np.ndarray]:
+        """Weights for the `used` inputs, standardised, from those for all inputs as they are."""
+        found = {name: np.array(weights[name], float) for name in weights}
+        found["b0"] += x_mean @ found["w0"]
+        found["w0"] = found["w0"][[*used]] * np.asarray(x_sd)[:, None]
+        return found | {name: found[name] / f_sd for name in self.last_layer}
 
     @property
     def tile_rows(self) -> int:

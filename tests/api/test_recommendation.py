@@ -1,0 +1,234 @@
+"""`all`, the recommendation, and handing it over."""
+
+import io
+import json
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from torch import nn
+
+import ppl_compare as pc
+from ppl_compare.api.audit import Audit
+from ppl_compare.api.comparison import OUT_OF_TIME
+from ppl_compare.checks.recommendation import recommend
+from ppl_compare.estimators import BayesianClassifier, BayesianRegressor
+from ppl_compare.methods import deadline, registry
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.posterior.weights import WeightPosterior
+
+
+def entry(seconds, verdict="unfaithful", calibration="calibrated", covered=0.5, **more):
+    return {
+        "seconds": seconds,
+        "verdict": verdict,
+        "predictive_verdict": verdict,
+        "calibration_verdict": calibration,
+        "mass_covered": {"test": covered},
+        "distance": {"test": 1.05 - covered},
+        "log_likelihood": -seconds,
+        "converged": True,
+    } | more
+
+
+HMC = {"hmc": entry(0.1, "faithful")}
+
+
+def test_the_cheapest_that_is_faithful_and_not_miscalibrated_is_named():
+    methods = HMC | {
+        "dear": entry(9, "faithful"),
+        "unsure": entry(5, "faithful", "inconclusive"),
+        "off": entry(3, "faithful", "miscalibrated"),
+        "wrong_predictions": entry(2, "faithful", predictive_verdict="unfaithful"),
+        "close": entry(1, "inconclusive"),
+        "tabulated": entry(0, "faithful", prediction_cost=None),
+    }
+    found = recommend(methods, "certified", {})
+    assert found["method"] == "unsure"
+    assert "could not decide its calibration. Also passing: dear, tabulated." in found["reason"]
+
+
+def test_if_none_passes_the_nearest_is_named_or_the_model_is_blamed():
+    found = recommend(HMC | {"far": entry(1), "near": entry(2, covered=0.8)}, "certified", {})
+    assert found["method"] is None
+    assert "The nearest is near, which is unfaithful" in found["reason"]
+    off = dict.fromkeys(("hmc", "right"), entry(1, "faithful", "miscalibrated"))
+    assert "change the model" in recommend(off, "certified", {})["reason"]
+
+
+@pytest.mark.parametrize("grade", ["provisional", "none"])
+def test_nothing_is_recommended_without_a_certificate(grade):
+    methods = {"langevin": entry(1, "faithful"), "off": entry(2, "inconclusive", "miscalibrated")}
+    found = recommend(HMC | methods, grade, {})
+    assert found["method"] is None
+    assert "Miscalibrated: off. Not ruled out, cheapest first: langevin." in found["reason"]
+    assert ("shares this reference's bias" in found["reason"]) == (grade == "provisional")
+
+
+@pytest.fixture
+def files(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(700, 2)) @ [[1, 0.9], [0, 0.4]], columns=["dose", "age"])
+    table["response"] = table["dose"] - table["age"] + rng.normal(size=700)
+    table[:300].to_csv(tmp_path / "my rows.csv", index=False)
+    table[300:].to_csv(tmp_path / "new.csv", index=False)
+    return tmp_path / "my rows.csv", tmp_path / "new.csv", table["response"][300:].to_numpy()
+
+
+def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, files, tmp_path):
+    rows, new, y = files
+    own = ("--target", "response", "--model", "linear", "--test-fraction", 0.5, "--drop-inputs")
+    status, out, _ = call(
+        "run", rows, *own, "--drop-rate", 0.2, "--out", folder := tmp_path / "run"
+    )
+    assert (status, out.splitlines()[-2]) == (0, "To find what to use instead, run:")
+    status, _, err = call("predict", folder, new, "--method", "recommended")
+    assert status == 2
+    assert "--methods all" in err
+
+    program, *arguments = shlex.split(out.splitlines()[-1])
+    status, out, err = call(*arguments)
+    assert (program, status, err.count("using the stored fit")) == ("ppl-compare", 0, 3)
+    result = pc.load(folder)
+    methods, best = result.summary["methods"], result.summary["recommendation"]["method"]
+    assert {*methods} == {*registry.METHODS}
+    faithful = {name for name in methods if methods[name]["verdict"] == "faithful"} - {"hmc"}
+    assert faithful == {"gp", "laplace", "lowrank", "langevin"}
+    assert best == min(faithful, key=lambda name: methods[name]["seconds"])
+    assert f"Use {best}" in out
+    assert "To find what" not in out
+    assert f"Use {best}" in (folder / "report.html").read_text(encoding="utf-8")
+    assert (folder / "figures" / "cost.png").exists()
+
+    def predicted(*options):
+        status, out, err = call("predict", folder, new, *options)
+        assert status == 0
+        return pd.read_csv(io.StringIO(out)), err
+
+    assert predicted("--method", "recommended")[0].equals(predicted("--method", best)[0])
+    table, err = predicted("--method", "dropout", "--conformal", "--level", 0.8)
+    assert "does not mend the uncertainty about the function" in err
+    assert ((table["lower"] <= y) & (y <= table["upper"])).mean() == pytest.approx(0.8, abs=0.12)
+
+    # The module's draws are fewer, and alone they still pass; far fewer would not.
+    laplace, points = result.posteriors["laplace"], torch.tensor(result.points.to_numpy())
+    for module, passes in ((laplace.to_torch(), True), (laplace.to_torch(8), False)):
+        f = module(points).numpy()
+        assert len(f) < 1_000
+        judged = result.judge(f, noise_sd=laplace.noise()[0].item(), finite=True).summary
+        assert (judged["methods"]["yours"]["verdict"] == "faithful") == passes
+
+
+def test_all_leaves_out_what_does_not_suit_or_does_not_finish(line, call, files, tmp_path):
+    model = pc.Model([], likelihood="student-t")
+    few = {name: {"max_steps": 5} for name in ("dropout", "meanfield")}
+    found = pc.compare(model, line, methods="all", budget=1e-9, options=few).summary
+    skipped = found["recommendation"]["skipped"]
+    assert {*found["methods"]} == {"dropout", "meanfield", "hmc"}
+    assert "gp takes no student-t" in skipped.pop("gp")
+    assert {*skipped.values()} == {OUT_OF_TIME}
+    with pytest.raises(pc.InputError, match="gp takes no student-t"):
+        pc.compare(model, line, methods=["all", "gp"])
+
+
+@pytest.mark.parametrize(
+    ("method", "options"), [("map", {}), ("lowrank", {}), ("langevin", {"batch_size": 8})]
+)
+def test_a_fit_stops_when_its_time_is_up(line, method, options, monkeypatch):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(deadline, "time", type("Clock", (), {"monotonic": ticks.__next__}))
+    with pytest.raises(deadline.OutOfTimeError), deadline.within(10):
+        pc.fit(pc.Model([3]), line, method, **options)
+    assert next(ticks) == 11
+
+
+def test_a_users_method_and_label_take_the_place_of_a_built_in_one(
+    line, monkeypatch, here, tmp_path
+):
+    options = {"ensemble": {"method": "meanfield", "max_steps": 2, "draws": 10}}
+    table = pc.grid(line, folder=tmp_path, models="linear", methods=["ensemble"], options=options)
+    assert table["error"].isna().all()
+    monkeypatch.setattr(registry, "REGISTERED", {})
+    pc.register_method("laplace", lambda joint, seed, count=7: np.ones((count, joint.size)))
+    assert pc.fit(pc.Model([3]), line, "laplace", count=3).shape == (1, 3)
+    with pytest.raises(pc.InputError, match="is taken"):
+        pc.register_method("dropout", print)
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.out, self.hidden = nn.Linear(6, 1), nn.Linear(3, 6)
+
+    def forward(self, x):
+        h = self.hidden(x)
+        return self.out(nn.functional.dropout(h * h.sigmoid(), 0.3, self.training))
+
+
+def perceptron(outputs):
+    return nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Dropout(0.3), nn.Linear(16, outputs))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("build", "size", "weight_decay"),
+    [
+        (lambda: perceptron(1), 1, None),
+        (lambda: perceptron(1), 30, None),  # sampled in standardised units
+        (lambda: perceptron(2), 10, None),
+        (lambda: perceptron(1), 1, 1e-3),
+        (Gated, 1, None),
+    ],
+)
+def test_in_an_audit_langevin_starts_from_the_trained_network(build, size, weight_decay, rng):
+    torch.manual_seed(0)
+    net, x = build(), np.column_stack([size * (1 + rng.normal(size=(50, 2))), np.full(50, 2.0)])
+    train = pc.Dataset(x, size * rng.normal(size=50))
+    job = Audit.prepare(net, train, None, weight_decay, None, None, None, ["all"], 1e-6, 0)
+    plan = job.comparison.plans["langevin"]
+    problem, average = plan.problem, job.network.weight_average()
+    draws = problem.bound.parameters(NUMPY, plan.options.start[None, None])
+    start = WeightPosterior(problem.bound, problem.encoding, draws, average.record)
+    assert problem.bound.spec.standardize == (size > 1)
+    assert start.at(x) == pytest.approx(average.at(x), abs=1e-4 * size)
+    assert start.noise(x) == pytest.approx(average.noise(x), rel=1e-3)
+    assert {"map", "laplace", "langevin"} <= {*job.comparison.timed}
+    if build is Gated:
+        assert problem.network.last_layer == ["out.weight", "out.bias"]
+        first = replace(plan, options=replace(plan.options, max_steps=2, batch_size=10)).run()
+        assert first.at(x).mean((0, 1)) == pytest.approx(average.at(x)[0, 0], abs=0.01)
+
+
+@pytest.mark.slow
+def test_an_audit_recommends_too(call, files, tmp_path):
+    rows, new, _ = files
+    (script := tmp_path / "net.py").write_text(
+        "import torch\nfrom torch import nn\ntorch.manual_seed(0)\n"
+        "net = nn.Sequential(nn.Dropout(0.3), nn.Linear(2, 1))\n"
+    )
+    own = ("--target", "response", "--test", new, "--weight-decay", 1e-3, "--out", tmp_path / "a")
+    out = call("audit", f"{script}:net", rows, *own)[1]
+    assert call(*shlex.split(out.splitlines()[-1])[1:], "--require", "langevin")[0] == 0
+    summary = json.loads((tmp_path / "a" / "summary.json").read_text(encoding="utf-8"))
+    assert summary["recommendation"]["method"] in ("gp", "laplace", "lowrank", "langevin")
+
+
+def test_the_estimators_take_text_columns_as_fit_does(rng):
+    table = pd.DataFrame(
+        {"site": [*"abc"] * 20, "dose": rng.normal(size=60)}, index=range(60, 0, -1)
+    )
+    y = 3.0 * (table["site"] == "b") + table["dose"] + 0.1 * rng.normal(size=60)
+    regressor = clone(BayesianRegressor("linear", "laplace")).fit(table, y)
+    wanted = pc.fit(pc.Model.load("linear"), pc.Dataset(table, y), "laplace").predict(table)
+    assert regressor.predict(table) == pytest.approx(wanted["mean"].to_numpy())
+    assert [*regressor.feature_names_in_] == ["site", "dose"]
+    assert regressor.score(table, y) > 0.99
+    with pytest.raises(ValueError, match="feature names"):
+        regressor.predict(table[["dose"]])
+    labels = np.where(table["site"] == "b", "yes", "no")
+    classifier = BayesianClassifier("linear", "map").fit(table.astype({"site": "category"}), labels)
+    assert (classifier.predict(table) == labels).all()

@@ -1,0 +1,160 @@
+"""`to_torch`, and conformal prediction."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import OTHER_LIKELIHOODS, VARIANTS, linear, posterior_of, random_problem
+from torch import nn
+
+import ppl_compare as pc
+from ppl_compare.data.problem import Problem
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.posterior import conformal
+
+EVERY = VARIANTS | OTHER_LIKELIHOODS
+
+
+def from_the_prior(problem, rng, shape=(2, 6)):
+    draws = problem.bound.parameters(NUMPY, rng.normal(size=(*shape, problem.bound.size)))
+    return replace(posterior_of(problem.bound.spec, problem.data, draws), train=problem.data)
+
+
+def assert_serves(module, posterior, x, given=None):
+    wanted = np.concatenate(
+        posterior.functions(x if given is None else given).to_numpy()[:, module.kept]
+    )
+    assert module(torch.tensor(x)).numpy() == pytest.approx(wanted, abs=1e-4 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("variant", EVERY)
+def test_the_module_gives_the_functions(variant, rng):
+    problem = random_problem(rng, *EVERY[variant])
+    posterior, x = from_the_prior(problem, rng), problem.data.x
+    module = posterior.to_torch(4)
+    assert module.kept == [0, 3]
+    assert_serves(module, posterior, x)
+    everything = module.all_functions(torch.tensor(x)).numpy()
+    assert everything == pytest.approx(
+        np.concatenate(posterior.at(x)[:, [0, 3]]), rel=1e-3, abs=1e-3
+    )
+    for name, values in posterior.likelihood_parameters().items():
+        assert getattr(module, name).numpy() == pytest.approx(values[[0, 3, 6, 9]])
+
+
+@pytest.mark.parametrize("method", ["dropout", "laplace", "map"])
+@pytest.mark.parametrize("traced", [False, True])
+def test_the_module_can_be_saved_and_exported(method, traced, line):
+    x, model = torch.tensor(line.x).float(), pc.Model([5])
+    if traced:
+        net = nn.Sequential(nn.Linear(2, 5), nn.LayerNorm(5), nn.Dropout(0.2), nn.Linear(5, 1))
+        model = pc.Model.from_torch(net, example=x[:2])
+    posterior = pc.fit(
+        model, line, method, max_steps=20, **({"drop_rate": 0.3} if method == "dropout" else {})
+    )
+    assert_serves(module := posterior.to_torch(7), posterior, line.x)
+    assert not [*module.parameters()]
+    torch.save(module, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    exported = torch.export.export(module, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    for other in (loaded, exported.module(), module.train()):
+        torch.testing.assert_close(other(x[:9]), module(x)[:, :9])
+
+
+def test_the_module_encodes_categories_and_gaps_as_the_fit_did(rng):
+    table = pd.DataFrame({"kind": [*"abc"] * 8, "size": 1e3 + rng.normal(size=24), "same": 1.0})
+    with pytest.warns(UserWarning, match="Left out as constant"):
+        problem = Problem.pose(pc.Model([4]), pc.Dataset(table, 50 * rng.normal(size=24)))
+    with pytest.warns(UserWarning, match="Left out as constant"):
+        posterior = from_the_prior(problem, rng)
+    new = pd.DataFrame({"kind": ["c", None, "z"], "size": [np.nan, 1e3, 999], "same": 1.0})
+    x = np.array([[2, np.nan, 1], [np.nan, 1e3, 1], [7, 999, 1]])
+    with pytest.warns(UserWarning, match="kind|size"):
+        assert_serves(posterior.to_torch(12), posterior, x, new)
+    with pytest.raises(pc.InputError, match="give the 3 input columns"):
+        posterior.to_torch(2)(torch.zeros(5, 4))
+
+
+def test_with_no_verdict_it_keeps_enough_draws_to_stand_for_all(rng):
+    posterior = from_the_prior(random_problem(rng, pc.Model([])), rng, (4, 1_000))
+    f = posterior.to_torch()(torch.ones(1, 3))
+    assert 64 < len(f) < 600
+    assert f.std().item() == pytest.approx(posterior.functions([[1, 1, 1]]).std().item(), rel=0.15)
+    assert len(replace(posterior, train=None).to_torch().kept) == 1_000
+
+
+def test_a_process_has_no_module(line):
+    with pytest.raises(pc.InputError, match="gp has no weights"):
+        pc.fit(pc.Model([3]), line, "gp", draws=10).to_torch()
+
+
+def overconfident(kind, rng):
+    """A posterior that is three times too sure of itself, and a source of rows."""
+
+    def rows(count):
+        x = rng.uniform(-2, 2, (count, 1))
+        noisy = x[:, 0] + rng.normal(size=count)
+        y = {
+            "gaussian": noisy,
+            "log-normal": np.exp(noisy),
+            "poisson": rng.poisson(np.exp(1.5 * noisy)),
+            "categorical": np.array([*"abc"])[np.digitize(noisy, [-0.7, 0.7])],
+            "bernoulli": np.column_stack([noisy > 0, noisy > 0.5]),
+        }[kind]
+        return pc.Dataset(x, y, task="regression" if kind == "poisson" else None)
+
+    noise = {"noise_sd": 0.3} if kind in ("gaussian", "log-normal") else {}
+    slopes = {"categorical": [-6.0, 0.1, 6.0], "bernoulli": [6.0, 6.0]}.get(kind, [1.0])
+    model, train = linear(1, likelihood={"kind": kind, **noise}), rows(60)
+    posterior = posterior_of(model, train, {"w0": np.array(slopes)[None, None, None]})
+    return replace(posterior, train=train), rows
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the training range")
+@pytest.mark.parametrize("kind", ["gaussian", "log-normal", "poisson", "categorical", "bernoulli"])
+def test_conformal_prediction_covers_new_rows_from_only_a_few(kind, rng):
+    posterior, rows = overconfident(kind, rng)
+
+    def covered(table, new):
+        y = new.y[:, 0]
+        if "lower" in table:
+            assert kind == "gaussian" or table["lower"].min() >= 0
+            return ((table["lower"] <= y) & (y <= table["upper"])).mean()
+        sets = table.filter(regex="^set|^label").iloc[:, -1 if kind == "categorical" else 0]
+        sets = table.get("set_y0", sets).astype(str)
+        names = y if kind == "categorical" else y.astype(int).astype(str)
+        return np.mean([name in own.split("|") for name, own in zip(names, sets, strict=True)])
+
+    pairs = ((rows(19), rows(200)) for _ in range(150))
+    shares = [covered(posterior.predict(new.x, 0.9, conformal=held), new) for held, new in pairs]
+    error = 4.5 * np.std(shares) / np.sqrt(len(shares))
+    assert error < 0.035
+    assert (
+        0.9 - error
+        < np.mean(shares)
+        < 0.9 + error + 0.05 * (kind not in ("gaussian", "log-normal"))
+    )
+    new = rows(5_000)
+    assert covered(posterior.predict(new.x, 0.9), new) < 0.9 - 2 * error
+
+
+@settings(derandomize=True, database=None, max_examples=60)
+@given(st.lists(st.floats(-1e6, 1e6), min_size=10, max_size=40), st.floats(0.01, 0.9))
+def test_each_left_out_score_is_covered_often_enough(scores, level):
+    """Exchangeability, exactly: any of them could have been the new one."""
+    each = np.array(scores)[:, None]
+    limits = [conformal.limits(np.delete(each, i, 0), level, ["y"]) for i in range(len(each))]
+    assert (each <= limits).mean() >= level - 1e-9
+
+
+def test_conformal_prediction_refuses_too_few_rows_and_rows_that_were_fitted(rng):
+    posterior, rows = overconfident("gaussian", rng)
+    with pytest.raises(pc.InputError, match="needs 19 held-out values of y, and there are 18"):
+        posterior.predict([[0.0]], conformal=rows(18))
+    with pytest.raises(pc.InputError, match="repeats a training row"):
+        posterior.predict([[0.0]], conformal=posterior.train)

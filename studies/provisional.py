@@ -31,6 +31,8 @@ PROBLEMS: list[tuple[str, Any, int]] = [
     ("diabetes", "mlp-50", 1),
     ("boston", "mlp-50", 1),
     ("concrete", "mlp-50", 1),
+    ("wine", "mlp-50", 1),
+    ("gap", "mlp-50-tanh", 1),
     ("moons", "mlp-50", 1),
     ("iris", "mlp-10", 1),
     ("diabetes", 2, 1),
@@ -55,7 +57,7 @@ SPOILT = {
     "shifted by 2": (2.0, 1.0),
 }
 MOST_DRAWS = 2_000
-FIRST_SEED = 100  # not the seed on which the margin was set
+FIRST_SEED = 100  # one on which nothing was tuned
 
 
 def controls(reference: pc.Posterior, probes: dict, seed: int) -> dict[str, pc.Posterior]:

@@ -5,11 +5,13 @@
 Each sampler runs in a process of its own, until it has that ESS or has sampled for `LONGEST`
 seconds. Its sampling time is then scaled to an ESS of exactly 400, and its warm-up is added. The
 clock covers tracing and warm-up, but no diagnosis; compilation is timed apart. nutpie runs if it
-is installed. Run nothing else meanwhile.
+is installed. A process is stopped after `LIMIT` seconds, and its row is left blank.
+Run nothing else meanwhile.
 """
 
 import importlib.util
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -29,7 +31,7 @@ from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.evaluation import Evaluator
 
 CASES = ("two-clusters:mlp-50", "boston:mlp-50", "wine:mlp-50", "diabetes:mlp-50x2")
-OURS, GOAL, LONGEST = "ppl-compare", 400, 20
+OURS, GOAL, LONGEST, LIMIT = "ppl-compare", 400, 20, 150
 
 
 def by_product(problem: Problem, seed: int) -> Iterator[Any]:
@@ -60,15 +62,16 @@ def measure(sampler: str, data: str, model: str, seed: str) -> dict[str, Any]:
     stream = (PEERS | {OURS: by_product})[sampler](problem, int(seed))
     sampling, warm_up = timed(stream)
     sampling, warm_up = sampling or 0.0, warm_up - (sampling or 0.0)
-    parts, ess = list[np.ndarray](), np.zeros(1)
+    parts, ess, checked = list[np.ndarray](), np.zeros(1), 0.0
     while ess.min() < GOAL and (sampling < LONGEST or not parts):
         chunk, seconds = timed(stream)
         if chunk is None:
             break
         named = chunk if sampler == OURS else problem.bound.parameters(NUMPY, chunk)
         parts.append(Evaluator.of(problem.bound, named)(x).reshape(*named["w0"].shape[:2], -1))
-        sampling, f = sampling + seconds, np.hstack(parts)
-        ess = np.nan_to_num(arviz_api.bulk_ess(f))
+        if (sampling := sampling + seconds) >= min(1.15 * checked, LONGEST):
+            checked, f = sampling, np.hstack(parts)
+            ess = np.nan_to_num(arviz_api.bulk_ess(f))
     return {
         "seconds": warm_up + sampling * GOAL / max(ess.min(), 1),
         "warm_up": warm_up,
@@ -87,7 +90,12 @@ def main(cases: list[str]) -> None:
         for sampler in (OURS, *peers):
             # A device for each chain, so that the peers' chains run in parallel too.
             env = {} if sampler in (OURS, "nutpie") else {"JAX_NUM_CPU_DEVICES": str(CHAINS)}
-            found = in_a_new_process(__file__, sampler, data, model, seed, env=env)
+            try:
+                found = in_a_new_process(
+                    __file__, sampler, data, model, seed, env=env, timeout=LIMIT
+                )
+            except subprocess.TimeoutExpired:
+                found = {}
             rows.append({"case": f"{data}:{model}:{seed}", "sampler": sampler, **found})
             print(rows[-1], flush=True)
         table = record("hmc_peers", rows, by="case")

@@ -110,12 +110,15 @@ def by_adjusted_mclmc(problem: Problem, seed: int) -> Stream:
 
 
 def by_chees(problem: Problem, seed: int) -> Stream:
+    """Its chains share the step that suits the worst, so they are first led towards a mode."""
     density, starts = _flat(problem, seed, CHEES_CHAINS)
+    starts = jax.jit(jax.vmap(partial(_ascended, density)))(starts)
     adaptation = blackjax.chees_adaptation(
         density, CHEES_CHAINS, adaptation_info_fn=get_filter_adapt_info_fn()
     )
+    optimiser = optax.adam(0.025, b1=0, b2=0.95)  # as in Hoffman et al. (2021)
     (states, tuned), _ = adaptation.run(
-        jax.random.key(seed), starts, 0.01, optax.adam(0.25), 2 * WARM_UP, max_sampling_steps=10_000
+        jax.random.key(seed), starts, 0.01, optimiser, 2 * WARM_UP, max_sampling_steps=10_000
     )
     kernel = jax.vmap(blackjax.dynamic_hmc(density, **tuned).step)
     grouped = jax.tree.map(lambda a: np.reshape(a, (CHAINS, -1, *a.shape[1:])), states)
@@ -164,6 +167,16 @@ def _flat(problem: Problem, seed: int, chains: int = CHAINS) -> tuple[Callable, 
     starts = np.random.default_rng(seed).normal(size=(chains, joint.size))
     starts[:, problem.network.size :] = 0
     return joint.log_density, jnp.asarray(starts)
+
+
+def _ascended(density: Callable, z: Any) -> Any:
+    adam = optax.adam(0.01)
+
+    def step(_: Any, state: Any) -> Any:
+        move, moments = adam.update(-jax.grad(density)(state[0]), state[1])
+        return state[0] + move, moments
+
+    return jax.lax.fori_loop(0, WARM_UP, step, (z, adam.init(z)))[0]
 
 
 def _keys(seed: int) -> Any:

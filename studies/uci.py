@@ -42,7 +42,7 @@ METHODS: dict[str, dict] = {
 AVERAGED = "weight-averaging"  # of the fit of `dropout`
 COLUMNS = (
     "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
-    "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "verdict",
+    "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "grade", "verdict",
     "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS,
     "past_warm_up",
 )  # fmt: skip
@@ -119,7 +119,10 @@ def some_splits(
             found = averaged(fits["dropout"], fits.get("hmc"), *pc.published_split(data, split))
             own[AVERAGED] = own["dropout"] | found | {"method": AVERAGED}
         # Without a reference there is nothing to certify.
-        rows += [row | ({} if "hmc" in fits else {"certified": None}) for row in own.values()]
+        rows += [
+            row | ({} if "hmc" in fits else {"certified": None, "grade": None})
+            for row in own.values()
+        ]
     return pd.DataFrame(rows).reindex(columns=COLUMNS)
 
 

@@ -12,7 +12,7 @@ from ppl_compare.model.networks.base import Weights
 from ppl_compare.posterior.evaluation import Evaluator
 from ppl_compare.posterior.posterior import Groups
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior, shapes_of
+from ppl_compare.posterior.weights import WeightPosterior, as_group, from_group, shapes_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +37,7 @@ class LinearisedPosterior(WeightPosterior):
         return None if name is None else np.square(self.mode[name]).mean(axis=1)
 
     def to_arrays(self) -> Groups:
-        table = self.network.parameters
-        mode = xr.Dataset({name: (table[name].dims, value) for name, value in self.mode.items()})
-        return {**super().to_arrays(), "parameters": mode}
+        return {**super().to_arrays(), "parameters": as_group(self.network, self.mode)}
 
     @classmethod
     def from_arrays(
@@ -48,8 +46,7 @@ class LinearisedPosterior(WeightPosterior):
         stored, centre = groups.pop("posterior"), groups.pop("parameters")
         shapes, lead = shapes_of(bound, stored), (stored.sizes["chain"], stored.sizes["draw"])
         draws = {n: stored[n].to_numpy().reshape(lead + shapes[n]) for n in shapes if n in stored}
-        mode = {n: centre[n].to_numpy().reshape(shapes[n]) for n in bound.network.parameters}
-        return cls(bound, encoding, draws, record, groups, mode=mode)
+        return cls(bound, encoding, draws, record, groups, mode=from_group(bound.network, centre))
 
     def _evaluator(self) -> Evaluator:
         return Evaluator.of(self.bound, self.draws, self.encoding, self.mode)

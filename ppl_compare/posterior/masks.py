@@ -17,7 +17,7 @@ from ppl_compare.posterior.evaluation import Evaluator, mask_name
 from ppl_compare.posterior.memo import Memo
 from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.posterior.weights import WeightPosterior, as_group, from_group
 from ppl_compare.seeds import stratified_uniform
 
 MOST_MASKED = 250_000_000  # values of weights that are written out at once: 1 GB
@@ -110,8 +110,7 @@ class MaskPosterior(WeightPosterior):
         return None if name is None else np.square(self.means[name]).mean(axis=1)
 
     def to_arrays(self) -> Groups:
-        table = self.network.parameters
-        means = xr.Dataset({name: (table[name].dims, mean) for name, mean in self.means.items()})
+        means = as_group(self.network, self.means)
         stated = {"seed": self.mask_seed, "draws": self.count}
         masks = xr.Dataset({"drop_rate": ("site", list(self.rates))}, attrs=stated)
         return {**super().to_arrays(), "parameters": means, "masks": masks}
@@ -121,14 +120,13 @@ class MaskPosterior(WeightPosterior):
         cls, bound: BoundModel, encoding: Encoding, record: Record, groups: Groups
     ) -> Self:
         own, stored, masks = (groups.pop(name) for name in ("posterior", "parameters", "masks"))
-        table = bound.network.parameters
         return cls(
             bound,
             encoding,
             {str(name): values.to_numpy() for name, values in own.items()},
             record,
             groups,
-            means={name: stored[name].to_numpy().reshape(row.shape) for name, row in table.items()},
+            means=from_group(bound.network, stored),
             rates=tuple(masks["drop_rate"].to_numpy().tolist()),
             mask_seed=int(masks.attrs["seed"]),
             count=int(masks.attrs["draws"]),

@@ -10,6 +10,7 @@ import xarray as xr
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.errors import require_count
 from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.networks.base import Network, Weights
 from ppl_compare.posterior import export, thinning
 from ppl_compare.posterior.evaluation import Evaluator, mask_name
 from ppl_compare.posterior.posterior import Groups, Posterior
@@ -75,6 +76,15 @@ class WeightPosterior(Posterior):
 
     def _evaluator(self) -> Evaluator:
         return Evaluator.of(self.bound, self.draws, self.encoding)
+
+
+def as_group(network: Network, weights: Weights) -> xr.Dataset:
+    """One set of the weights, as it is stored."""
+    return xr.Dataset({name: (network.parameters[name].dims, w) for name, w in weights.items()})
+
+
+def from_group(network: Network, group: xr.Dataset) -> dict[str, np.ndarray]:
+    return {n: group[n].to_numpy().reshape(row.shape) for n, row in network.parameters.items()}
 
 
 def shapes_of(bound: BoundModel, present: Container) -> dict[str, tuple[int, ...]]:

@@ -11,6 +11,7 @@ from ppl_compare.checks.calibration.groups import Group
 from ppl_compare.checks.calibration.rows import Rows, totals
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.fingerprints import row_hashes
 from ppl_compare.posterior.posterior import Posterior
 
 JOINT_ROWS = 200
@@ -24,9 +25,9 @@ def original_rows(train: Dataset, test: Dataset, encoding: Encoding) -> np.ndarr
     They count as copies only where chance does not explain them.
     """
     used = sorted(set(encoding.used))
-    x = np.concatenate([_hashes(part.x[:, used] + 0.0) for part in (train, test)])
+    x = np.concatenate([row_hashes(part.x[:, used]) for part in (train, test)])
     observed = np.concatenate([encoding.observed(part.y) for part in (train, test)])
-    y = _hashes(targets := observed.reshape(len(x), -1) + 0.0)
+    y = row_hashes(targets := observed.reshape(len(x), -1) + 0.0)
     rows, order = pd.DataFrame({"x": x, "y": y}), np.argsort(x, kind="stable")
     twins = x[order[1:]] == x[order[:-1]]
     differing = (y[order[1:]] != y[order[:-1]])[twins].sum()
@@ -92,10 +93,6 @@ def correlations(
         covariance = (each.sum(axis=1).var() - each.var(axis=0).sum()) / (count * (count - 1))
         found.append(covariance / max((rate := each.mean()) * (1 - rate), 1e-300))
     return np.nan_to_num(found).clip(0, 1)
-
-
-def _hashes(matrix: np.ndarray) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(matrix), index=False).to_numpy()
 
 
 def _is_continuous(values: np.ndarray) -> bool:

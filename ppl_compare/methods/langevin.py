@@ -59,8 +59,12 @@ class Diagnostics(NamedTuple):
         return self.rhat_max <= RHAT_ALL and self.ess_bulk_min >= MIN_ESS
 
     @property
+    def agreed(self) -> bool:
+        return self.mixed and self.floor < MOST_FLOOR
+
+    @property
     def converged(self) -> bool:
-        return self.mixed and self.ess_bulk_median >= USUAL_ESS and self.floor < MOST_FLOOR
+        return self.agreed and self.ess_bulk_median >= USUAL_ESS
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,8 @@ def _sample(
             if count <= 0 or (found and found.converged):
                 return np.ascontiguousarray(kept[0]), found
             halves = (_diagnose(half, names) for half in np.array_split(kept[1], 2))
-            if kept[1].shape[1] >= 2 * FIRST_CHECK and all(each and each.mixed for each in halves):
+            apart = found and not found.agreed and kept[1].shape[1] >= 2 * FIRST_CHECK
+            if apart and all(each and each.mixed for each in halves):
                 chains.shorten()  # each half agrees with itself, so they differ by their steps
                 kept, first = [], chains.steps
             deadline.check()

@@ -12,7 +12,7 @@ from support import OTHER_LIKELIHOODS, VARIANTS, exact_linear, linear, matches, 
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods import laplace
+from ppl_compare.methods import langevin, laplace
 from ppl_compare.methods.kernels import coordinates
 from ppl_compare.methods.sampling import full_batch, minibatch
 from ppl_compare.methods.torch_scope import isolated
@@ -96,6 +96,14 @@ def test_langevin_shortens_a_step_whose_error_it_can_see(monkeypatch):
     assert posterior.converged
     assert posterior.record.settings["step_size"] < 0.6 * usual
     assert (np.abs(posterior.functions(AT)[..., 0].mean(("chain", "draw")) - mean) < 0.3 * sd).all()
+
+
+def test_langevin_keeps_its_step_when_it_only_lacks_draws(monkeypatch):
+    monkeypatch.setattr(langevin, "USUAL_ESS", 1e9)
+    monkeypatch.setattr(full_batch.FullBatchChains, "shorten", None)  # fails if it is called
+    posterior = pc.fit(linear(3, NOISE), regression(50)[0], "langevin", max_steps=10_000)
+    assert not posterior.converged
+    assert posterior.record.settings["floor"] < langevin.MOST_FLOOR
 
 
 def test_langevin_cannot_vouch_for_itself():

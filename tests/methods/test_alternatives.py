@@ -212,6 +212,15 @@ def test_laplace_is_the_gaussian_of_the_linearised_network(
     assert not matches(found, mean, 1.15 * sd.ravel())
 
 
+def test_laplace_is_linear_at_a_row_beside_a_kink(rng):
+    model = pc.Model([1], standardize=False, likelihood={"noise_sd": 1.0})
+    problem = Problem.pose(model, pc.Dataset(rng.normal(size=(9, 1)), rng.normal(size=9)))
+    z, options = np.float32([1, 0, 1, 0]), laplace.Options().checked(problem)
+    posterior = laplace.around(problem, z, options, Record("laplace", 0, True, "", {}))
+    near, clear = posterior.at(np.array([[1e-7], [1e-4]]))[0, ..., 0].T
+    assert near == pytest.approx(clear, abs=1e-3)
+
+
 def test_laplace_takes_the_fullest_curvature_that_fits(rng):
     def chosen(hidden, rows, **options):
         problem = random_problem(rng, pc.Model(hidden), rows=rows)

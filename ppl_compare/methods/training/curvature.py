@@ -14,6 +14,7 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 from ppl_compare.seeds import stratified_normal
 
 BLOCK_VALUES = 4_000_000
+SMALL = 4_000  # parameters, whose precision matrix takes little memory
 
 
 def deviations(
@@ -39,13 +40,13 @@ def deviations(
 
     if diagonal:
         u = normal(size) * torch.rsqrt(sum((b.square().sum(0) for b in blocks), tensor(1.0)))
-    elif size <= count:
+    elif size <= max(count, min(2 * count, SMALL)):
         precision = torch.eye(size, dtype=torch.float64)
         for block in blocks:
             precision.addmm_(block.mT, block)
         root = torch.linalg.cholesky(precision)
         u = torch.linalg.solve_triangular(root, normal(size), upper=False, left=False)
-    else:  # fewer values than parameters: a draw from the prior, corrected by Matheron's rule
+    else:  # far fewer values than parameters: a draw from the prior, corrected by Matheron's rule
         g, u = torch.cat([*blocks]), normal(size)
         root = torch.linalg.cholesky(torch.eye(len(g)) + g @ g.mT)
         u -= torch.cholesky_solve(g @ u.mT + normal(len(g)).mT, root).mT @ g

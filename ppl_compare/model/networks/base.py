@@ -24,7 +24,9 @@ Image = tuple[int, int, int]  # channels, height, width
 Blocks = Callable[[np.ndarray], Iterator[tuple[slice, np.ndarray]]]
 
 BLOCK_VALUES = 160_000  # that the general evaluation holds at once, to stay in cache
-NUDGE = 1e-6  # of the way from a mode to a draw, over which the network is taken to be linear
+# Of the way from a mode to a draw, over which the network is taken to be linear. It is this short
+# because training leaves a mode within 10⁻⁶ of a ReLU's kink at some rows.
+NUDGE = 1e-9
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.namespace import NUMPY
 
-SGHMC_CHAINS, SGHMC_DRAWS = 8, 500
+SGHMC_DRAWS = 500
 # As in the README of sklearn-contrib-bde 1.0.2.
 MILE = {"n_members": 8, "epochs": 200, "patience": 10, "warmup_steps": 5_000, "n_samples": 2_000}
 
@@ -63,7 +63,9 @@ def laplace_torch(
     return seconds, (encoding.decode_f(mean.numpy()), sd)
 
 
-def sghmc(joint: pc.Joint, step: float, seconds: float, seed: int) -> np.ndarray:
+def posteriors_sghmc(
+    joint: pc.Joint, starts: np.ndarray, step: float, seconds: float, seed: int
+) -> np.ndarray:
     """The later half of `posteriors`' chains (chain, draw, size), on all the rows."""
     from posteriors.sgmcmc import sghmc
 
@@ -71,7 +73,7 @@ def sghmc(joint: pc.Joint, step: float, seconds: float, seed: int) -> np.ndarray
     transform = sghmc.build(
         lambda z, _: (joint.log_density(z).sum(), torch.tensor([])), lr=step, alpha=1.0
     )
-    state, draws = transform.init(0.5 * torch.randn(SGHMC_CHAINS, joint.size)), []
+    state, draws = transform.init(torch.tensor(starts)), []
     transform.update(state, None)  # loads torch.func
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:

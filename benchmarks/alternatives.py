@@ -1,7 +1,7 @@
 """The methods to use instead of dropout, beside dropout, HMC and other people's libraries.
 
     python -m venv peers && peers/bin/pip install -e . -r benchmarks/peers.txt
-    peers/bin/python benchmarks/alternatives.py [langevin] [laplace] [ensemble] [mile] [lenet]
+    peers/bin/python benchmarks/alternatives.py [langevin sghmc laplace ensemble mile lenet]
 
 Rows go to benchmarks/results/alternatives.csv. Run nothing else meanwhile. Linux only.
 """
@@ -17,22 +17,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from alternative_peers import laplace_torch, mile_score, sghmc, torch_ensemble
+from alternative_peers import laplace_torch, mile_score, posteriors_sghmc, torch_ensemble
 from common import SEEDS, in_a_new_process, posed, record
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import laplace as our_laplace
 from ppl_compare.methods.training.modes import modes
+from ppl_compare.methods.training.options import ModeOptions
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.parallel import cores
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
 
 Rows = list[dict[str, Any]]
-SGHMC_STEPS = (0.003, 0.01, 0.03)  # the best in hindsight is reported
+SGHMC_STEPS = (0.0003, 0.001, 0.003)  # the best in hindsight is reported
+SGHMC_CHAINS, DIVERGED = 8, 50  # the second in prior sds
 ENSEMBLE = {"members": 10, "max_steps": 1_200, "batch_size": 228}
-MILE_STEPS = (2_000, 6_000)
+MILE_STEPS = 30_000  # of langevin, for under half of MILE's time
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -41,27 +43,43 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, value
 
 
+def judged(seed: int, entries: dict[str, dict]) -> Rows:
+    return [
+        {"seed": seed, "method": method, "distance": max(entry["distance"].values())}
+        | {key: entry[key] for key in ("seconds", "verdict", "log_likelihood")}
+        for method, entry in entries.items()
+    ]
+
+
 def langevin(name: str) -> Rows:
-    """Only the first fit compiles. SGHMC gets as long as that one took."""
+    """Only the first fit compiles."""
     model, (train, test) = pc.Model.load("mlp-50"), pc.published_split(pc.load_data(name), 0)
     cold, rows = pc.fit(model, train, "langevin").record.seconds, []
     pc.fit(model, train, "hmc", draws=1)
-    problem = Problem.pose(model, train)
     for seed in SEEDS:
         result = pc.compare(model, train, test=test, methods="langevin,dropout,hmc", seed=seed)
-        entries, judge = dict(result.summary["methods"]), pc.Judge(result.posteriors["hmc"], test)
+        rows += judged(seed, result.summary["methods"])
+    return [*rows, {"seed": 0, "method": "langevin, compiling", "seconds": cold}]
+
+
+def sghmc(name: str) -> Rows:
+    """It gets as long as langevin's first fit, which compiles, and its starts for nothing."""
+    model, (train, test) = pc.Model.load("mlp-50"), pc.published_split(pc.load_data(name), 0)
+    ours, problem = [pc.fit(model, train, "langevin", seed=s) for s in SEEDS], posed(name)[0]
+    seconds, rows = ours[0].record.seconds, []
+    judge = pc.Judge(pc.fit(model, train, "hmc"), test)
+    short = ModeOptions(max_steps=400).checked(problem).training(SGHMC_CHAINS)
+    for seed, own in zip(SEEDS, ours, strict=True):
+        entries, starts = {"langevin": judge(own)}, modes(problem, seed, short, "starts").z
         for step in SGHMC_STEPS:
-            if np.isfinite(z := sghmc(pc.Joint(model, train), step, cold, seed)).all():
+            z = posteriors_sghmc(pc.Joint(model, train), starts, step, seconds, seed)
+            if np.abs(z).max() < DIVERGED:
                 draws = problem.bound.parameters(NUMPY, z)
-                facts = Record("sghmc", seed, True, "", {}, None, cold)
+                facts = Record("sghmc", seed, True, "", {}, None, seconds)
                 fit = WeightPosterior(problem.bound, problem.encoding, draws, facts, train=train)
                 entries[f"sghmc at {step}"] = judge(fit)
-        rows += [
-            {"seed": seed, "method": method, "distance": max(entry["distance"].values())}
-            | {key: entry[key] for key in ("seconds", "verdict", "log_likelihood")}
-            for method, entry in entries.items()
-        ]
-    return [*rows, {"seed": 0, "method": "langevin, compiling", "seconds": cold}]
+        rows += judged(seed, entries)
+    return rows
 
 
 def laplace(name: str) -> Rows:
@@ -122,7 +140,7 @@ def mile(name: str) -> Rows:
     return [
         row
         for seed in SEEDS
-        for steps in (0, *MILE_STEPS)
+        for steps in (0, MILE_STEPS)
         for row in apart("one_of_mile", name, seed, steps, env={} if steps else devices)
     ]
 
@@ -143,6 +161,7 @@ def apart(*arguments: object, env: dict[str, str]) -> Rows:
 
 PARTS = {
     "langevin": ("gap", "diabetes", "boston", "wine"),
+    "sghmc": ("gap", "diabetes", "boston", "wine"),
     "laplace": ("boston", "wine"),
     "ensemble": ("boston",),
     "mile": ("concrete", "energy"),

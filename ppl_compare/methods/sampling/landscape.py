@@ -16,6 +16,7 @@ from ppl_compare.model.namespace import NUMPY
 
 CORNER_STEPS = 3  # a typical pre-activation takes this many steps to cross a rounded corner
 CHECK_STEP = 0.02  # sets the corner at which compiled gradients are checked
+STEEPEST = 1e4  # a start's energy, as a multiple of that with no weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,17 @@ class Landscape:
         if self.whitened:
             return (2 * z).astype(np.float32)
         z[size:] = 0.3 * z[size:] + problem.likelihood.start(problem.y)
-        return (z / self.plain.coordinates.stride).astype(np.float32)
+        return self._tamed(z / self.plain.coordinates.stride).astype(np.float32)
+
+    def _tamed(self, z: np.ndarray) -> np.ndarray:
+        """Halve the weights where a wide prior's outputs would overflow an exponential link."""
+        problem, size = self.problem, self.problem.network.size
+        energy = surrogate.plain(problem.bound, self.plain, 1.0, self.rounding * CHECK_STEP, NUMPY)
+        with np.errstate(all="ignore"):
+            flat = abs(energy(np.r_[np.zeros(size), z[size:]])) + problem.rows + size
+            while np.isfinite(flat) and not energy(z) < STEEPEST * flat:
+                z[:size] /= 2
+        return z
 
     def named(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters, from (..., u and then the likelihood's own)."""

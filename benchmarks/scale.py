@@ -58,6 +58,8 @@ def measure(work: str, rows: int, columns: int) -> dict:
         result = pc.compare(pc.Model(), data, test=generated(1_000, columns, 1), methods=[work])
         entry = result.summary["methods"][work]
         found = {name: entry[name] for name in ("seconds", "converged", "rmse")}
+        found["note"] = result.posteriors[work].record.status.split(":")[0]
+        print(work, rows, found, file=sys.stderr, flush=True)
     return found | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * GB}
 
 

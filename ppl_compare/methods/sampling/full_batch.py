@@ -11,7 +11,6 @@ from ppl_compare.methods.sampling import starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.methods.sampling.pool import LONGEST_STRETCH
-from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
 from ppl_compare.methods.sampling.unadjusted import ROOM, Langevin, Trace, Walker, stretch_seeds
 from ppl_compare.parallel import thread_map
 from ppl_compare.seeds import generator
@@ -27,15 +26,16 @@ class FullBatchChains:
         problem: Problem,
         seed: int,
         count: int,
-        max_steps: int,
+        optimiser_steps: int,
         start: np.ndarray | None,
         device: str,
+        max_steps: int,
     ) -> None:
         self.landscape = place = Landscape.of(problem, jax_device(Device.parse(device)))
         self.langevin = Langevin.of(place)
         self.streams = [generator(seed, "langevin", index) for index in range(count)]
         self.phases = [PHASES[2 * index >= count] for index in range(count)]
-        self.steps = min(OPTIMISER_STEPS, max_steps // 2) * (start is None)
+        self.steps = optimiser_steps
 
         def walker(rng: np.random.Generator) -> Walker:
             if start is None:

@@ -34,8 +34,7 @@ Rows = list[dict[str, Any]]
 SGHMC_STEPS = (0.0003, 0.001, 0.003)  # the best in hindsight is reported
 SGHMC_CHAINS, DIVERGED = 8, 50  # the second in prior sds
 ENSEMBLE = {"members": 10, "max_steps": 1_200, "batch_size": 228}
-MILE_STEPS = 30_000  # of langevin, for half of MILE's time
-OPTIMISED = (500, 5_000)  # of those: the default, and a number chosen on concrete's split 5
+MILE_STEPS = 30_000  # of langevin, for under half of MILE's time
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -121,19 +120,17 @@ def ensemble(name: str) -> Rows:
     return rows[2:]
 
 
-def one_of_mile(name: str, seed: str, optimised: str) -> Rows:
-    """Its network and its N(0, 1) prior. With 0 steps optimised, MILE. Both compile."""
+def one_of_mile(name: str, seed: str, steps: str) -> Rows:
+    """Its network and its N(0, 1) prior. With no steps, MILE itself. Both include compiling."""
     train, test = pc.published_split(pc.load_data(name), int(seed))
     prior = {"weight_sd": [math.sqrt(len(train.features)), 4, 4]}
     model = pc.Model([16, 16], prior=prior, likelihood={"kind": "heteroscedastic", "scale": "sd"})
-    if steps := int(optimised):
-        fit = pc.fit(
-            model, train, "langevin", seed=int(seed), max_steps=MILE_STEPS, optimiser_steps=steps
-        )
+    if int(steps):
+        fit = pc.fit(model, train, "langevin", seed=int(seed), max_steps=int(steps))
         seconds, score = fit.record.seconds, fit.score(test)["log_likelihood"]
     else:
         seconds, score = mile_score(Problem.pose(model, train), test, int(seed))
-    method = f"langevin, {steps} optimised" if steps else "MILE"
+    method = f"langevin, {steps} steps" if int(steps) else "MILE"
     return [{"seed": int(seed), "method": method, "seconds": seconds, "log_likelihood": score}]
 
 
@@ -143,7 +140,7 @@ def mile(name: str) -> Rows:
     return [
         row
         for seed in SEEDS
-        for steps in (0, *OPTIMISED)
+        for steps in (0, MILE_STEPS)
         for row in apart("one_of_mile", name, seed, steps, env={} if steps else devices)
     ]
 

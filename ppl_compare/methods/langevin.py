@@ -14,7 +14,6 @@ from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods import deadline
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
 from ppl_compare.methods.training.options import MOST_VALUES, TrainingOptions
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.parallel import one_blas_thread
@@ -29,7 +28,6 @@ from ppl_compare.posterior.weights import WeightPosterior
 REVISION = 1
 COSTLY = 1e8  # rows × multiplications, above which a gradient takes a mini-batch
 WORK, STEPS = 1.5e12, (1_000, 200_000)  # multiplications in all, and the steps that they may buy
-BATCH_OPTIMISER_STEPS, OPTIMISER_EPOCHS = 1_000, 3  # to a start on mini-batches; the longer
 WATCHED = 40  # probe points in each region
 WARM_UP, FIRST_CHECK, CHECK_GROWTH = 0.15, 96, 1.25  # a share of the draws; draws a chain
 MIN_ESS, USUAL_ESS = 200, 600  # of the slowest quantity, and of the median one
@@ -74,7 +72,6 @@ class Options:
     chains: int = 0  # 0: 8, or 4 on mini-batches
     batch_size: int = 0  # 0: all the rows, unless that is costly
     max_steps: int = 0  # of each chain; 0: by the cost of a step
-    optimiser_steps: int = 0  # of those, to its start; 0: few, for more would overfit
     draws: int = 0  # the most that are kept; 0: 4,000, or fewer where they would pass 200 MB
     start: Any = None  # a z, as a `Joint` takes it; by default each chain has an optimised one
     device: str = "cpu"
@@ -92,18 +89,11 @@ class Options:
         chains = require_count("chains", self.chains or (8 if batch == rows else 4), 2, 1_000)
         affordable = int(np.clip(WORK / (chains * batch * network.row_cost), *STEPS))
         draws = require_count("draws", self.draws, 0, MOST_VALUES // network.size)
-        max_steps = require_count("max_steps", self.max_steps, 0) or affordable
-        usual = max(BATCH_OPTIMISER_STEPS, OPTIMISER_EPOCHS * rows // batch)
-        usual = min(usual if batch < rows else OPTIMISER_STEPS, max_steps // 2)
-        optimised = require_count("optimiser_steps", self.optimiser_steps, 0, max_steps // 2)
-        if optimised and self.start is not None:
-            raise InputError("A given start is not optimised; leave out optimiser_steps, or start.")
         return replace(
             self,
             chains=chains,
             batch_size=batch,
-            max_steps=max_steps,
-            optimiser_steps=(optimised or usual) * (self.start is None),
+            max_steps=require_count("max_steps", self.max_steps, 0) or affordable,
             draws=draws or network.affordable_draws,
             start=None if self.start is None else _vector(self.start, problem.bound.size),
             device=device,
@@ -112,14 +102,7 @@ class Options:
 
 @one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
-    settings = (
-        problem,
-        seed,
-        options.chains,
-        options.optimiser_steps,
-        options.start,
-        options.device,
-    )
+    settings = (problem, seed, options.chains, options.max_steps, options.start, options.device)
     chains: Chains
     if options.batch_size < problem.rows:
         from ppl_compare.methods.sampling.minibatch import minibatch_chains
@@ -131,9 +114,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         from ppl_compare.methods.sampling.full_batch import FullBatchChains
 
         began = time.monotonic()
-        z, found = _sample(
-            problem, seed, options, chains := FullBatchChains(*settings, options.max_steps)
-        )
+        z, found = _sample(problem, seed, options, chains := FullBatchChains(*settings))
     if not np.isfinite(z).all():
         raise InputError(
             "langevin diverged; set standardize = true, or choose a prior and noise on the scale "

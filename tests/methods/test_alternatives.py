@@ -122,20 +122,6 @@ def test_the_samplers_start_where_the_prior_would_overflow(kind, rng, monkeypatc
     assert not steepest() < 1e12
 
 
-@pytest.mark.parametrize("batch_size", [0, 25])
-def test_langevin_optimises_its_starts_for_as_long_as_it_is_told(batch_size):
-    data = regression(50)[0]
-
-    def draws(**options):
-        own = {"batch_size": batch_size, "max_steps": 200, **options}
-        return pc.fit(linear(3, NOISE), data, "langevin", **own).shape[1]
-
-    assert draws(optimiser_steps=100) < draws(optimiser_steps=10)
-    for wrong in ({"optimiser_steps": 101}, {"optimiser_steps": 1, "start": np.zeros(3)}):
-        with pytest.raises(pc.InputError, match="optimiser_steps"):
-            draws(**wrong)
-
-
 def test_langevin_cannot_vouch_for_itself():
     one, other = (pc.fit(linear(3, NOISE), regression(50)[0], "langevin", seed=s) for s in (0, 1))
     assert (one.converged, other.converged) == (True, True)

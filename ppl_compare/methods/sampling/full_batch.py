@@ -11,6 +11,7 @@ from ppl_compare.methods.sampling import starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.methods.sampling.pool import LONGEST_STRETCH
+from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
 from ppl_compare.methods.sampling.unadjusted import ROOM, Langevin, Trace, Walker, stretch_seeds
 from ppl_compare.parallel import thread_map
 from ppl_compare.seeds import generator
@@ -26,16 +27,15 @@ class FullBatchChains:
         problem: Problem,
         seed: int,
         count: int,
-        optimiser_steps: int,
+        max_steps: int,
         start: np.ndarray | None,
         device: str,
-        max_steps: int,
     ) -> None:
         self.landscape = place = Landscape.of(problem, jax_device(Device.parse(device)))
         self.langevin = Langevin.of(place)
         self.streams = [generator(seed, "langevin", index) for index in range(count)]
         self.phases = [PHASES[2 * index >= count] for index in range(count)]
-        self.steps = optimiser_steps
+        self.steps = min(OPTIMISER_STEPS, max_steps // 2) * (start is None)
 
         def walker(rng: np.random.Generator) -> Walker:
             if start is None:

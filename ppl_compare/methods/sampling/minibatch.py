@@ -24,7 +24,7 @@ from ppl_compare.seeds import derive
 HEAT = 0.15  # that the mini-batches add, as a share of the temperature
 DAMPING, LONGEST_STEP = 0.1, 0.3  # of the momentum in a step; in conditional sds
 MEMORY, RAMP = 500, 50  # steps: over which the noise is averaged, and the step first grows
-RATE = 0.05  # of Adam, on the way to a start
+RATE, OPTIMISER_STEPS, OPTIMISER_EPOCHS = 0.05, 1_000, 3
 FIT_ROWS = 512  # whose log-likelihood is monitored
 
 
@@ -33,27 +33,24 @@ def minibatch_chains(
     problem: Problem,
     seed: int,
     count: int,
-    optimiser_steps: int,
+    max_steps: int,
     start: np.ndarray | None,
     device: str,
     batch_size: int,
 ) -> Iterator["MinibatchChains"]:
     with isolated(problem.network, derive(seed, "langevin"), device):
-        yield MinibatchChains(problem, count, optimiser_steps, start, batch_size)
+        yield MinibatchChains(problem, count, max_steps, start, batch_size)
 
 
 class MinibatchChains:
     def __init__(
-        self,
-        problem: Problem,
-        count: int,
-        optimiser_steps: int,
-        start: np.ndarray | None,
-        batch: int,
+        self, problem: Problem, count: int, max_steps: int, start: np.ndarray | None, batch: int
     ) -> None:
-        self.problem, self.batch, self.heat, self.steps = problem, batch, HEAT, optimiser_steps
+        self.problem, self.batch, self.heat, self.steps = problem, batch, HEAT, 0
         self.x, self.y = tensor(problem.x), tensor(problem.y)
         if start is None:
+            wanted = max(OPTIMISER_STEPS, OPTIMISER_EPOCHS * problem.rows // batch)
+            self.steps = min(wanted, max_steps // 2)
             self.z = self._optimised(count, self.steps)
         else:
             self.z = tensor(start).repeat(count, 1)

@@ -27,7 +27,7 @@ from ppl_compare.posterior.weights import WeightPosterior
 
 REVISION = 1
 COSTLY = 1e8  # rows × multiplications, above which a gradient takes a mini-batch
-WORK, STEPS = 1.5e12, (1_000, 200_000)  # multiplications in all, and the steps that they may buy
+WORK, STEPS = 1.5e12, (1_000, 500_000)  # multiplications in all, and the steps that they may buy
 WATCHED = 40  # probe points in each region
 WARM_UP, FIRST_CHECK, CHECK_GROWTH = 0.15, 96, 1.25  # a share of the draws; draws a chain
 MIN_ESS, USUAL_ESS = 200, 600  # of the slowest quantity, and of the median one

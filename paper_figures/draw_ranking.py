@@ -43,8 +43,8 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
                 "miscalibrated": count(own["calibration_verdict"], "miscalibrated"),
                 "distance": f"{middle['distance']:.2f}",
                 "covered": f"{middle['mass_covered']:.0%}",
-                "log-lik. less HMC's": f"{middle['gain']:.3f}".replace("-", "−"),
-                "CPU s": f"{middle['cpu_seconds']:.0f}",
+                "log-lik. less HMC's": f"{middle['gain']:z.3f}".replace("-", "−"),
+                "CPU s": f"{middle['cpu_seconds']:.1f}",
             }
         )
         by_set.append(name | {row.dataset: f"{row.distance:.2f}" for row in own.itertuples()})
@@ -65,6 +65,7 @@ def draw(table: pd.DataFrame) -> Figure:
     log_axis(axes[0], "x")
     log_axis(axes[2], "x")
     axes[1].set_xscale("symlog", linthresh=0.1)
+    axes[1].set_xlim(1.4 * min(own["gain"].min() for _, own in groups) - 0.01, None)
     axes[1].xaxis.set_major_formatter("{x:g}")
     axes[1].axvline(0, color=GREY, lw=0.8)
     look.tolerance(axes[0].axvline)

@@ -25,7 +25,7 @@ from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.screening import screened
 from ppl_compare.posterior.weights import WeightPosterior
 
-REVISION = 1
+REVISION = 2
 COSTLY = 1e8  # rows × multiplications, above which a gradient takes a mini-batch
 WORK, STEPS = 1.5e12, (1_000, 500_000)  # multiplications in all, and the steps that they may buy
 WATCHED = 40  # probe points in each region

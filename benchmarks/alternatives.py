@@ -34,7 +34,7 @@ Rows = list[dict[str, Any]]
 SGHMC_STEPS = (0.0003, 0.001, 0.003)  # the best in hindsight is reported
 SGHMC_CHAINS, DIVERGED = 8, 50  # the second in prior sds
 ENSEMBLE = {"members": 10, "max_steps": 1_200, "batch_size": 228}
-MILE_STEPS = 30_000  # of langevin, for under half of MILE's time
+MILE_STEPS = 30_000  # of langevin, for about half of MILE's time
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

@@ -59,7 +59,6 @@ def measure(work: str, rows: int, columns: int) -> dict:
         entry = result.summary["methods"][work]
         found = {name: entry[name] for name in ("seconds", "converged", "rmse")}
         found["note"] = result.posteriors[work].record.status.split(":")[0]
-        print(work, rows, found, file=sys.stderr, flush=True)
     return found | {"peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * GB}
 
 

@@ -18,6 +18,7 @@ import torch
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import backprop
 from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.training.balance import rescaling
 from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
 from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.methods.training.rates import Candidate
@@ -89,7 +90,12 @@ class DropoutStack:
             self.rows.shape[1],
             options,
             schedule,
+            self.balance,
         )
+
+    def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        factors, saved = rescaling(self.bound.network, 0.5 * self.penalty * values.square())
+        return factors * values, saved
 
     def parameters(self, values: torch.Tensor) -> dict[str, torch.Tensor]:
         """By name, for each replica."""

@@ -79,7 +79,12 @@ class ElboStack(ABC):
         gradient = self.quickest_gradient()
         # The caller's own Pyro handlers must not see, or change, these sites.
         with pyro.validation_enabled(False), poutine.block():
-            return train(start, gradient, self.objective, self.network, rows, options, schedule)
+            return train(
+                start, gradient, self.objective, self.network, rows, options, schedule, self.balance
+            )
+
+    def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return values, torch.zeros(len(values))
 
     def quickest_gradient(self) -> Gradient:
         return replayed(self.gradient, PLAIN_STEPS)

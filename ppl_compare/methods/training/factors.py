@@ -61,6 +61,9 @@ class FactorStack(GuideStack):
     def _gram(self, v: torch.Tensor) -> torch.Tensor:
         return torch.baddbmm(torch.eye(self.rank), v, v.mT)
 
+    def _variances(self, values: torch.Tensor) -> torch.Tensor:
+        return super()._variances(values) * (1 + self.factors(values).square().sum(1))
+
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         v = 0.1 * draw(torch.randn, (len(mean), self.rank * self.size))
         return torch.cat([super()._first_spreads(mean), v], 1)

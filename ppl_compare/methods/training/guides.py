@@ -13,6 +13,7 @@ import torch
 from ppl_compare.methods.kernels import guide_backprop, local
 from ppl_compare.methods.kernels.replay import Gradient
 from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.training.balance import rescaling
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, Estimator
 from ppl_compare.methods.training.loop import Schedule, Trained, tolerance
 from ppl_compare.methods.training.options import TrainingOptions
@@ -75,6 +76,12 @@ class GuideStack(ElboStack):
 
         return gradient
 
+    def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        squares = self.unpack(values)[0].square() + self._variances(values)
+        factors, saved = rescaling(self.network, 0.5 * squares, with_entropy=True)
+        means, log_sds, rest = values.tensor_split([len(self.units), 2 * len(self.units)], -1)
+        return torch.cat([factors * means, factors.log() + log_sds, rest], -1), saved
+
     def is_flat(self, values: torch.Tensor) -> bool:
         """Whether one guide's mean network gives nearly the same f for all training rows."""
         network, some = self.network, slice(None, None, math.ceil(len(self.x) / 500))
@@ -84,6 +91,9 @@ class GuideStack(ElboStack):
         return bool(
             (f.std(0)[: likelihood.outputs] < FLAT * likelihood.spread(self.problem.y)).all()
         )
+
+    def _variances(self, values: torch.Tensor) -> torch.Tensor:
+        return self.unpack(values)[1].square()
 
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:
         return torch.full_like(mean, math.log(FIRST_SD))

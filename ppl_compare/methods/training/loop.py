@@ -25,7 +25,11 @@ from ppl_compare.model.torch_namespace import array
 FIRST_CYCLE = 400
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
 PLAIN_CYCLES = 3  # after which steps are rotated, and cost more
+BALANCED_EVERY = 100  # steps
 FULL_DATA_ROWS = 30_000  # at least this many, repeats included, lie behind `full_data_loss`
+
+# From values to better ones with the same f, and the nats that repeating this would save each row.
+Balance = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,13 @@ def train(
     rows: int,
     options: TrainingOptions,
     schedule: Schedule,
+    balance: Balance = lambda values: (values, torch.zeros(len(values))),
     narrow: Callable[[torch.Tensor, int], np.ndarray | None] = lambda values, cycles: None,
 ) -> Trained:
     """Minimise each row of `start`, and keep the best that each reached at the end of a cycle.
 
     `gradient(values, batch)` is an unbiased estimate; `objective(values)` uses all the rows.
+    `balance` is applied once it would gain more than the tolerance.
     Between cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
     """
     adam, batches = Adam(start), _batches(rows, options.batch_size)
@@ -71,6 +77,7 @@ def train(
     kept, lowest, trace = start, np.full(len(start), math.inf), dict[int, float]()
     allowed = max(schedule.leniency * tolerance(network, rows), schedule.slack * rows)
     previous, change, converged = lowest, math.inf, False
+    imbalance, balancing = 0.0, False
     with progress.bar(schedule.label) as bar:
         while not converged and adam.steps < options.max_steps:
             if trace and (chosen := narrow(kept, len(trace))) is not None:
@@ -78,6 +85,7 @@ def train(
                 kept, lowest, previous = kept[index], lowest[chosen], previous[chosen]
             if len(trace) >= PLAIN_CYCLES and not adam.matrices:
                 adam.rotate(network)
+            balancing |= len(trace) >= PLAIN_CYCLES and imbalance >= allowed
             length = min(cycle, options.max_steps - adam.steps)
             # The change roughly quarters with each cycle, which suggests how many more there are.
             more = 2 if change == math.inf else int(change > 4 * allowed)
@@ -85,6 +93,8 @@ def train(
             goal = min(expected, options.max_steps)
             with without_subnormals():
                 for step in range(length):
+                    if balancing and step % BALANCED_EVERY == 0:
+                        adam.values = balance(adam.values)[0]
                     rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
                     adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
                     deadline.check()
@@ -104,7 +114,9 @@ def train(
             # A cycle that ends much worse is no more a sign of convergence than one that gains.
             ends = [float(schedule.summarise(values[alive])) for values in (previous, reached)]
             change = abs(ends[0] - ends[1]) if max(ends) < math.inf else math.inf
-            converged = length == cycle and change < allowed
+            balanced = lowest - array(balance(kept)[1])
+            imbalance = schedule.summarise(lowest[alive]) - schedule.summarise(balanced[alive])
+            converged = length == cycle and max(change, imbalance) < allowed
             previous, cycle, rate = reached, 2 * cycle, COOLING * rate
     moved = f"doubling the training moved the objective by {change:.2f} nats"
     if converged:

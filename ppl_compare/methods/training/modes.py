@@ -57,7 +57,16 @@ def modes(
         if logs is not None:
             start[:, size:] = logs
         schedule = replace(dropout_stack.SCHEDULE, label=label, summarise=summarise)
-        trained = train(start, gradient, stack.objective, network, problem.rows, options, schedule)
+        trained = train(
+            start,
+            gradient,
+            stack.objective,
+            network,
+            problem.rows,
+            options,
+            schedule,
+            stack.balance,
+        )
         z = array(stack.z(trained.values))
     if trained.converged and search and not search.converged:
         status = f"The validation was cut short. {search.status}"

@@ -63,6 +63,7 @@ class Search:
             self.rows.shape[1],
             options,
             SCHEDULE,
+            lambda values: self.stack.balance(values),
             self._halve,
         )
         best = self.live[self._score(trained.values, FINAL_DRAWS).argmax()]

@@ -37,6 +37,8 @@ and in brackets the splits that the two methods share."""
 AGAINST = """Our test log-likelihood less the published one, with the standard error of ours, and
 our splits in brackets. The published means are over 20 splits, or 5 for protein; with fewer, a
 difference is partly one between splits."""
+VERSIONS = """The version of ppl-compare behind each split's rows, and the grades of those splits'
+references. Version 0.1.0 had no provisional grade."""
 
 
 def as_grid(table: pd.DataFrame) -> pd.DataFrame:
@@ -59,8 +61,25 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
             for name, own in by_set
             if name in published.UCI
         ],
+        VERSIONS: [*_versions(table)],
     }
     return {caption: pd.DataFrame(each) for caption, each in rows.items() if each}
+
+
+def _versions(table: pd.DataFrame) -> Iterator[dict[str, str]]:
+    for (name, version), own in table.groupby(["dataset", "version"]):
+        splits, grades = {*own["split"]}, own[own["method"] == "hmc"]["grade"].value_counts()
+        runs = zip(
+            sorted(each for each in splits if each - 1 not in splits),
+            sorted(each for each in splits if each + 1 not in splits),
+            strict=True,
+        )
+        yield {
+            "data": str(name),
+            "version": str(version),
+            "splits": ", ".join(" to ".join(map(str, sorted({*ends}))) for ends in runs),
+            "references": ", ".join(f"{count} {grade}" for grade, count in grades.items()),
+        }
 
 
 def _shared_where_fewer(table: pd.DataFrame) -> pd.DataFrame:

@@ -44,7 +44,7 @@ COLUMNS = (
     "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
     "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "grade", "verdict",
     "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS,
-    "past_warm_up",
+    "past_warm_up", "version",
 )  # fmt: skip
 
 
@@ -123,7 +123,7 @@ def some_splits(
             row | ({} if "hmc" in fits else {"certified": None, "grade": None})
             for row in own.values()
         ]
-    return pd.DataFrame(rows).reindex(columns=COLUMNS)
+    return pd.DataFrame(rows).assign(version=pc.__version__).reindex(columns=COLUMNS)
 
 
 def chosen_values(fit: pc.Posterior) -> dict[str, Any]:

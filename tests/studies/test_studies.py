@@ -195,7 +195,10 @@ def test_the_benchmark_compares_methods_on_the_splits_that_they_share():
         for method, each in scores.items()
         for split, score in enumerate(each)
     ).assign(rmse=1.0, converged=True, coverage=0.9, cpu_seconds=1.0, distance=1.0)
+    rows = rows.assign(version=np.where(rows["split"] == 1, "2", "1"), grade="certified")
     found = uci_tables.tables(rows)
+    assert [*found[uci_tables.VERSIONS]["splits"]] == ["0, 2", "1"]
+    assert [*found[uci_tables.VERSIONS]["references"]] == ["1 certified"] * 2
     assert [*found[uci_tables.SHARED]["log-lik."]] == ["-3.00 ± 1.00", "-3.20 ± 1.10"]
     assert found[uci_tables.DIFFERENCES]["HMC − dropout"].item() == "0.200 ± 0.100 (2)"
     assert [*found[uci_tables.AGAINST].iloc[0]] == ["power", "", "", "-0.300 ± 1.000 (2)"]

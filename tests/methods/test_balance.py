@@ -101,6 +101,7 @@ def test_a_fit_that_has_stalled_out_of_balance_has_not_converged():
             lambda values: (values / 2, values[:, 0]),
         )
 
-    assert not trained(2_800).converged
-    assert (longer := trained(20_000)).converged
+    # NumPy's booleans could not be stored.
+    assert trained(2_800).converged is False
+    assert (longer := trained(20_000)).converged is True
     assert longer.lowest < 1e-6

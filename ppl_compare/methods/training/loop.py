@@ -115,7 +115,8 @@ def train(
             ends = [float(schedule.summarise(values[alive])) for values in (previous, reached)]
             change = abs(ends[0] - ends[1]) if max(ends) < math.inf else math.inf
             balanced = lowest - array(balance(kept)[1])
-            imbalance = schedule.summarise(lowest[alive]) - schedule.summarise(balanced[alive])
+            now, best = (float(schedule.summarise(values[alive])) for values in (lowest, balanced))
+            imbalance = now - best
             converged = length == cycle and max(change, imbalance) < allowed
             previous, cycle, rate = reached, 2 * cycle, COOLING * rate
     moved = f"doubling the training moved the objective by {change:.2f} nats"

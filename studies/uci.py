@@ -26,10 +26,10 @@ SETS = {
     "energy": (20, 20, 240),
     "wine": (20, 20, 240),
     "yacht": (20, 20, 240),
-    "kin8nm": (20, 2, 1_200),
-    "naval": (20, 2, 1_200),
-    "power": (20, 2, 1_200),
-    "protein": (5, 1, 1_200),
+    "kin8nm": (20, 2, 600),
+    "naval": (20, 2, 600),
+    "power": (20, 2, 600),
+    "protein": (5, 1, 600),
     "year": (1, 0, 0),  # only when it is named
 }
 WIDE = ("protein", "year")

@@ -24,8 +24,9 @@ from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
 from ppl_compare.report.tables import grade, standing
 from ppl_compare.store.draws_folder import stored_summary
-from ppl_compare.store.folder import Folder
+from ppl_compare.store.folder import ROWS, Folder
 from ppl_compare.store.keys import digest
+from ppl_compare.store.netcdf import is_ours
 from ppl_compare.store.posteriors import read_posterior
 from ppl_compare.store.run import Run, read_run, write_run
 
@@ -178,7 +179,14 @@ def load_posterior(path: str | Path, train: Dataset | None = None) -> Posterior:
         train: the rows that it was fitted to, which the file does not hold. `Judge` needs its
             reference's. Any other rows are refused.
     """
+    wanted = "give a run's METHOD.nc or a grid's fits/KEY.nc"
     if not isinstance(path, str | PathLike) or not Path(path).is_file():
-        raise InputError(f"{path} is no file; give a run's METHOD.nc or a grid's fits/KEY.nc.")
-    posterior = read_posterior(Path(path))
+        raise InputError(f"{path} is no file; {wanted}.")
+    path = Path(path)
+    try:
+        posterior = read_posterior(path)
+    except InputError as error:
+        if path.name != ROWS and is_ours(path):
+            raise
+        raise InputError(f"{path} holds no posterior that ppl-compare stored; {wanted}.") from error
     return posterior if train is None else posterior.with_rows(train)

@@ -1,6 +1,7 @@
 """`Judge` gives fitted posteriors the entries that `compare` gives."""
 
 import pytest
+import xarray as xr
 
 import ppl_compare as pc
 from ppl_compare.store.posteriors import write_posterior
@@ -38,6 +39,14 @@ def test_a_stored_reference_needs_its_own_rows(result, line, tmp_path):
         pc.load_posterior(path, line)
     judge = pc.Judge(pc.load_posterior(path, result.train), result.test)
     assert judge(result.posteriors["gp"]) == result.summary["methods"]["gp"]
+
+
+@pytest.mark.parametrize("name", ["data.nc", "summary.json", "arviz.nc"])
+def test_a_sound_file_of_another_kind_is_not_called_damaged(result, name, tmp_path):
+    result.save(tmp_path)
+    xr.Dataset({"w": ("draw", [0.0, 1.0])}).to_netcdf(tmp_path / "arviz.nc", engine="h5netcdf")
+    with pytest.raises(pc.InputError, match="holds no posterior"):
+        pc.load_posterior(tmp_path / name)
 
 
 def test_a_part_of_a_reference_convicts_nobody(result):

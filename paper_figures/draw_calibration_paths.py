@@ -18,7 +18,8 @@ def draw(table: pd.DataFrame) -> Figure:
     paths = [*table["path"].unique()]
     for passes, own in table.groupby("passes"):
         at = own["p_value"].clip(LEAST), own["path"].map(paths.index)
-        ax.scatter(*at, 12, plotting.colour("hmc") if passes else GREY, "o" if passes else "x")
+        colour, marker = (plotting.colour("hmc"), "o") if passes else (GREY, "x")
+        ax.scatter(*at, s=12, color=colour, marker=marker)
     ax.set_yticks(range(len(paths)), paths)
     ax.invert_yaxis()
     ax.set_xscale("log")

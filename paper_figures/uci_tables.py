@@ -68,7 +68,8 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def _versions(table: pd.DataFrame) -> Iterator[dict[str, str]]:
     for (name, version), own in table.groupby(["dataset", "version"]):
-        splits, grades = {*own["split"]}, own[own["method"] == "hmc"]["grade"].value_counts()
+        splits = {*own["split"]}
+        grades = own[own["method"] == "hmc"]["grade"].replace("none", "ungraded").value_counts()
         runs = zip(
             sorted(each for each in splits if each - 1 not in splits),
             sorted(each for each in splits if each + 1 not in splits),

@@ -16,13 +16,14 @@ from ppl_compare.api.process import one_process
 from ppl_compare.errors import notify
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import TRAINED
-from ppl_compare.parallel import cores
+from ppl_compare.parallel import cores, one_blas_thread
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.run import Run
 
+REPORT = "ppl_compare.report.page"
 SECOND_FIGURES = ("functions", "spread", "chains")  # about half the work
 MOST_SENT = 5e7  # values of the draws; more would take longer to copy than to draw from
 
@@ -41,7 +42,7 @@ class Helper:
                     self.fits[plan.name] = self.process.submit(_fit, plan, cache)
         if self.fits:
             with suppress(RuntimeError):
-                self.ready = self.process.submit(_load, "ppl_compare.report.page")
+                self.ready = self.process.submit(_load, REPORT)
 
     def is_at_work_on(self, name: str) -> bool:
         return name in self.fits and not self.fits[name].done()
@@ -52,6 +53,8 @@ class Helper:
             return False
         with progress.bar(name) as bar:
             bar.update(0, 1, "in a second process")
+            if not future.done():
+                _load(REPORT)  # rather than wait
             wait([future])
         made, said = (False, []) if future.exception() else future.result()
         for message in said:
@@ -66,7 +69,7 @@ class Helper:
         theirs, images = None, dict[str, Any]()
         if self.ready and sum(map(_values, run.posteriors.values())) < MOST_SENT:
             with suppress(RuntimeError):
-                theirs = self.process.submit(write_figures, run, folder, SECOND_FIGURES)
+                theirs = self.process.submit(_draw, run, folder, SECOND_FIGURES)
         yield images
         images |= write_figures(run, folder, [n for n in FIGURES if n not in SECOND_FIGURES])
         drawn = theirs is not None and not theirs.exception()
@@ -85,7 +88,8 @@ def helping(methods: Sequence[str]) -> Iterator[Helper]:
     process = one_process()
     try:
         process.submit(_load, wanted[0])
-        yield Helper(process)
+        with one_blas_thread():  # its threads would spin, waiting for the other process's core
+            yield Helper(process)
     finally:
         process.shutdown(kill_workers=True)
 
@@ -98,6 +102,14 @@ def _load(module: str) -> None:
     importlib.import_module(module)
 
 
+@one_blas_thread()
+def _draw(run: Run, folder: Folder, names: Sequence[str]) -> dict[str, Any]:
+    from ppl_compare.report.page import write_figures
+
+    return write_figures(run, folder, names)
+
+
+@one_blas_thread()
 def _fit(plan: Plan, cache: Cache) -> tuple[bool, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

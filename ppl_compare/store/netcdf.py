@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,22 @@ from ppl_compare.store.files import FORMAT, check_format, reading, replacing
 SEAL = b"ppl-compare sha256 "  # then the digest of all before it; HDF5 ignores what follows its end
 
 
-def write(path: Path, description: Mapping[str, Any], groups: Mapping[str, xr.Dataset]) -> None:
+def write(
+    path: Path,
+    description: Mapping[str, Any],
+    groups: Mapping[str, xr.Dataset],
+    random: Container[str] = (),
+) -> None:
+    """The floats of the `random` groups are not compressed: it is slow, and saves little."""
     root = xr.Dataset(attrs={"ppl_compare": json.dumps({"format": FORMAT, **description})})
     packing = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
     encoding = {
-        f"/{name}": dict.fromkeys(group.data_vars, packing) for name, group in groups.items()
+        f"/{name}": {
+            key: packing
+            for key, values in group.items()
+            if not (name in random and values.dtype.kind == "f")
+        }
+        for name, group in groups.items()
     }
     tree = xr.DataTree.from_dict({"/": root, **groups})
     # Built in memory, because HDF5 may crash the process when the disk fills under it.

@@ -38,7 +38,7 @@ def write_posterior(path: Path, posterior: Posterior) -> None:
         "encoding": asdict(posterior.encoding),
         "record": asdict(posterior.record),
     }
-    netcdf.write(path, description, posterior.to_arrays())
+    netcdf.write(path, description, posterior.to_arrays(), random=["posterior"])
 
 
 def read_posterior(path: Path) -> Posterior:

@@ -52,7 +52,9 @@ class Categorical(Likelihood):
 
     def judged(self, f: np.ndarray) -> np.ndarray:
         """The logits less their mean. Of two, the second only mirrors the first."""
-        return (f - f.mean(axis=-1, keepdims=True))[..., : 1 if self.outputs == 2 else None]
+        if self.outputs == 2:
+            return (f[..., :1] - f[..., 1:]) / 2
+        return f - f.mean(axis=-1, keepdims=True)
 
     def judged_names(self, outputs: Sequence[str]) -> list[str]:
         return list(outputs[: 1 if self.outputs == 2 else None])
@@ -104,7 +106,9 @@ class CategoricalMixture(Predictive):
 
     @cached_property
     def chances(self) -> np.ndarray:
-        return softmax(self.logits, axis=-1)
+        # NumPy sums slowly along a short axis, unless that axis comes first in memory.
+        by_answer = np.ascontiguousarray(np.moveaxis(self.logits, -1, 0))
+        return np.moveaxis(softmax(by_answer, axis=0), 0, -1)
 
     @property
     def means(self) -> np.ndarray:

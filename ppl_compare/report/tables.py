@@ -41,8 +41,8 @@ SCORES = {
 }
 VERDICTS = ("functions", "predictions", "calibration")  # the short table's columns of words
 KEY = (
-    "In the worst region: covered is the share of HMC's draws inside the 95% intervals, and "
-    "distance is from HMC, in its sds."
+    "Covered is the share of HMC's draws inside the 95% intervals, and distance is from HMC, in "
+    "its sds. Each is for its own worst region."
 )
 MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
 

@@ -4,11 +4,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 import ppl_compare as pc
 from ppl_compare import cli
 from ppl_compare.api import helper
 from ppl_compare.api.grids import cell, runner
+from ppl_compare.parallel import collect_seldom
+
+
+def pytest_configure():
+    collect_seldom()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def figures_without_layout(request):
+    """Layout is half the cost of saving a figure. The tests of whole reports keep it."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name not in ("cli", "report", "studies"):
+            patch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -89,6 +89,7 @@ def test_the_landmarks_span_the_scale(regression):
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.slow
 def test_a_second_hmc_run_is_faithful(task, request):
     result = request.getfixturevalue(task)
     entry = judged(result, pc.fit(MODEL, result.train, "hmc", seed=1))

@@ -110,6 +110,7 @@ def test_nested_rhat_is_the_closed_form(rng):
 
 
 @pytest.mark.usefixtures("a_second_for_each_transition")
+@pytest.mark.slow
 def test_a_larger_budget_continues_the_pool_and_then_earns_the_certificate(line, monkeypatch):
     monkeypatch.setattr(hmc, "is_settled", lambda _: False)
     monkeypatch.setattr(reach, "STARTS", 2)

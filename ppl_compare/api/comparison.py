@@ -203,8 +203,10 @@ class Comparison:
 
         # The reference goes first, so that a budget too small for it is reported at once.
         reference = fitted(REFERENCE) if REFERENCE in self.plans else None
-        checks, entries = Checks(self.setting(reference)), dict[str, Any]()
         posteriors, grade = given(reference), reference.grade if reference else None
+        if not posteriors:
+            helper.draw_early(self.plans, cache, self.probes)
+        checks, entries = Checks(self.setting(reference)), dict[str, Any]()
         order = [*posteriors, *self.plans]
         for name, posterior in [*posteriors.items()]:
             judge(name, posterior)

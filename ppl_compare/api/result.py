@@ -159,7 +159,7 @@ def store(result: Result, folder: Folder, helper: Helper | None = None) -> None:
     from ppl_compare.report.page import write_report  # Matplotlib is slow to import
 
     with folder.replacing(whole=True) as new:
-        with (helper or Helper()).drawing(result, new) as images:
+        with (helper or Helper()).drawing(result) as images:
             write_run(result, new)
         write_report(result, new, images)
 

@@ -23,7 +23,8 @@ def chains(run: Run) -> Figure | None:
         reference.bound, reference.encoding, reference.draws, log_likelihood, run.probes
     )
     outputs = [name for name in names if name.startswith("f")]
-    slowest = [name for name in run.summary["reference"]["worst"] if name in outputs]
+    certificate = reference.record.certificate
+    slowest = [name for name in (certificate.worst if certificate else ()) if name in outputs]
     chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
     return traces(values[:: max(1, len(values) // MOST_CHAINS)], names, chosen)
 

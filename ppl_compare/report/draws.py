@@ -37,7 +37,7 @@ def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str,
 def write_report(summary: Summary, drawn: Mapping[str, Figure], folder: Folder) -> None:
     for name in {*FIGURES} - {*drawn}:
         folder.figure(name).unlink(missing_ok=True)
-    images = templates.saved(drawn, folder.figure)
+    templates.write_images(images := templates.images(drawn), folder.figure)
     page = templates.render("draws.html.jinja", **summary, images=images, region=REGION)
     write_bytes(folder.report, page.encode())
 

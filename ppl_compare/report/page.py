@@ -46,14 +46,15 @@ def figures(run: Run, names: Container[str] | None = None) -> dict[str, Figure]:
 
 
 @default_errstate
-def write_figures(run: Run, folder: Folder, names: Container[str] | None = None) -> dict[str, Any]:
-    return templates.saved(figures(run, names), folder.figure)
+def draw_images(run: Run, names: Container[str] | None = None) -> dict[str, Any]:
+    return templates.images(figures(run, names))
 
 
 @default_errstate
 def write_report(run: Run, folder: Folder, images: Mapping[str, Any] | None = None) -> None:
-    """Draw the page into an empty folder, and the figures unless `write_figures` has."""
-    images = write_figures(run, folder) if images is None else images
+    """Into an empty folder. `images` are from `draw_images`, if it has been called."""
+    images = draw_images(run) if images is None else images
+    templates.write_images(images, folder.figure)
     best = run.summary.get("recommendation", {}).get("method")
     predicts = best if best and run.posteriors[best].prediction_cost else run.lead.method
     page = _render("page.html.jinja", run, images=images, predicts=predicts)

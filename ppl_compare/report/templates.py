@@ -24,14 +24,15 @@ def image(figure: Figure, png: bytes) -> dict[str, Any]:
     return {"data": base64.b64encode(png).decode(), "share": share}
 
 
-def saved(figures: Mapping[str, Figure], path: Callable[[str], Path]) -> dict[str, Any]:
-    """Write each as a PNG, and return what a page needs to show it."""
-    images = {}
-    for name, figure in figures.items():
-        with style.styled():
-            write_bytes(path(name), png := encoded(figure))
-        images[name] = image(figure, png)
-    return images
+def images(figures: Mapping[str, Figure]) -> dict[str, Any]:
+    """What a page needs to show each."""
+    with style.styled():
+        return {name: image(figure, encoded(figure)) for name, figure in figures.items()}
+
+
+def write_images(drawn: Mapping[str, Any], path: Callable[[str], Path]) -> None:
+    for name, each in drawn.items():
+        write_bytes(path(name), base64.b64decode(each["data"]))
 
 
 def render(template: str, /, **context: Any) -> str:

@@ -101,6 +101,7 @@ def test_it_is_stored_as_json_and_predicts_without_its_module(result, tmp_path, 
     )
 
 
+@pytest.mark.slow
 def test_a_graph_works_in_a_grid_and_in_a_users_test(result, tmp_path, here):
     model = pc.Model.from_torch(Line(), example=np.eye(3), likelihood={"noise_sd": 0.5})
     table = pc.grid(rows(40), folder=tmp_path, models=model, methods=["meanfield"])

@@ -102,7 +102,6 @@ def verdict(result, draws):
     return result.judge(draws, "theirs").summary["methods"]["theirs"]["verdict"]
 
 
-@pytest.mark.slow
 def test_stock_nuts_is_faithful_and_its_shrunken_draws_are_not(result, nuts):
     assert verdict(result, nuts) == "faithful"
     shrunk = {name: (each + each.mean(axis=(0, 1))) / 2 for name, each in nuts.items()}

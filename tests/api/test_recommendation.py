@@ -79,6 +79,7 @@ def files(tmp_path):
     return tmp_path / "my rows.csv", tmp_path / "new.csv", table["response"][300:].to_numpy()
 
 
+@pytest.mark.slow
 def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, files, tmp_path):
     rows, new, y = files
     own = ("--target", "response", "--model", "linear", "--test-fraction", 0.5, "--drop-inputs")

@@ -76,7 +76,10 @@ class Case:
         return np.concatenate([weights["w0"][:, :, 0], *own], axis=-1)
 
 
-@pytest.fixture(scope="module", params=CASES)
+SLOW = dict.fromkeys(("log-normal", "student-t", "poisson"), pytest.mark.slow)
+
+
+@pytest.fixture(scope="module", params=[pytest.param(k, marks=SLOW.get(k, ())) for k in CASES])
 def case(request):
     return Case(request.param)
 

@@ -75,7 +75,6 @@ def test_it_is_torchs_layer_norm_in_every_library(line, rng):
         np.testing.assert_allclose(f[1], expected, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_all_three_methods_fit_it_and_are_judged(result):
     assert result.summary["reference"]["certified"]
     trivial = np.sqrt(((result.test.y - result.train.y.mean()) ** 2).mean())

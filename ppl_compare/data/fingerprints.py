@@ -1,4 +1,4 @@
-"""Whether some rows are those that a fit was trained on, in any order."""
+"""Whether some rows are those that a fit was trained on, in any order, or copies of them."""
 
 import hashlib
 import zlib
@@ -29,6 +29,28 @@ def row_hashes(matrix: np.ndarray) -> np.ndarray:
     return pd.util.hash_pandas_object(pd.DataFrame(matrix + 0.0), index=False).to_numpy()
 
 
+def original_rows(train: Dataset, test: Dataset, encoding: Encoding) -> np.ndarray:
+    """The test rows that are not copies of a training row or of an earlier test row.
+
+    Equal rows can be independent, as when the inputs are categories and the target is a class.
+    They count as copies only where chance does not explain them.
+    """
+    used = sorted(set(encoding.used))
+    x = np.concatenate([row_hashes(part.x[:, used]) for part in (train, test)])
+    observed = np.concatenate([encoding.observed(part.y) for part in (train, test)])
+    y = row_hashes(targets := observed.reshape(len(x), -1) + 0.0)
+    rows, order = pd.DataFrame({"x": x, "y": y}), np.argsort(x, kind="stable")
+    twins = x[order[1:]] == x[order[:-1]]
+    differing = (y[order[1:]] != y[order[:-1]])[twins].sum()
+    by_chance = twins.sum() * (1 - (rows["y"].value_counts(normalize=True) ** 2).sum())
+    copy = np.zeros(len(rows), bool)
+    if differing <= by_chance / 10:
+        copy = rows.duplicated("x").to_numpy()  # chosen by the inputs alone, so no rate is biased
+    elif any(map(_is_continuous, targets.T)):
+        copy = rows.duplicated().to_numpy()
+    return np.flatnonzero(~copy[len(train) :])
+
+
 def are_training_rows(
     data: Dataset, known: str | Dataset | None, encoding: Encoding, standardize: bool
 ) -> bool:
@@ -51,3 +73,9 @@ def _summarised_by(encoding: Encoding, data: Dataset, standardize: bool) -> bool
         y = encoding.encode_y(data.y).mean(axis=0) * (encoding.classes is None)
         pairs += [(x.mean() if encoding.image else x.mean(axis=0), 0.0), (y, 0.0)]
     return all(np.allclose(found, stored, rtol=1e-9, atol=1e-6) for found, stored in pairs)
+
+
+def _is_continuous(values: np.ndarray) -> bool:
+    """Rounded values that tie by chance fill a lattice, so their least gap is the usual one."""
+    gaps = np.diff(np.unique(values[~np.isnan(values)]))
+    return bool(len(gaps) and np.median(gaps) > 10 * gaps.min())

@@ -17,9 +17,10 @@ import ppl_compare as pc
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.calibration import check, rates
 from ppl_compare.checks.calibration.check import CalibrationCheck
-from ppl_compare.checks.calibration.dependence import correlations, original_rows
+from ppl_compare.checks.calibration.dependence import correlations
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.data.fingerprints import original_rows
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 
 GAUSSIAN = {"noise_sd": 1.0}

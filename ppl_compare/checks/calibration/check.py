@@ -6,10 +6,10 @@ from ppl_compare.checks.base import Check, Entries
 from ppl_compare.checks.calibration import wording
 from ppl_compare.checks.calibration.blame import blame
 from ppl_compare.checks.calibration.decision import USUAL_ROWS, decide
-from ppl_compare.checks.calibration.dependence import original_rows
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.hypotheses import hypotheses
 from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.data.fingerprints import original_rows
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.seeds import generator
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.seeds import generator
 
 
 def row_fingerprint(x: np.ndarray, y: np.ndarray) -> str:
@@ -29,26 +31,31 @@ def row_hashes(matrix: np.ndarray) -> np.ndarray:
     return pd.util.hash_pandas_object(pd.DataFrame(matrix + 0.0), index=False).to_numpy()
 
 
-def original_rows(train: Dataset, test: Dataset, encoding: Encoding) -> np.ndarray:
+def original_rows(train: Dataset | None, test: Dataset, encoding: Encoding) -> np.ndarray:
     """The test rows that are not copies of a training row or of an earlier test row.
 
     Equal rows can be independent, as when the inputs are categories and the target is a class.
     They count as copies only where chance does not explain them.
     """
-    used = sorted(set(encoding.used))
-    x = np.concatenate([row_hashes(part.x[:, used]) for part in (train, test)])
-    observed = np.concatenate([encoding.observed(part.y) for part in (train, test)])
-    y = row_hashes(targets := observed.reshape(len(x), -1) + 0.0)
+    parts, used = [test] if train is None else [train, test], sorted(set(encoding.used))
+    x = np.concatenate([row_hashes(part.x[:, used]) for part in parts])
+    observed = np.concatenate([encoding.observed(part.y) for part in parts])
+    y = row_hashes(targets := observed.reshape(len(x), -1))
+    first, whole = len(x) - len(test), x + 3 * y
+    if np.array_equal(np.sort(whole[:first]), np.sort(whole[first:])):
+        return np.arange(0)  # the training rows themselves
     rows, order = pd.DataFrame({"x": x, "y": y}), np.argsort(x, kind="stable")
     twins = x[order[1:]] == x[order[:-1]]
     differing = (y[order[1:]] != y[order[:-1]])[twins].sum()
     by_chance = twins.sum() * (1 - (rows["y"].value_counts(normalize=True) ** 2).sum())
+    inputs = (np.concatenate([part.x[:, index] for part in parts]) for index in used)
     copy = np.zeros(len(rows), bool)
-    if differing <= by_chance / 10:
+    if twins.any() and differing <= by_chance / 10 and twins.sum() > 2 * _chance_twins(inputs):
         copy = rows.duplicated("x").to_numpy()  # chosen by the inputs alone, so no rate is biased
     elif any(map(_is_continuous, targets.T)):
-        copy = rows.duplicated().to_numpy()
-    return np.flatnonzero(~copy[len(train) :])
+        # A value that other inputs have too, such as an amount of 0, recurs by chance.
+        copy = (rows.duplicated() & (rows.groupby("y")["x"].transform("nunique") == 1)).to_numpy()
+    return np.flatnonzero(~copy[first:])
 
 
 def are_training_rows(
@@ -73,6 +80,16 @@ def _summarised_by(encoding: Encoding, data: Dataset, standardize: bool) -> bool
         y = encoding.encode_y(data.y).mean(axis=0) * (encoding.classes is None)
         pairs += [(x.mean() if encoding.image else x.mean(axis=0), 0.0), (y, 0.0)]
     return all(np.allclose(found, stored, rtol=1e-9, atol=1e-6) for found, stored in pairs)
+
+
+def _chance_twins(columns: Iterable[np.ndarray]) -> int:
+    """How many rows still repeat another's inputs once each column is shuffled on its own."""
+    rng, shuffled = generator(0, "twins"), np.zeros(1, np.uint64)
+    for column in columns:
+        if _is_continuous(column):
+            return 0
+        shuffled = pd.util.hash_array(shuffled + row_hashes(rng.permutation(column)))
+    return len(shuffled) - len(np.unique(shuffled))
 
 
 def _is_continuous(values: np.ndarray) -> bool:

@@ -13,20 +13,18 @@ import numpy as np
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
-from ppl_compare.data.fingerprints import hashes
+from ppl_compare.data.fingerprints import original_rows
 from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.predictive import Columns, by_target
 
 SEPARATOR = "|"  # between the classes of a set
 ROUNDING = 1e-9
+TIED = 1e-4  # in single precision, a row's score varies a little with the rows beside it
 
 
 def unseen(rows: Dataset, train: Dataset | None, encoding: Encoding) -> Dataset:
-    """Without copies of training rows, whose small errors would narrow every interval."""
-    if train is None:
-        return rows
-    new = np.flatnonzero(~np.isin(hashes(rows, encoding)[1], hashes(train, encoding)[1]))
-    if not len(new):
+    """Without copies: a training row's error is too small, and no copy is a further draw."""
+    if not len(new := original_rows(train, rows, encoding)):
         raise InputError("Every held-out row repeats a training row; give rows that no fit saw.")
     return rows.take(new)
 
@@ -52,14 +50,14 @@ def limits(scores: np.ndarray, level: float, targets: Sequence[str]) -> np.ndarr
                 f"there are {len(known):,}; hold out more rows, or lower the level."
             )
         found.append(known[max(rank, 1) - 1])
-    return np.array(found) + ROUNDING * np.abs(found)
+    return np.array(found) + TIED * np.abs(found)
 
 
 def columns(predictive: Any, limits: np.ndarray, level: float, encoding: Encoding) -> Columns:
     """A set always holds the likeliest class, and an interval only values that can occur."""
     likelihood = encoding.likelihood
     if likelihood.takes_labels:
-        p, names = predictive.probabilities, np.array([*map(str, encoding.classes or (0, 1))])
+        p, names = predictive.probabilities, np.array([*map(_quoted, encoding.classes or (0, 1))])
         inside = (-p <= limits[:, None]) | (p == p.max(axis=-1, keepdims=True))
         sets = [[SEPARATOR.join(names[own]) for own in row] for row in inside]
         return by_target({"set": np.array(sets, object)}, encoding.targets)
@@ -70,6 +68,12 @@ def columns(predictive: Any, limits: np.ndarray, level: float, encoding: Encodin
     if _is_whole(encoding):
         lower, upper = np.sort([np.ceil(lower), np.floor(upper)], axis=0)
     return by_target({"lower": lower, "upper": upper}, encoding.targets)
+
+
+def _quoted(label: object) -> str:
+    """As in CSV, and only where a reader would otherwise take the label apart."""
+    text = str(label)
+    return '"' + text.replace('"', '""') + '"' if SEPARATOR in text or text[:1] == '"' else text
 
 
 def _interval(predictive: Any, level: float, encoding: Encoding) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """`to_torch`, and conformal prediction."""
 
+import csv
 import io
 from dataclasses import replace
 
@@ -9,7 +10,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import OTHER_LIKELIHOODS, VARIANTS, linear, posterior_of, random_problem
+from support import (
+    OTHER_LIKELIHOODS,
+    STANDARD_ERRORS,
+    VARIANTS,
+    linear,
+    posterior_of,
+    random_problem,
+)
 from torch import nn
 
 import ppl_compare as pc
@@ -158,3 +166,95 @@ def test_conformal_prediction_refuses_too_few_rows_and_rows_that_were_fitted(rng
         posterior.predict([[0.0]], conformal=rows(18))
     with pytest.raises(pc.InputError, match="repeats a training row"):
         posterior.predict([[0.0]], conformal=posterior.train)
+
+
+def on_switches(kind, count, rng):
+    """A posterior on five binary inputs, whose rows repeat by chance, and a source of rows."""
+    slopes = np.array([1.6, -0.8, 0.4, -0.2, 0.1])
+
+    def rows(count):
+        x = rng.choice([-1.0, 1.0], (count, 5))
+        f, noise = x @ slopes, rng.logistic(size=count)
+        y = {
+            "classes": f + noise > 0,
+            "nearly certain classes": f + noise / 12 > 0,
+            "counts": rng.poisson(np.exp(f)),
+            "amounts, many of them 0": (f + noise).clip(0),
+        }[kind]
+        return pc.Dataset(x, y, task=None if "classes" in kind else "regression")
+
+    likelihood = {"kind": "poisson"} if kind == "counts" else {"noise_sd": 1.0}
+    w = slopes[:, None] * ([-0.5, 0.5] if "classes" in kind else 1)
+    model = linear(5, likelihood={} if "classes" in kind else likelihood)
+    posterior = posterior_of(model, train := rows(count), {"w0": w[None, None]})
+    return replace(posterior, train=train), rows
+
+
+def share_covered(table, y):
+    if "set" in table:
+        return np.mean([str(a) in own.split("|") for a, own in zip(y, table["set"], strict=True)])
+    return ((table["lower"] <= y) & (y <= table["upper"])).mean()
+
+
+@pytest.mark.parametrize("training_rows", [200, 4_000])
+@pytest.mark.parametrize(
+    ("kind", "level"),
+    [
+        ("classes", 0.9),
+        ("nearly certain classes", 0.995),
+        ("counts", 0.8),
+        ("amounts, many of them 0", 0.8),
+    ],
+)
+def test_rows_that_repeat_by_chance_count_towards_coverage(kind, level, training_rows, rng):
+    posterior, rows = on_switches(kind, training_rows, rng)
+    held, new = rows(4_000), rows(20_000)
+    assert len(conformal.unseen(held, posterior.train, posterior.encoding)) == len(held)
+    table = posterior.predict(new.x, level, conformal=held)
+    error = STANDARD_ERRORS * np.sqrt(level * (1 - level) * (1 / len(held) + 1 / len(new)))
+    # Rows whose score equals the limit are all covered, which adds at most their share.
+    (each,) = posterior.map_predictive(
+        new.x, lambda own, _: conformal.scores(own, 1.0 * new.y, level, posterior.encoding)
+    )
+    tied = np.isclose(each, np.quantile(each, level, method="higher")).mean()
+    assert error < 0.035
+    assert level - error < share_covered(table, new.y[:, 0]) < level + tied + error
+
+
+def test_rows_that_tie_with_the_limit_are_covered_whatever_their_last_digits():
+    p = np.float32([0.2, 0.8])
+    (limit,) = conformal.limits(-np.repeat(p, 20).astype(float)[:, None], 0.9, ["y"])
+    assert -float(np.nextafter(p[0], np.float32(0))) <= limit < -0.199
+
+
+def test_copies_are_found_among_whole_numbers_that_seldom_repeat(rng):
+    data = pc.Dataset(rng.integers(0, 10, (300, 8)), rng.random(300) < 0.5)
+    train, encoding = data.take(np.arange(200)), posterior_of(pc.Model([]), data, {}).encoding
+    assert conformal.unseen(data, train, encoding).places.tolist() == [*range(201, 301)]
+
+
+def test_the_training_rows_are_refused_even_where_rows_repeat_by_chance(rng):
+    posterior, _ = on_switches("classes", 200, rng)
+    with pytest.raises(pc.InputError, match="repeats a training row"):
+        posterior.predict(np.ones((1, 5)), conformal=posterior.train.take(rng.permutation(200)))
+
+
+def test_copies_of_a_held_out_row_count_once(rng):
+    posterior, rows = overconfident("gaussian", rng)
+    with pytest.raises(pc.InputError, match="needs 19 held-out values of y, and there are 10"):
+        posterior.predict([[0.0]], conformal=rows(10).take(np.arange(100) % 10))
+
+
+@pytest.mark.parametrize(
+    ("labels", "written"),
+    [
+        (["a", "a|b", "b"], 'a|"a|b"|b'),
+        (['"a', 'b"', 'c|"'], '"""a"|b"|"c|"""'),
+        (['12" pipe', "a, b", "c\\d"], '12" pipe|a, b|c\\d'),
+    ],
+)
+def test_a_set_gives_its_labels_back(labels, written, rng):
+    data = pc.Dataset(rng.normal(size=(60, 1)), labels * 20)
+    even = posterior_of(linear(1, likelihood={}), data, {"w0": np.zeros((1, 1, 1, 3))})
+    assert even.predict([[0.0]], conformal=data)["set"].tolist() == [written]
+    assert next(csv.reader([written], delimiter="|")) == labels

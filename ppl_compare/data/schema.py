@@ -6,6 +6,7 @@ a time is in days, and a missing value is NaN. All else is in the user's units.
 
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -94,6 +95,8 @@ class Schema:
                 "with --decimal."
             )
         missing = tuple(dict.fromkeys((*self.missing, *table.reading.missing)))
+        # Our other columns, such as the target, show too whether a convention has changed.
+        styles = {own: known[name] for name in known if (own := table.find(name))} | styles
         return replace(table, reading=replace(table.reading, missing=missing), styles=styles)
 
     def matrix(
@@ -115,7 +118,7 @@ class Schema:
             matrix, matched = matrix.astype(float, copy=False), dict(enumerate(table.names))
         else:
             matched = self._matched(table, needed)
-            table = self.recalled(table, {self.features[i]: name for i, name in matched.items()})
+            table = self.recalled(table, {self.features[i]: matched[i] for i in needed})
             matrix = self._read(table, matched, needed)
         kept = {*map(table.find, table.reading.number)}
         for index, name in matched.items():
@@ -223,9 +226,12 @@ class Schema:
         for index, name in matched.items():
             if (kind := self.kind(index)) == "category":
                 matrix[:, index] = _positions(table, name, self.levels[index], needed.get(index))
-            elif index in needed or table.kind(name) == kind:
+            elif index in needed:
                 matrix[:, index] = table.column(name, kind).values
-                gaps += [name] * bool(index in needed and np.isnan(matrix[:, index]).any())
+                gaps += [name] * bool(np.isnan(matrix[:, index]).any())
+            else:
+                with suppress(InputError):  # no prediction depends on it
+                    matrix[:, index] = table.column(name, kind).values
         if gaps:
             notify(f"Missing values are filled in from the training rows, in: {listed(gaps)}.")
         return matrix

@@ -200,6 +200,7 @@ def test_new_rows_are_read_as_the_training_rows_were(options, written, new_rows)
     [
         (GERMAN, "x,n,day\n5.250,1,\n1.5,1,\n", "'5.250' in column 'x', line 2 .*--decimal"),
         (GERMAN, "x,n,day\n5.250,1.5,\n", "'5.250' in column 'x', line 2 .*--decimal"),
+        (GERMAN, "x,n,day,y\n5.250,1,,1.5\n", "'5.250' in column 'x', line 2 .*--decimal"),
         (GERMAN, "x,n,day\n1,1,01/02/2024\n1,1,01/13/2024\n", "'01/02/2024' .*--dates"),
         ("x,z,y\n1.5,1,1\n2,3,5\n", "x;z\n5.250;1,5\n", "'5.250' .*--decimal"),
         ("x,y\n$1,1\n$2,5\n", "x\n€3\n", r"'€3' .* not in \$, as the training rows"),
@@ -213,6 +214,21 @@ def test_new_rows_that_contradict_them_are_refused(train, new, message, written,
     encoding = encoding_of(pc.load_data(written(train), "y"))
     with pytest.raises(pc.InputError, match=message):
         encoding.columns(new_rows(new))
+
+
+@pytest.mark.parametrize("unused", ["other", "site"])
+@pytest.mark.parametrize("cell", ["12/25/2024", "1.5", "03/04/2024"])
+def test_a_column_that_is_not_used_has_no_say(unused, cell, written, new_rows):
+    content = "x;day;site;y\n1,5;25/01/2024;25/01/2020;1\n2,5;26/02/2024;25/01/2020;3,5\n"
+    encoding = encoding_of(pc.load_data(written(content), "y"))
+    new = new_rows(f"x,day,{unused}\n5.250,01/02/1970,{cell}\n")
+    assert encoding.columns(new)[:, :2].tolist() == [[5250, 31]]
+
+
+def test_test_rows_may_mix_conventions_as_the_training_rows_did(written, new_rows):
+    train = pc.load_data(written("x;y\n1.5;1,5\n2.25;4,5\n"), "y")
+    test = roles.dataset(new_rows("x;y\n0.5;2,500\n"), ["y"], "test", None, like=train)
+    assert test.y.tolist() == [[2.5]]
 
 
 def test_a_large_file_does_not_escape_its_decimal_mark(written, new_rows, monkeypatch):

@@ -33,6 +33,9 @@ FRAME = pd.DataFrame(
 )
 CLEAN = FRAME.to_csv(index=False)
 HEADER, BODY = CLEAN.split("\n", 1)
+TABBED = FRAME.to_csv(
+    index=False, header=False, sep="\t", na_rep="NA", quoting=csv.QUOTE_NONNUMERIC
+)
 
 
 @pytest.fixture
@@ -70,6 +73,12 @@ SPELLINGS = {
     "currency and a true minus": CLEAN.replace("1234.25", "$1234.25").replace("-0.", "−0."),
     "per cent": FRAME.assign(y=FRAME["y"].map("{:.1%}".format)).to_csv(index=False),
     "whitespace": FRAME.to_csv(index=False, sep=" ", na_rep="NA").replace("5 ", "5   "),
+    "tabs under a header with spaces": HEADER.replace(",", " ") + "\n" + TABBED,
+    "NumPy's header over tabs": "# " + HEADER.replace(",", " ") + "\n" + TABBED,
+    "a title of four words over tabs": "Trial of second arm\n"
+    + HEADER.replace(",", "\t")
+    + "\n"
+    + TABBED,
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "UTF-16": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
     "UTF-16, big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
@@ -162,6 +171,54 @@ def test_a_mark_of_missing_values_is_matched_by_value_and_remembered(load):
     np.testing.assert_array_equal(data.x[:, 0], [1.5, np.nan, 3])
     table = pc.fit(pc.Model([]), data, "gp").predict(pd.DataFrame({"x": [-99.9, 2.25]}))
     assert table["mean"][0] == pytest.approx(table["mean"][1])
+
+
+@pytest.mark.parametrize("options", [{}, {"header_row": 1}])
+@pytest.mark.parametrize("header", ["hour minute wind y", "hour minute\twind y"])
+def test_spaces_and_tabs_may_be_mixed(header, options, load):
+    rows = "".join(f"{i // 6} {i % 6}0\t{i}.25\t{i * i}.5\n" for i in range(60))
+    data = load(f"{header}\n{rows}", **options)
+    assert (data.features, len(data)) == (("hour", "minute", "wind"), 60)
+    assert (data.x[7].tolist(), data.y[7, 0]) == ([1, 10, 7.25], 49.5)
+
+
+@pytest.mark.parametrize("header_row", [None, 1, 0])
+@pytest.mark.parametrize("count", [1, 12])
+@pytest.mark.parametrize("word", ["<0.5", "trace"])
+@pytest.mark.parametrize("first", ["well", "{}.5", "S{}"])
+def test_words_in_the_first_rows_are_refused_as_they_are_further_down(
+    first, word, count, header_row, load
+):
+    rows = [f"{first.format(i)},{word if i < count else i / 4}" for i in range(60)]
+    content = "\n".join(["x,column2"] * (header_row != 0) + rows)
+    options = {"target": "column2", "header_row": header_row}
+    with pytest.raises(
+        pc.InputError, match=f"'{word}' in column 'column2', line {1 + (header_row != 0)} "
+    ):
+        load(content, **options)
+    options["category"] = "column1" if header_row == 0 else "x"
+    assert load(content, missing=word, **options).y[:, 0].tolist() == [
+        i / 4 for i in range(count, 60)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("name,y\nAda,ND\nBo,1.5\nCy,2\nDi,4\n", 2),
+        ("y\n<0.5\n1.5\n2\n4\n", 2),
+        ("x,y\n1,1.5\n2,2\n3,4\n,<0.5\n", 5),
+    ],
+)
+def test_a_lone_censored_value_is_no_unit_and_no_note(content, line, load):
+    with pytest.raises(pc.InputError, match=f"in column 'y', line {line} is no number"):
+        load(content)
+
+
+def test_a_header_may_be_one_of_its_labels_and_have_rows_of_units(load):
+    rows = "".join(f"{('smoker', 'never')[i % 2]},{i}.5\n" for i in range(9))
+    assert len(load(f"Trial 7, second arm\n\nsmoker,y\n{rows}")) == 9
+    assert len(load(f"smoker,y\ntext,kg\n,average\n{rows}", header_row=1)) == 9
 
 
 def test_a_label_is_no_total(load):

@@ -16,6 +16,7 @@ SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
 MISSING = frozenset({"", "na", "n/a", "nan", "<na>", "null", "?", *SPREADSHEET_ERRORS})
 MISSING_AMONG_NUMBERS = MISSING | {"-", "--", "–", "none", "nat"}  # these may be labels elsewhere
 GENOTYPE = re.compile(r"(([a-z])/?\2 ?)+")  # folded; AA, Aa and aa differ only in case
+CENSORED = re.compile(r"(?i)[<>≤≥]=? ?(-?[\d.,]+.{0,6}|l?lo[dq])|n\.?d\.?|b[dq]l|blq|lo[dq]")
 FLAGS = {"true": True, "false": False}
 EPOCH, DAY = dt.datetime(1970, 1, 1, tzinfo=dt.UTC), dt.timedelta(days=1)
 DECIMALS, DATE_ORDERS = (".", ","), ("day-first", "month-first", "year-first")

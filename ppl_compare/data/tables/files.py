@@ -45,23 +45,17 @@ def read_table(path: Path, reading: Reading) -> Table:
         raise InputError(f"{path} cannot be read: {cause}; check the path.") from error
 
 
-def _zipped_workbook(file: BinaryIO, reading: Reading) -> Table:
-    with _damage("spreadsheet"), zipfile.ZipFile(file) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-    if unpacked > MOST_UNPACKED:
-        raise InputError(f"It unpacks to more than {MOST_UNPACKED >> 30} GB; save it as Parquet.")
-    file.seek(0)
-    return _workbook(file, reading)
-
-
 def _workbook(file: BinaryIO, reading: Reading) -> Table:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with _damage("spreadsheet"):
+        members = zipfile.ZipFile(file).infolist() if file.read(2) == b"PK" else []
+        if sum(member.file_size for member in members) > MOST_UNPACKED:
+            raise InputError(f"It unpacks to more than {MOST_UNPACKED >> 30} GB; use Parquet.")
+        file.seek(0)
         book = CalamineWorkbook.from_filelike(file)
-    if reading.sheet is not None and reading.sheet not in book.sheet_names:
-        raise unknown("sheet", reading.sheet, book.sheet_names)
-    with _damage("spreadsheet"):
+        if reading.sheet is not None and reading.sheet not in book.sheet_names:
+            raise unknown("sheet", reading.sheet, book.sheet_names)
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         names = [reading.sheet] if reading.sheet else shown
         filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
@@ -91,10 +85,9 @@ def _parquet(file: BinaryIO, reading: Reading) -> Table:
 
     with _damage("Parquet file"):
         source = ParquetFile(file)
-    require_few_columns(columns := source.metadata.num_columns)
-    if source.metadata.num_rows * columns > MOST_CELLS:
-        raise InputError(f"It has more than {MOST_CELLS:,} cells; give a sample of its rows.")
-    with _damage("Parquet file"):
+        require_few_columns(columns := source.metadata.num_columns)
+        if source.metadata.num_rows * columns > MOST_CELLS:
+            raise InputError(f"It has more than {MOST_CELLS:,} cells; give a sample of its rows.")
         frame = source.read().to_pandas()
         frame = frame.reset_index([name for name in frame.index.names if name is not None])
     return replace(Table.of(frame, "The rows"), reading=reading, facts={"format": "Parquet"})
@@ -104,9 +97,11 @@ def _parquet(file: BinaryIO, reading: Reading) -> Table:
 def _damage(kind: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:  # each library has its own, with no common base
         cause = " ".join(str(error).split())[:100]
         raise InputError(f"It is no sound {kind} ({cause}); save it again.") from None
 
 
-READERS = {b"PK\3\4": _zipped_workbook, b"\xd0\xcf\x11\xe0": _workbook, b"PAR1": _parquet}
+READERS = {b"PK\3\4": _workbook, b"\xd0\xcf\x11\xe0": _workbook, b"PAR1": _parquet}

@@ -1,14 +1,15 @@
 """Where the table lies among a sheet's rows: its header, and the titles and notes around it."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
+from statistics import mode, multimode
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.tables.cells import as_number, folded, is_value, tidy
+from ppl_compare.data.tables.cells import CENSORED, as_number, folded, is_value, tidy
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed, notify
@@ -18,7 +19,7 @@ MOST_COLUMNS = 50_000
 SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|median|sd|std(ev)?|min|max)(:| \(.*)?"
 )
-ROW_NAMES = "(row names)"
+DIGITS = re.compile(r"\d+")
 
 
 class Row(NamedTuple):
@@ -32,10 +33,8 @@ class Row(NamedTuple):
     @property
     def extent(self) -> int:
         """Its length, less any empty cells at the end."""
-        end = len(self.cells)
-        while end and _is_empty(self.cells[end - 1]):
-            end -= 1
-        return end
+        ends = range(len(self.cells), 0, -1)
+        return next((end for end in ends if not _is_empty(self.cells[end - 1])), 0)
 
 
 def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
@@ -44,14 +43,12 @@ def lay_out(sheet: list[Row], reading: Reading, facts: dict[str, Any]) -> Table:
     require_few_columns(max(len(row.cells) for row in rows[:SAMPLE]))
     survey = _Survey(rows[:SAMPLE], reading)
     header, start = survey.stated(reading.header_row) if reading.header_row else survey.found()
-    body, notes = rows[start:], [row for row in rows[:start] if row is not header]
+    body = rows[start:]
     while len(body) > 1 and (survey.is_footnote(*body[:-3:-1]) or _is_summary(body, reading)):
-        notes.append(body.pop())
-    notes += [row for row in body if _is_interruption(row, header)]
-    skipped = {row.line for row in notes}
-    if not (body := [row for row in body if row.line not in skipped]):
+        body.pop()
+    if not (body := [row for row in body if not _is_interruption(row, header)]):
         raise InputError("It has a header but no rows; add some.")
-    if skipped:
+    if skipped := {row.line for row in rows if row is not header} - {row.line for row in body}:
         notify(f"Lines skipped as titles or notes: {listed(sorted(skipped), 8)}.")
     names = _names(header, body)
     if len(names) == 1 or reading.every_row:  # a row of empty cells then keeps its place
@@ -75,7 +72,7 @@ class _Survey:
         self.rows, self.headless = rows, reading.header_row == 0
         self.is_missing = reading.marks_no_number
         later = rows[len(rows) // 2 :]
-        self.width = max(Counter(row.extent for row in later).items(), key=lambda p: p[::-1])[0]
+        self.width = max(multimode(row.extent for row in later))
         columns = range(min(self.width, SAMPLE))
         self.valued = [index for index in columns if sum(self._sign(r, index) for r in later) > 0]
 
@@ -83,10 +80,9 @@ class _Survey:
         """The header, and the position of the first row of data. Rows of units are passed over."""
         if line not in (lines := [row.line for row in self.rows]):
             raise InputError(f"Line {line} is empty or too far down; give another --header-row.")
-        start = lines.index(line) + 1
-        while start < len(self.rows) and self._is_words(self.rows[start]):
-            start += 1
-        return self.rows[lines.index(line)], start
+        header, *below = self.rows[(place := lines.index(line)) :]
+        units = takewhile(lambda row: self._is_words(row) and not self._is_record(row), below)
+        return header, place + 1 + len([*units])
 
     def found(self) -> tuple[Row | None, int]:
         rows = self.rows
@@ -109,11 +105,11 @@ class _Survey:
             if stranger or self._counts_columns(start):
                 options = f"--header-row {first.line} or --header-row 0"
                 raise InputError(f"Line {first.line} may be a header or data; give {options}.")
-        return None, start
+        return None, next((i for i in range(start) if self._is_record(rows[i])), start)
 
     def is_footnote(self, row: Row, before: Row) -> bool:
         first = row.cells[row.filled[0]]
-        if self.width == 1 or is_value(first) or self.is_missing(first):
+        if self.width == 1 or _is_measured(first) or self.is_missing(first):
             return False
         apart = row.line > before.line + 1 or row.filled[0] in self.valued
         return len(row.filled) == 1 and (apart or len(row.cells) < self.width)
@@ -125,6 +121,7 @@ class _Survey:
             self._is_words,
             lambda row: len({*map(tidy, row.cells)} - {""}) >= self.width - (self.width > 2),
             lambda row: rows[-1].line - row.line == len(rows) - 1 - rows.index(row),
+            lambda row: not self._is_record(row),
         )
         for test in likelier:
             full = [*filter(test, full)] or full
@@ -142,6 +139,11 @@ class _Survey:
         signs = {self._sign(row, index) for index in self.valued}
         return -1 in signs and 1 not in signs
 
+    def _is_record(self, row: Row) -> bool:
+        """Data in spite of its words, such as "clay, <0.5" or "S1, trace" above "S2, 1.5"."""
+        clues = (*map(_is_measured, row.cells), *self._recurring(self.rows.index(row)))
+        return any(clues) and len(row.cells) >= self.width
+
     def _sign(self, row: Row, index: int) -> int:
         """1 for a number or a date, −1 for a word, and 0 for nothing."""
         if index >= len(row.cells) or self.is_missing(cell := row.cells[index]):
@@ -158,18 +160,22 @@ class _Survey:
         return bool(apart.filled(False).all())
 
     def _recurring(self, start: int, few_labels: bool = False) -> list[bool]:
-        """For each column of words, whether that row's cell comes again below it."""
+        """For each word of that row, whether it comes again below it, with any digits."""
         found = []
         for index, cell in enumerate(self.rows[start].cells[:SAMPLE]):
             below = [folded(r.cells[index]) for r in self.rows[start + 1 :] if index < len(r.cells)]
             few = len(set(below)) <= len(below) / 5
             if self._sign(self.rows[start], index) < 0 and (few or not few_labels):
-                found.append(folded(cell) in below)
+                found.append(DIGITS.sub("0", folded(cell)) in {DIGITS.sub("0", b) for b in below})
         return found
 
 
 def _is_empty(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()
+
+
+def _is_measured(cell: Any) -> bool:
+    return is_value(cell) or bool(CENSORED.fullmatch(tidy(cell)))
 
 
 def _numbers(row: Row, width: int) -> list[float]:
@@ -201,7 +207,7 @@ def _is_interruption(row: Row, header: Row | None) -> bool:
 
 
 def _names(header: Row | None, body: list[Row]) -> list[str]:
-    usual = Counter(row.extent for row in body[:SAMPLE]).most_common(1)[0][0]
+    usual = mode(row.extent for row in body[:SAMPLE])
     if header is None:
         shortest = min(len(row.cells) for row in body[:SAMPLE])
         width = max(usual, min(shortest, max(row.extent for row in body)))
@@ -211,7 +217,7 @@ def _names(header: Row | None, body: list[Row]) -> list[str]:
         del names[0]  # as NumPy writes a header
     names[0] = names[0].removeprefix("# ")
     if usual == len(names) + 1 and _are_row_names([row.cells[0] for row in body]):
-        return [ROW_NAMES, *names]  # as R writes a table
+        return ["", *names]  # as R writes a table
     while not names[-1] and all(row.extent < len(names) for row in body):
         names.pop()
     return names
@@ -232,7 +238,7 @@ def _frame(names: list[str], body: list[Row], header: Row | None) -> pd.DataFram
                 "mend it, and quote any text that holds the separator, or give --separator."
             )
     frame = pd.DataFrame([row.cells[:width] for row in body], columns=names, dtype=object)
-    unnamed = [index for index, name in enumerate(names) if name in ("", ROW_NAMES)]
+    unnamed = [index for index, name in enumerate(names) if not name]
     if used := [i + 1 for i in unnamed if not all(map(_is_empty, frame.iloc[:, i]))]:
         notify(f"Left out for having no name: column {listed(used)}.")
-    return Table.of(frame.drop(columns=["", ROW_NAMES], errors="ignore"), "The rows").cells
+    return Table.of(frame.drop(columns="", errors="ignore"), "The rows").cells

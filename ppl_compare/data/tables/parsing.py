@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.data.tables import cells
-from ppl_compare.data.tables.cells import DATE_ORDERS, DECIMALS, Readings, folded, tidy
+from ppl_compare.data.tables.cells import CENSORED, DATE_ORDERS, DECIMALS, Readings, folded, tidy
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.errors import InputError
 
 Kind = Literal["number", "date", "time", "category", "flag"]
 
 GUESSED = "?"  # the convention where 1.234 is a decimal only because nothing says otherwise
-CENSORED = re.compile(r"(?i)[<>≤≥]=? ?(-?[\d.,]+.{0,6}|l?lo[dq])|n\.?d\.?|b[dq]l|blq|lo[dq]")
 MONEY = "USD|EUR|GBP|JPY|CHF"
 NEGATIVE = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+-")  # as accountants write it
 RANK = r"\d+(\+|[-:]\d+|[A-JN-Za-f]|st|nd|rd|th|more)?"  # 3, 3+, 1-5, 1:80, 12A, 2nd
@@ -40,11 +39,6 @@ class Notation(NamedTuple):
     parse: Callable[[Any], Readings]
     option: str
     conventions: tuple[str, ...]
-
-    def conventions_shown(self, column: Sequence[str]) -> set[str]:
-        """The conventions that some cell of it can only be read by."""
-        found = [*filter(None, map(self.parse, column))]
-        return {min(each) for each in found if len(each) == 1 and len(found) > len(column) / 2}
 
     def without(self, values: np.ndarray, marks: Sequence[str]) -> np.ndarray:
         """Marks of a missing value are matched by value, however they are spelled or rounded."""
@@ -94,7 +88,7 @@ class Parser:
     place: Callable[[Any], str]  # of a row, in words
     reading: Reading
     trained: Style | None  # how the column was written for the fit, if these rows are new to one
-    elsewhere: set[str]  # the conventions that the whole table shows
+    elsewhere: set[str]  # the conventions that the table's columns show
     separator: str | None
 
     def parse(self) -> tuple[np.ndarray, Style]:
@@ -114,18 +108,16 @@ class Parser:
 
     def _readings(self, index: int) -> Readings:
         found = self.notation.parse(cell := self.distinct[index])
-        if found and not self.reading.missing:
-            return found
-        if self.reading.marks_no_number(cell):
+        if (self.reading.missing or not found) and self.reading.marks_no_number(cell):
             return dict.fromkeys(self.notation.conventions, np.nan)
+        if found:
+            return found
         if self.notation.kind == "number" and folded(cell) in cells.FLAGS:
             return cells.as_number(cells.FLAGS[folded(cell)])
-        if not found:
-            raise InputError(
-                f"{self._cell(index)} is no {self.notation.kind}; mend it, mark it with --missing, "
-                "or use --category or --ignore on the column."
-            )
-        return found
+        raise InputError(
+            f"{self._cell(index)} is no {self.notation.kind}; mend it, mark it with --missing, "
+            "or use --category or --ignore on the column."
+        )
 
     def _unit(self, texts: Sequence[str], values: np.ndarray) -> str:
         units = np.array([found[0] if (found := UNIT.search(text)) else "" for text in texts])
@@ -153,7 +145,7 @@ class Parser:
             fits.remove("year-first")
         rivals = {*fits, trained}
         doubts = [len({each[c] for c in rivals & each.keys()}) > 1 for each in readings]
-        shown = {*self.elsewhere, trained} - {""} if len(fits) > 1 or any(doubts) else {*fits}
+        shown = {*self.elsewhere, trained} & {*conventions} if fits[1:] or any(doubts) else {*fits}
         settled = min(shown) if len(shown) == 1 and shown <= {*fits} else ""
         commas = any("," in str(cell) for cell in self.distinct)
         if any(doubts) and option == "decimal" and not (commas or trained):

@@ -108,13 +108,12 @@ class Table:
             since = pd.to_datetime(series, utc=True) - cells.EPOCH if kind == "date" else series
             values = (since / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
         else:
-            shown, separator = self._conventions_shown[notation.option], self.facts.get("separator")
-            (codes, distinct), place = self._distinct(name), partial(self.place, name)
-            trained = self.styles.get(name)
-            parser = Parser(
-                notation, codes, distinct, place, self.reading, trained, shown, separator
-            )
-            values, style = parser.parse()
+            trained, (known, extra) = self.styles.get(name), self._conventions_shown
+            shown = known if trained and trained.convention else known | extra
+            place, separator = partial(self.place, name), self.facts.get("separator")
+            values, style = Parser(
+                notation, *self._distinct(name), place, self.reading, trained, shown, separator
+            ).parse()
         if self.reading.missing:
             values = notation.without(values, self.reading.missing)
         if len(bad := np.flatnonzero(np.isinf(values))):
@@ -164,16 +163,16 @@ class Table:
         return codes, distinct.tolist()
 
     @cached_property
-    def _conventions_shown(self) -> dict[str, set[str]]:
-        """For each option, the conventions that some column shows, unless it did in training."""
-        found: dict[str, set[str]] = {"decimal": set(), "dates": set()}
+    def _conventions_shown(self) -> tuple[set[str], set[str]]:
+        """Those that a fit's columns need and did not in training, and those that others need."""
+        shown: tuple[set[str], set[str]] = set(), set()
         for name in set(self.cells.select_dtypes(["object", "string"])) - self._exact:
             text = [*dict.fromkeys(c for c in self.cells[name] if isinstance(c, str))][:SAMPLED]
-            for notation in (NOTATIONS["number"], NOTATIONS["date"]):
-                found[notation.option] |= notation.conventions_shown(text) - {
-                    *self.styles.get(name, ())
-                }
-        return found
+            for parse in (cells.as_number, cells.as_date):
+                if len(found := [*filter(None, map(parse, text))]) > len(text) / 2:
+                    needed = {min(each) for each in found if len(each) == 1}
+                    shown[name not in self.styles].update(needed - {*self.styles.get(name, ())})
+        return shown
 
     @cached_property
     def _exact(self) -> set[str | None]:

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
+from statistics import multimode
 from typing import BinaryIO
 
 import numpy as np
@@ -48,7 +48,7 @@ def _table(content: bytes, reading: Reading) -> Table:
             f"It is no text in {reading.encoding or 'UTF-8, UTF-16 or Windows-1252'}, nor a "
             "spreadsheet or Parquet; name its encoding, as in --encoding cp1251, or unpack it."
         )
-    separator = reading.separator or max(SEPARATORS, key=lambda each: _fit(text[:SURVEYED], each))
+    separator = reading.separator or _separator(text[:SURVEYED].removeprefix("#"))
     facts = {"format": "text", "encoding": encoding, "separator": separator}
     return lay_out(list(_rows(text, separator)), reading, facts)
 
@@ -69,20 +69,27 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
         raise InputError(f"Line {number} has {fault}; mend it.") from None
 
 
-def _fit(text: str, separator: str) -> float:
-    """How evenly the separator cuts the first rows, and how many values it sets free."""
+def _separator(text: str) -> str:
+    fits = {each: _fit(text, each) for each in SEPARATORS}
+    best = max(fits, key=lambda each: fits[each][0])
+    # A header may have spaces where its rows have tabs.
+    return WHITESPACE if best == "\t" and fits[WHITESPACE][1] and not fits[best][1] else best
+
+
+def _fit(text: str, separator: str) -> tuple[float, bool]:
+    """How evenly it cuts the first rows and frees their values; and whether it finds a header."""
     rows: list[Row] = []
     with suppress(InputError):
         rows.extend(islice((row for row in _rows(text, separator) if row.extent), SAMPLE))
     later = rows[len(rows) // 2 :]
-    lengths = Counter(len(row.cells) for row in later)
-    if (width := max(lengths, key=lambda n: (lengths[n], n), default=1)) == 1:
-        return 0.1 * (separator == ",")  # a single column, unless another separator does better
+    if (width := max(multimode(len(row.cells) for row in later), default=1)) == 1:
+        return 0.1 * (separator == ","), False  # a single column, unless another does better
     fits = [row.extent <= width <= len(row.cells) for row in rows]
     even = np.mean([a and b for a, b in pairwise(fits)] or fits)  # a title may fit by chance
     values = np.mean([is_value(cell) for row in later[:20] for cell in row.cells[:SAMPLE]])
+    headed = not any(map(is_value, rows[fits.index(True)].cells))
     # Words hold spaces more often than they hold any other separator.
-    return float(even + 0.5 * values) - 0.2 * (separator == WHITESPACE)
+    return float(even + 0.5 * values) - 0.2 * (separator == WHITESPACE), headed
 
 
 def _plain_numbers(file: BinaryIO, reading: Reading) -> Table | None:

@@ -54,6 +54,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what its reading skipped or left out
     blocks: Blocks | None = None
     groups: Mapping[str, np.ndarray] = {}  # by column, each row's label
+    index: pd.Index | None = None  # of the pandas objects that the rows came from
     _lines: np.ndarray | None = None  # of each row, where it was read
     _line_name = "row"
 
@@ -70,8 +71,8 @@ class Dataset:
                 f"There are {len(inputs)} rows of inputs but {len(outputs)} of targets; "
                 "give one target for each row."
             )
-        if isinstance(x, PANDAS) and isinstance(y, PANDAS):
-            _require_same_order(x.index, y.index)
+        require_same_order(index_of(x), y)
+        self.index = index_of(y) if index_of(x) is None else index_of(x)
         whole = inputs
         if reading:
             whole, outputs = _with_options(inputs, outputs, Reading.of(**reading))
@@ -139,6 +140,8 @@ class Dataset:
         part.x, part.y, part._lines = self.x[rows], self.y[rows], self.places[rows]
         if self.others is not None:
             part.others = self.others.take(rows)
+        if self.index is not None:
+            part.index = self.index[rows]
         if self.blocks:
             part.blocks = self.blocks._replace(codes=self.blocks.codes[rows])
         part.groups = {name: labels[rows] for name, labels in self.groups.items()}
@@ -160,6 +163,11 @@ class Dataset:
         levels = self.schema.levels[index] if self.schema.levels else ()
         return known[index], Column(self.schema.kind(index), self.x[:, index], levels)
 
+    def is_stated_number(self, name: str) -> bool:
+        """Whether the user said that this column, an input or not, holds plain numbers."""
+        left_out = () if self.others is None else map(self.others.find, self.others.reading.number)
+        return name in (*self.schema.numbers, *left_out)
+
     @property
     def places(self) -> np.ndarray:
         """Each row's number, from 1, in the file or the array that it came from."""
@@ -174,7 +182,7 @@ class Dataset:
     def without_others(self) -> "Dataset":
         """What is left out may name a row, so no fit keeps it."""
         bare = copy.copy(self)
-        bare.others, bare.groups = None, {}
+        bare.others, bare.groups, bare.index = None, {}, None
         return bare
 
     def note_others(self, table: Table) -> None:
@@ -212,9 +220,14 @@ def are_two_classes(values: np.ndarray) -> bool:
     return bool(len(values) >= 4 and len(np.unique(values)) == 2 and (values % 1 == 0).all())
 
 
-def _require_same_order(x: pd.Index, y: pd.Index) -> None:
+def index_of(rows: Any) -> pd.Index | None:
+    rows = rows.cells if isinstance(rows, Table) else rows
+    return rows.index if isinstance(rows, PANDAS) else None
+
+
+def require_same_order(x: pd.Index | None, values: Any, what: str = "the targets") -> None:
     """Rows are paired by position, which is refused where the indexes would pair them otherwise."""
-    if x.equals(y) or x.nlevels != y.nlevels:
+    if x is None or (y := index_of(values)) is None or x.equals(y) or x.nlevels != y.nlevels:
         return
     shared, back = x.isin(y), y.isin(x)
     shifted = any(  # as a series is, to predict its later values
@@ -225,7 +238,7 @@ def _require_same_order(x: pd.Index, y: pd.Index) -> None:
     if not shared.any() or shifted or (reset and not (shared.all() and back.all())):
         return
     raise InputError(
-        "The indexes of the inputs and the targets hold the same labels in different orders or "
+        f"The indexes of the inputs (x) and {what} (y) hold the same labels in different orders or "
         "places; give y.loc[x.index] to pair the rows by label, or y.to_numpy() by position."
     )
 

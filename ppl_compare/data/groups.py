@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, require_same_order
 from ppl_compare.data.schema import series
 from ppl_compare.data.tables.cells import tidy
 from ppl_compare.data.tables.reading import names
@@ -22,7 +22,7 @@ def with_groups(data: Dataset, groups: Any) -> Dataset:
     if groups is None:
         return data
     if isinstance(groups, Mapping | pd.DataFrame):
-        columns = {str(name): _given(name, groups[name], len(data)) for name in groups}
+        columns = {str(name): _given(name, groups[name], data) for name in groups}
     else:
         columns = dict(map(data.column, names(groups)))
     marked = data.take(np.arange(len(data)))
@@ -30,13 +30,14 @@ def with_groups(data: Dataset, groups: Any) -> Dataset:
     return marked
 
 
-def _given(name: Any, labels: Any, rows: int) -> Column:
-    table = Table.of(labels, f"The labels of the group {name!r}")
+def _given(name: Any, labels: Any, data: Dataset) -> Column:
+    table, rows = Table.of(labels, f"The labels of the group {name!r}"), len(data)
     if table.cells.shape != (rows, 1):
         raise InputError(
             f"The group {name!r} has {table.cells.size:,} labels for {rows:,} rows; give one for "
             "each test row, or for each row of the data if the test rows are taken from it."
         )
+    require_same_order(data.index, labels, f"the group {name!r}")
     return table.column(table.names[0])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.data.dataset import Blocks, Dataset
+from ppl_compare.data.packed_dates import misordered_layout
 from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.seeds import generator
 
@@ -32,6 +33,13 @@ def with_blocks(data: Dataset, rule: str | None) -> Dataset:
         raise InputError(
             f"The split needs a value in {data.place(int(blank.argmax()), name)}; "
             "mend or drop that row."
+        )
+    guessed = kind == "time" and column.kind == "number" and not data.is_stated_number(name)
+    if guessed and (layout := misordered_layout(column.values)):
+        raise InputError(
+            f"The numbers in the column {name!r} look like dates ({layout}), which would be in "
+            "another order. Write them as 2022-06 or 2022-06-30; or, if they are plain numbers, "
+            f"give --number {name!r} (in Python, number={name!r})."
         )
     marked = data.take(np.arange(len(data)))
     marked.blocks = Blocks(kind, name, np.unique(column.values, return_inverse=True)[1])

@@ -67,6 +67,88 @@ def test_a_column_serves_whether_or_not_it_is_an_input(visits, ignore):
     assert (b"@clinic" in pickle.dumps(later.problem.data)) == (not ignore)
 
 
+def written(start, layout, step="17D", count=60):
+    return pd.date_range(start, periods=count, freq=step).strftime(layout).tolist()
+
+
+def in_time(cells, **options):
+    table = pd.DataFrame({"t": cells, "dose": np.cos(rows := np.arange(len(cells)))})
+    return with_blocks(pc.load_data(table.assign(y=np.sin(rows)), "y", **options), "time:t")
+
+
+@pytest.mark.parametrize("kind", [str, np.float32])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *(
+            written(start, layout)
+            for start in ("2021-03-01", "1998-11-01")
+            for layout in ("%m.%Y", "%m%Y", "%d%m%Y", "%m%d%Y", "%m.%y", "%m%y", "%d%m%y", "%m%d%y")
+        ),
+        written("2019-01-01", "%d%m%y", "MS"),
+        written("2021-01-04", "%V.%G", "7D", 99),
+        written("2021-01-01", "%d.%m", "D"),
+        [*written("2021-03-01", "%d%m%Y"), "0"],
+        [f"{year}.{month}" for year in (2021, 2022) for month in range(1, 13)],
+        [f"{year}{month}" for year in (2021, 2022) for month in range(1, 13)],
+        [f"2022.{month}" for month in range(6, 11)],
+        [f"{year}.{month}" for year in (2021, 2022) for month in (1, 4, 7, 10)],
+        *(written("1998-11-01", layout) for layout in ("%y%m%d", "%y%m", "%y.%m")),
+    ],
+    ids=lambda cells: f"{cells[0]} to {cells[-1]}",
+)
+def test_dates_that_are_written_as_numbers_are_not_sorted_as_numbers(cells, kind):
+    with pytest.raises(pc.InputError, match=r"'t' look like dates .* 2022-06 .* --number 't'"):
+        in_time(np.array([*map(kind, cells)]))
+
+
+@pytest.mark.parametrize("ignore", [(), "t"])
+def test_unless_they_are_said_to_be_numbers(ignore):
+    cells = ["06.2022", "01.2023", "12.2021"]
+    with pytest.raises(pc.InputError, match=r"MM\.YYYY"):
+        in_time(cells, ignore=ignore)
+    assert in_time(cells, ignore=ignore, number="T").blocks.codes.tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *(written("2021-03-01", each) for each in ("%Y%m%d", "%y%m%d", "%Y%m%d%H%M", "%Y%j")),
+        *(
+            written("2021-03-01", each, "MS")
+            for each in ("%Y%m", "%Y.%m", "%y%m", "%y.%m", "%Y-%m")
+        ),
+        written("2021-03-01 09:00", "%H%M", "15min", 16),
+        [f"{year}.{quarter}" for year in (2021, 2022) for quarter in range(1, 5)],
+        *(
+            (2019 + np.arange(40) / parts).round(places)
+            for parts, places in [(4, 2), (10, 1), (12, 2)]
+        ),
+        *(1 + np.arange(40) / parts for parts in (4, 10, 100)),
+        1_650_000_000 + 3_600 * np.arange(500),
+        *(first + np.arange(900) for first in (1, 101, 1_900, 10_100, 44_000, 61_950, 110_150)),
+    ],
+    ids=lambda cells: f"{cells[0]} to {cells[-1]}",
+)
+def test_numbers_that_rise_with_time_keep_their_order(cells):
+    assert in_time(cells).blocks.codes.tolist() == [*range(len(cells))]
+
+
+@pytest.mark.parametrize("load", [False, True])
+def test_groups_in_another_order_than_the_rows_are_refused(visits, load):
+    rows = visits.sample(frac=1, random_state=0)
+    data = pc.load_data(rows, "y") if load else pc.Dataset(rows[["dose"]], rows["y"])
+    for groups in ({"patient": visits["patient"]}, visits[["patient"]]):
+        with pytest.raises(pc.InputError, match=r"group 'patient'.*y\.loc\[x\.index\]"):
+            prepared(data, groups=groups)
+    test, labels = data.take(np.arange(50, 90)), rows["patient"][50:90]
+    with pytest.raises(pc.InputError, match="different orders"):
+        prepared(data, test=test, groups={"patient": labels.sort_values()})
+    for own in (labels, labels.reset_index(drop=True), labels.to_numpy()):
+        found = prepared(data, test=test, groups={"patient": own}).test.groups["patient"]
+        assert found.tolist() == labels.tolist()
+
+
 def test_tuning_on_whole_groups_does_not_reward_learning_them_by_heart(visits):
     data, scores = pc.load_data(visits, "y", ignore=["day", "patient"]), {}
     for rule in ("random", "group:patient"):

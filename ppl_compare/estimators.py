@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ppl_compare.api.fit import fit
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, index_of, require_same_order
 from ppl_compare.errors import InputError
 from ppl_compare.model.spec import Model
 
@@ -53,8 +53,14 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "posterior_")
+
     def _validated(self, x: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
         """One of several targets may be blank, which scikit-learn's own check would refuse."""
+        # If this fit fails, an earlier posterior must not answer for its columns and classes.
+        vars(self).pop("posterior_", None)
+        require_same_order(index_of(x), y)
         blank = np.asarray(pd.isna(y))
         if gaps := blank.ndim == 2 and blank.any() and not blank.all(axis=1).any():
             y = np.where(blank, 0, y).astype(float)
@@ -118,6 +124,11 @@ class BayesianRegressor(RegressorMixin, _Estimator):
         )
         return (mean, sd) if return_std else mean
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictive mean."""
+        require_same_order(index_of(X), y)
+        return super().score(X, y, sample_weight)
+
 
 class BayesianClassifier(ClassifierMixin, _Estimator):
     """Classification.
@@ -126,6 +137,11 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     likelihood. After `fit`, `posterior_` holds the `Posterior`, whose classes are positions in
     `classes_`.
     """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def fit(self, X: Any, y: Any) -> Self:
         several = np.asarray(y).shape[1:2] > (1,)
@@ -143,3 +159,8 @@ class BayesianClassifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         labels = self._table(X).filter(regex="^label").to_numpy(copy=True)
         return labels if labels.shape[1] > 1 else self.classes_[labels[:, 0]]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        require_same_order(index_of(X), y)
+        return super().score(X, y, sample_weight)

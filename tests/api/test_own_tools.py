@@ -4,12 +4,15 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import STANDARD_ERRORS, exact_linear, linear
 
@@ -38,6 +41,32 @@ def test_the_classifier_works_in_a_pipeline_and_in_cross_validation():
     iris = load_iris(as_frame=True)
     pipeline = make_pipeline(StandardScaler(), BayesianClassifier(method="gp"))
     assert cross_val_score(pipeline, iris.data, iris.target_names[iris.target], cv=3).mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", [BayesianRegressor, BayesianClassifier])
+def test_targets_in_another_order_than_the_inputs_are_refused(kind, line):
+    x, y = line.inputs, pd.Series(line.y[:, 0] > 0).astype(int)
+    estimator = kind("linear", "gp").fit(x, y)
+    assert estimator.score(x[::-1], y[::-1]) == pytest.approx(estimator.score(x, y))
+    for use in (estimator.score, estimator.fit):
+        with pytest.raises(pc.InputError, match=r"y\.loc\[x\.index\]"):
+            use(x, y.sort_values())
+
+
+@pytest.mark.parametrize("kind", [BayesianRegressor, BayesianClassifier])
+@pytest.mark.parametrize("fitted_before", [False, True])
+def test_after_a_failed_fit_an_estimator_is_not_fitted(kind, fitted_before, line):
+    estimator, y = kind("linear", "gp"), (line.y[:, 0] > 0).astype(int)
+    if fitted_before:
+        estimator.fit(line.x, y)
+    with pytest.raises(pc.InputError, match="Unknown method"):
+        estimator.set_params(method="guess").fit(line.x, y + 5)
+    with pytest.raises(NotFittedError):
+        estimator.predict(line.x)
+
+
+def test_the_classifier_says_that_it_takes_several_labels():
+    assert get_tags(BayesianClassifier()).classifier_tags.multi_label
 
 
 def test_arviz_gives_the_exact_leave_one_out_density(line, tmp_path):

@@ -2,13 +2,14 @@
 
 import dis
 import hashlib
+import importlib.metadata
 import importlib.util
 import pickle
 import site
 import sys
 import sysconfig
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -31,7 +32,7 @@ def fingerprint(value: Any) -> str:
     recurs, so that no stored fit answers for it.
     """
     try:
-        return _Hasher(value).digest(value)
+        return _explored(value)[0]
     except Exception as error:  # pickling runs the user's own code
         name = getattr(value, "__qualname__", type(value).__name__)
         progress.notice(f"{name} cannot be fingerprinted ({error}), so no stored fit is reused.")
@@ -41,7 +42,7 @@ def fingerprint(value: Any) -> str:
 def packed(value: Any, function: Any) -> bytes:
     """`value`, with the code of each of the user's modules that `function` reaches."""
     with suppress(Exception), ExitStack() as by_value:
-        (hasher := _Hasher(function)).digest(function)
+        hasher = _explored(function)[1]
         for module in hasher.modules.values():
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
@@ -140,8 +141,11 @@ class _Hasher:
     def _import(self, name: str, names: dict[str, Any], listed: Any, level: int) -> Any:
         """What an import statement inside a function will find. Libraries are left unloaded."""
         spec = None if level else importlib.util.find_spec(_top(name))
-        if not level and (spec is None or (_is_library(spec) and _top(name) != self.package)):
+        if not level and spec is None:
             return name
+        if spec and _is_library(spec) and _top(name) != self.package:
+            # Not its __version__, which is there only once it has been imported.
+            return [name, _installed(_top(name)) or _source(spec.origin or "")]
         self.imports_late = True
         return importlib.__import__(name, names, None, listed or (), level)
 
@@ -155,6 +159,15 @@ class _Hasher:
         while name in sys.modules:  # with the packages above it
             self.modules[name], name = sys.modules[name], name.rpartition(".")[0]
         return True
+
+
+def _explored(value: Any) -> tuple[str, _Hasher]:
+    """Its hash, from a pass that imports nothing: an import alters a package that was hashed."""
+    while True:
+        loaded, hasher = len(sys.modules), _Hasher(value)
+        found = hasher.digest(value)
+        if len(sys.modules) == loaded or not hasher.imports_late:
+            return found, hasher
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -185,7 +198,19 @@ def _source(path: str) -> bytes:
 
 
 def _version(module: str) -> str:
-    return str(getattr(sys.modules.get(_top(module)), "__version__", ""))
+    top = _top(module)
+    return str(getattr(sys.modules.get(top), "__version__", "")) or _installed(top)
+
+
+def _installed(package: str) -> str:
+    """The versions of the distributions that provide it, found without importing it."""
+    names = () if package in sys.stdlib_module_names else _distributions().get(package, ())
+    return " ".join(map(importlib.metadata.version, sorted(set(names))))
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    return importlib.metadata.packages_distributions()
 
 
 def _top(module: str) -> str:

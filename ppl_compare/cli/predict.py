@@ -81,7 +81,11 @@ def predict(
     kept = kept.map(
         lambda cell: f"{cell:.0f}" if isinstance(cell, float) and not cell % 1 else cell
     )
-    kept = kept.rename(columns=lambda name: f"input_{name}" if name in table else name)
+    for name in kept.columns.intersection(table.columns):
+        free = name
+        while free in table or free in kept:
+            free = f"input_{free}"
+        kept = kept.rename(columns={name: free})
     to_csv(pd.concat([kept.reset_index(drop=True), table], axis=1), sys.stdout)
 
 

@@ -252,12 +252,16 @@ def test_a_plain_file_leaves_nothing_to_remember(written):
     assert (encoding.styles, encoding.times, encoding.numbers) == ((), (), ())
 
 
-def test_the_command_line_remembers_how_a_file_was_read(written, call, tmp_path):
+def test_the_command_line_remembers_a_reading_and_keeps_names_apart(written, call, tmp_path):
     rows = "".join(f"{x},5;{3 * x + 1},5\n" for x in range(0, 9_000, 300))
     options = ("--model", "linear", "--methods", "gp", "--out", tmp_path / "run")
     assert call("run", written(f"x;y\n{rows}"), "--target", "y", "--decimal", ",", *options)[0] == 0
     out = call("predict", tmp_path / "run", written("x\n5.250\n", "new.csv"), "--method", "gp")[1]
     assert pd.read_csv(io.StringIO(out))["mean"][0] == pytest.approx(15_750, rel=0.01)
+    new = written("x;mean;input_mean\n1;7;8\n", "new.csv")
+    keep = ("--keep", "mean", "--keep", "input_mean")
+    header, row = call("predict", tmp_path / "run", new, "--method", "gp", *keep)[1].split()
+    assert (header.split(",")[:3], row[:4]) == (["input_input_mean", "input_mean", "mean"], "7,8,")
 
 
 def test_labels_whose_case_matters_are_matched_exactly(written, new_rows):

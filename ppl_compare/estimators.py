@@ -59,7 +59,7 @@ class _Estimator(BaseEstimator):
     def _validated(self, x: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
         """One of several targets may be blank, which scikit-learn's own check would refuse."""
         # If this fit fails, an earlier posterior must not answer for its columns and classes.
-        vars(self).pop("posterior_", None)
+        self.__dict__.pop("posterior_", None)
         require_same_order(index_of(x), y)
         blank = np.asarray(pd.isna(y))
         if gaps := blank.ndim == 2 and blank.any() and not blank.all(axis=1).any():

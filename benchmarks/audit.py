@@ -1,6 +1,6 @@
 """Time traced graphs beside the same networks written by hand, and whole audits.
 
-    python benchmarks/audit.py [gradient] [draws] [audit] [large]
+    python benchmarks/audit.py [gradient] [draws] [audit] [large] [provisional] [classes]
 
 Rows go to benchmarks/results/audit.csv. Run nothing else meanwhile.
 """
@@ -26,7 +26,7 @@ from ppl_compare.api.modules import Trained, open_module
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior.record import Record
 
-ROWS, DRAWS = 500, 50
+ROWS, DRAWS, CLASSES = 500, 50, 1_000
 
 
 class Perceptron(nn.Module):
@@ -188,10 +188,17 @@ def one(job: str) -> dict[str, Any]:
         train, test = (pc.Dataset(part, part[:, :10].argmax(axis=1)) for part in np.split(x, 2))
     if job == "provisional":
         net, train, test = Perceptron(38, 204, 1, 2), rows((38,), 5_000), rows((38,), 500, 1)
+    loss: Any = F.mse_loss
+    if job == "classes":
+        net, rng = Perceptron(3, 8, CLASSES), np.random.default_rng(0)
+        x, centres = rng.normal(size=(1_200, 3)), rng.normal(size=(CLASSES, 3))
+        y = np.square(x[:, None] - centres).sum(axis=-1).argmin(axis=1)
+        train, test = pc.Dataset(x[:600], y[:600]), pc.Dataset(x[600:], y[600:])
+        loss = lambda f, y: F.cross_entropy(f, y[:, 0].long())  # noqa: E731
     optimiser = torch.optim.AdamW(net.parameters(), 0.01)
     for _ in range(300 * (job != "large")):
         optimiser.zero_grad()
-        F.mse_loss(net(torch.tensor(train.x).float()), torch.tensor(train.y).float()).backward()
+        loss(net(torch.tensor(train.x).float()), torch.tensor(train.y).float()).backward()
         optimiser.step()
     began, said = time.monotonic(), []
     warnings.showwarning = lambda *_, **__: said.append(time.monotonic() - began)  # type: ignore[assignment]
@@ -199,7 +206,7 @@ def one(job: str) -> dict[str, Any]:
         model = pc.Model([50], prior={"weight_sd": "learned"})
         result = pc.compare(model, train, test=test)
     else:
-        result = pc.audit(net, train, test=test)
+        result = pc.audit(net, train, test=test, budget=120 if job == "classes" else 600)
     with tempfile.TemporaryDirectory() as folder:
         result.save(folder)
     return {
@@ -215,8 +222,8 @@ def one(job: str) -> dict[str, Any]:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         sys.exit(print(json.dumps(one(sys.argv[2]))))
-    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large", "provisional"):
-        if part in ("large", "provisional"):
+    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large", "provisional", "classes"):
+        if part in ("large", "provisional", "classes"):
             found = [{"part": part, "network": "perceptron"} | in_a_new_process(__file__, part)]
         else:
             found = [

@@ -73,16 +73,16 @@ def assert_faithful(
     )
     store = Cache(Path(cache) if cache else cache_folder() / "references")
     reference = store.fit(comparison.plans[REFERENCE])
-    check = FidelityCheck(comparison.setting(reference))
+    test_points = comparison.setting(reference).test_points
     if named:
         posterior = Cache().fit(comparison.plans[method])
     else:
-        parts = [
-            x for x in (*comparison.probes.values(), check.setting.test_points) if x is not None
-        ]
+        parts = [x for x in (*comparison.probes.values(), test_points) if x is not None]
         posterior = as_posterior(
             method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd, finite
         )
+    reference = comparison.withstanding(store, reference, posterior)
+    check = FidelityCheck(comparison.setting(reference))
     found, prefix = check.of_method(posterior), "predictive_" * predictive
     if (word := found[f"{prefix}verdict"]) != "faithful":
         subject = method if named else "The method"

@@ -9,6 +9,7 @@ import numpy as np
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.certificate import Certificate
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
 
@@ -65,10 +66,12 @@ def agree(a, b):
     return abs(np.mean(a) - np.mean(b)) < STANDARD_ERRORS * error
 
 
-def posterior_of(model, data, draws, converged=True):
+def posterior_of(model, data, draws, converged=True, certified=False):
     """A posterior made by hand from arrays (chain, draw, ...)."""
     problem = Problem.pose(model, data)
     record = Record("by_hand", 0, converged, "Made by hand.", {}, key="by hand")
+    if certified:
+        record = replace(record, certificate=Certificate(True, (), 4, 0, 0, 0, looked_wider=True))
     return WeightPosterior(problem.bound, problem.encoding, draws, record)
 
 

@@ -1,6 +1,6 @@
 """From a trained torch module and its rows to verdicts on it, whatever its size."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from ppl_compare import progress as bars
-from ppl_compare.api import audit_prior
-from ppl_compare.api.audit_start import starting_from
+from ppl_compare.api import audit_noise, audit_prior
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
 from ppl_compare.api.external import distinct_rows, keyed
 from ppl_compare.api.helper import Helper
-from ppl_compare.api.modules import Trained, as_seen, fitted_parameters, open_module, some_rows
+from ppl_compare.api.modules import Trained, as_seen, open_module, some_rows
 from ppl_compare.api.result import Result
+from ppl_compare.api.rivals import starting_from
 from ppl_compare.api.selection import asks_for_all, method_names
 from ppl_compare.checks.base import NO_REFERENCE
 from ppl_compare.data.dataset import Dataset, require_dataset
@@ -24,6 +24,7 @@ from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.sampling import reach
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.other_priors import other_priors
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import NETWORK, REFERENCE, Record
 from ppl_compare.report.slices import plain_slices
@@ -76,8 +77,9 @@ class Audit:
     comparison: Comparison  # of the reference and any other methods
     network: Posterior  # with the likelihood's parameters that suit the training rows
     prior: str  # where the reference's came from, in words
-    implied: bool  # by a weight decay
-    obstacle: str | None  # why there is no reference
+    origin: audit_prior.Origin
+    obstacle: str | None  # why there is no reference, whatever the budget
+    fixed: Sequence[str]  # the parameters that are frozen
 
     @classmethod
     def prepare(
@@ -98,11 +100,10 @@ class Audit:
         likelihood = audit_prior.stated_likelihood(weight_decay, prior, likelihood)
         module = open_module(net, require_dataset("train", train))
         # Before the seconds that tracing takes.
-        obstacle = foreseen = reach.obstacle(module.trainable, module.trainable, len(train), budget)
-        if foreseen:
+        if foreseen := reach.too_large(module.trainable):
             notify(foreseen)
         with noting() as notes:
-            trained = Trained.of(module, train, likelihood, plain=not obstacle or bool(others))
+            trained = Trained.of(module, train, likelihood, plain=not foreseen or bool(others))
         if trained.untraced and asks_for_all(others) and len(others) == 1:
             others = []
         if trained.untraced and others:
@@ -112,25 +113,24 @@ class Audit:
             groups=groups, budget=budget, seed=seed, options={}, usual=(),
         )  # fmt: skip
         comparison = prepare(trained.problem.bound.spec, methods=[])
-        network, own = _network(trained, comparison), trained.problem.network
-        if not obstacle:
-            obstacle = trained.untraced or reach.obstacle(
-                own.size, own.row_cost, len(train), budget
-            )
-        words, implied = "", False
+        network = _network(trained, comparison)
+        # The budget has no say yet, so that it changes neither the model nor the run's identity.
+        obstacle = foreseen or trained.untraced or reach.too_large(trained.problem.network.size)
+        if obstacle and not foreseen:
+            notify(obstacle)
+        origin: audit_prior.Origin
+        words, origin = "", "stated"
         if others or not obstacle:
-            model, words, implied = audit_prior.reference_model(
+            model, words, origin = audit_prior.reference_model(
                 trained, network, weight_decay, prior
             )
             comparison = prepare(model, methods=[*others, *[REFERENCE] * (not obstacle)])
-        if obstacle := obstacle or _measured_obstacle(comparison.plans[REFERENCE]):
-            plans = {name: plan for name, plan in comparison.plans.items() if name != REFERENCE}
-            comparison = replace(comparison, plans=plans)
-            if not foreseen:
-                notify(obstacle)
         said = [*dict.fromkeys([*comparison.notes, *notes])]
         plans = {name: starting_from(network, plan) for name, plan in comparison.plans.items()}
-        return cls(replace(comparison, notes=said, plans=plans), network, words, implied, obstacle)
+        frozen = [name for name, each in net.named_parameters() if not each.requires_grad]
+        fixed = frozen * (module.trainable < module.size)
+        comparison = replace(comparison, notes=said, plans=plans)
+        return cls(comparison, network, words, origin, obstacle, fixed)
 
     @cached_property
     def identity(self) -> str:
@@ -138,37 +138,47 @@ class Audit:
 
     def run(self, cache: Cache, helper: Helper | None = None) -> Result:
         comparison = self.comparison
-        result = comparison.run(cache, helper, lambda hmc: {NETWORK: keyed(self._with_noise(hmc))})
-        fits, network = result.posteriors, result.posteriors[NETWORK]
-        summary: dict[str, Any] = result.summary | {"run": self.identity}
-        summary["audit"] = {"prior": self.prior, "noise": self._noise_note(network, fits)}
-        if self.obstacle:
-            summary["reference"]["status"] = self.obstacle
-            for entry in summary["methods"].values():
-                entry |= {key: self.obstacle for key, said in entry.items() if said == NO_REFERENCE}
-        elif self.implied and fits[REFERENCE].converged:
-            found = audit_prior.sensitivity(comparison, network, fits[REFERENCE], cache, summary)
-            summary["audit"]["sensitivity"] = found
-        return replace(result, summary=summary)
-
-    def _with_noise(self, reference: Posterior | None) -> Posterior:
-        """A certified reference knows it better than errors on the training rows do."""
-        if reference is None or not reference.converged:
-            return self.network
-        drawn = reference.likelihood_parameters()
-        learned = self.network.likelihood.priors
-        return self.network.with_parameters({n: np.median(drawn[n], axis=(0, 1)) for n in learned})
-
-    def _noise_note(self, network: Posterior, fits: Mapping[str, Posterior]) -> str:
-        if NOISE not in network.likelihood.priors:
-            return ""
-        noise = ", ".join(f"{each:.3g}" for each in network.noise()[0, 0])
-        if REFERENCE in fits and fits[REFERENCE].converged:
-            return f"The network gives no noise, so it takes HMC's median sd, {noise}."
-        return (
-            f"The network gives no noise, so its sd, {noise}, is fitted to the training rows. That "
-            "is too low if the network overfits them; to state it, fix the likelihood's noise_sd."
+        obstacle = self.obstacle or _beyond_the_budget(comparison.plans[REFERENCE], cache)
+        if obstacle and not self.obstacle:
+            notify(obstacle)
+            plans = {name: plan for name, plan in comparison.plans.items() if name != REFERENCE}
+            comparison = replace(comparison, plans=plans)
+        held_out = audit_noise.cross_fitted(self.network, comparison.problem.data, comparison.test)
+        completed = partial(audit_prior.beside_other_priors, comparison, cache, self.origin)
+        result = comparison.run(
+            cache, helper, {NETWORK: keyed(held_out or self.network)}, completed
         )
+        network = replace(result.posteriors[NETWORK], row_parameters=None)
+        summary: dict[str, Any] = result.summary | {"run": self.identity}
+        summary["audit"] = {
+            "prior": self.prior,
+            "noise": _noise_note(network, held_out is not None),
+            "reading": {"fixed": [*self.fixed]},
+        }
+        if obstacle:
+            summary["reference"]["status"] = obstacle
+            for entry in summary["methods"].values():
+                entry |= {key: obstacle for key, said in entry.items() if said == NO_REFERENCE}
+        elif self.origin == "implied" and (others := other_priors(result.posteriors[REFERENCE])):
+            found = audit_prior.sensitivity(comparison, network, others, summary)
+            summary["audit"]["sensitivity"] = found
+        return replace(result, summary=summary, posteriors={**result.posteriors, NETWORK: network})
+
+
+def _noise_note(network: Posterior, held_out: bool) -> str:
+    if NOISE not in network.likelihood.priors:
+        return ""
+    noise = ", ".join(f"{each:.3g}" for each in network.noise()[0, 0])
+    said = f"The network gives no noise, so the noise in its intervals is ours: an sd of {noise}"
+    if held_out:
+        return (
+            f"{said}, fitted to the test rows. Each of them is judged with a noise fitted to "
+            "others. To have those intervals, add its square to the variance of your draws."
+        )
+    return (
+        f"{said}, fitted to the training rows for want of test rows. That is too low if the "
+        "network overfits them; to state it, fix the likelihood's noise_sd."
+    )
 
 
 def _network(trained: Trained, comparison: Comparison) -> Posterior:
@@ -180,13 +190,21 @@ def _network(trained: Trained, comparison: Comparison) -> Posterior:
 
     record = Record(NETWORK, comparison.seed, True, "Taken as it is.", {})
     found = trained.posterior(record, PROBED + sum(map(len, held_out)), points)
-    return found.with_parameters(fitted_parameters(found, train))
+    return audit_noise.fitted_to(found, train)
 
 
-def _measured_obstacle(plan: Plan) -> str | None:
+def _beyond_the_budget(plan: Plan, cache: Cache) -> str | None:
+    """A reference that is already stored needs none."""
     from ppl_compare.methods import hmc
 
     problem, budget = plan.problem, plan.options.budget
-    if (seconds := hmc.least_seconds(problem, plan.seed, plan.options)) > budget:
-        return reach.too_slow(problem.network.size, problem.rows, seconds, budget)
-    return None
+    if cache.holds(plan):
+        return None
+    seconds = reach.least_seconds(problem.network.row_cost, problem.rows)
+    if seconds <= budget:  # then it is worth compiling, to measure this machine
+        seconds = hmc.least_seconds(problem, plan.seed, plan.options)
+    return (
+        reach.too_slow(problem.network.size, problem.rows, seconds, budget)
+        if seconds > budget
+        else None
+    )

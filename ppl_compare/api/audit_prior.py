@@ -1,14 +1,16 @@
 """The prior that an audited network is held to, and whether its verdict depends on it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ppl_compare import progress
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.modules import Trained
+from ppl_compare.api.rivals import vectors
 from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_positive
@@ -18,12 +20,16 @@ from ppl_compare.model.likelihoods.registry import read_spec
 from ppl_compare.model.priors import Prior
 from ppl_compare.model.recipe import LOSSES, Recipe
 from ppl_compare.model.spec import Model
+from ppl_compare.posterior.other_priors import GROUP, with_other_priors
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import NETWORK, REFERENCE
+from ppl_compare.posterior.record import BEGAN_IN, NETWORK, REFERENCE
 from ppl_compare.store.cache import Cache
 
 DOUBTS = {"certified": "", "provisional": " (provisionally)", "none": " (HMC is not certified)"}
-FACTOR = 3
+Origin = Literal["stated", "implied", "chosen"]  # by the user, by a weight decay, or by us
+IMPLIED_FACTOR, CHOSEN_FACTOR = 3, 2  # times narrower and wider, of the other priors
+LEAST_SHARE = 0.05  # of the budget, for each of those, however much the reference took
+FEWEST_DRAWS = 150  # a chain
 USUAL = 4  # times larger or smaller than 1: sizes for which the default priors are made
 VERDICTS = ("verdict", "predictive_verdict")
 SURVIVAL = {True: "survives", False: "does not survive", None: "may or may not survive"}
@@ -43,8 +49,8 @@ def stated_likelihood(weight_decay: float | None, prior: Any, likelihood: Any) -
 
 def reference_model(
     trained: Trained, network: Posterior, weight_decay: float | None, prior: Any
-) -> tuple[Model, str, bool]:
-    """The model, where its prior came from, and whether a weight decay implied it."""
+) -> tuple[Model, str, Origin]:
+    """The model, and where its prior came from, in words and in one."""
     model, problem = trained.problem.bound.spec, trained.problem
     assert trained.imported is not None
     likelihood = replace(model.likelihood, noise_prior_sd=_noise_prior_sd(problem))
@@ -56,43 +62,92 @@ def reference_model(
             f"A weight decay of {prior.weight_decay:.3g} implies the prior: an sd of "
             f"{implied['prior'].bias_sd:.3g} on each parameter, and more where inputs are dropped."
         )
-        return replace(model, **implied, likelihood=likelihood), words, True
+        return replace(model, **implied, likelihood=likelihood), words, "implied"
     if prior is not None:
-        return replace(model, prior=prior, likelihood=likelihood), "The prior is as stated.", False
+        return (
+            replace(model, prior=prior, likelihood=likelihood),
+            "The prior is as stated.",
+            "stated",
+        )
     words = "No weight decay implies a prior, so the reference learns a scale for each layer"
     model = replace(model, prior=Prior("learned"))
     if model.network is None and model.bias and not model.conv and not _is_standard(problem):
-        return replace(model, standardize=True), f"{words}, in standardised units.", False
+        return replace(model, standardize=True), f"{words}, in standardised units.", "chosen"
     if model.network and (graph := _in_trained_units(model.network, trained)) != model.network:
         model, words = replace(model, network=graph), f"{words}, around its trained size"
-    return replace(model, likelihood=likelihood), f"{words}.", False
+    return replace(model, likelihood=likelihood), f"{words}.", "chosen"
+
+
+def beside_other_priors(
+    comparison: Comparison, cache: Cache, origin: Origin, reference: Posterior
+) -> Posterior:
+    """The reference, with the posteriors under narrower and wider priors unless it has them.
+
+    If we chose its prior, only their distance from it counts, so they need no certificate.
+    """
+    chosen, plan = origin == "chosen", comparison.plans[REFERENCE]
+    if origin == "stated" or not (reference.converged or (chosen and reference.grade != "none")):
+        return reference
+    record, budget = reference.record, plan.options.budget
+    if GROUP in reference.groups and budget <= reference.groups[GROUP].attrs["enough_for"]:
+        return reference
+    options, priors = vars(plan.options).copy(), _other_priors(reference, chosen)
+    found: dict[str, Posterior] = {}
+    if chosen and reference.converged:
+        options["draws"] = max(record.settings["draws"] // 3, FEWEST_DRAWS)
+    left, enough_for = budget - record.seconds, math.inf
+    for name, prior in priors.items():
+        problem = Problem.pose(replace(reference.model, prior=prior), comparison.problem.data)
+        share = left / (len(priors) - len(found))
+        options["budget"] = max(
+            min(share, record.seconds) if chosen else share, LEAST_SHARE * budget
+        )
+        if BEGAN_IN in reference.groups:  # chains from the prior would miss that mode again
+            options["rivals"] = vectors(reference.take(draws=-1), problem)
+        other = found[name] = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
+        said = "sampled, to measure the choice of prior." if chosen else other.record.status
+        progress.notice(
+            f"hmc, {name.replace('_', ', ')} prior ({other.record.seconds:.0f} s): {said}"
+        )
+        left -= other.record.seconds
+        enough_for = budget if other.record.seconds >= options["budget"] else enough_for
+        cache.forget([other])
+    return with_other_priors(reference, found, chosen=int(chosen), enough_for=enough_for)
+
+
+def _other_priors(reference: Posterior, chosen: bool) -> dict[str, Prior]:
+    """Around the stated scales; or around the learned ones, and around one scale for all layers."""
+    prior, factor = reference.model.prior, CHOSEN_FACTOR if chosen else IMPLIED_FACTOR
+    learned = np.array(
+        [np.median(reference.draws[name]) for name in reference.network.scales], float
+    )
+    centres = {"": learned if chosen else np.array(prior.weight_sd)}
+    if len(learned) > 1:
+        centres["_uniform"] = np.exp(np.log(learned).mean())
+    return {
+        name + kind: Prior((times * scales).tolist(), prior.bias_sd * (1 if chosen else times))
+        for kind, scales in centres.items()
+        for name, times in (("narrower", 1 / factor), ("wider", factor))
+    }
 
 
 def sensitivity(
-    comparison: Comparison, network: Posterior, reference: Posterior, cache: Cache, summary: Any
+    comparison: Comparison, network: Posterior, others: Mapping[str, Posterior], summary: Any
 ) -> dict[str, Any]:
-    """The network's verdicts under a wider and a narrower prior, in what is left of the budget."""
-    plan, model, found = comparison.plans[REFERENCE], comparison.problem.bound.spec, {}
-    left, scales = plan.options.budget - reference.record.seconds, np.array(model.prior.weight_sd)
-    for name, factor, share in (("narrower", 1 / FACTOR, 2), ("wider", FACTOR, 1)):
-        prior = Prior((factor * scales).tolist(), factor * model.prior.bias_sd)
-        problem = Problem.pose(replace(model, prior=prior), comparison.problem.data)
-        options = vars(plan.options) | {"budget": max(left / share, 1)}
-        other = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
-        progress.notice(f"hmc, {name} prior ({other.record.seconds:.0f} s): {other.record.status}")
+    """The network's verdicts against the posteriors under other priors."""
+    found = {}
+    for name, other in others.items():
         entry = FidelityCheck(comparison.setting(other)).of_method(network)
         found[name] = {"certified": other.converged, "grade": other.grade} | {
             key: entry[key] for key in VERDICTS
         }
-        left -= other.record.seconds
-        cache.forget([other])
     words = {each["verdict"] for each in (summary["methods"][NETWORK], *found.values())}
     survives: bool | None = not words >= {"faithful", "unfaithful"}
     if survives and "inconclusive" in words:
         survives = None
     details = "; under one ".join(
-        f"{FACTOR} times {name}, its functions are {row['verdict']} and its predictions "
-        f"{row['predictive_verdict']}{DOUBTS[str(row['grade'])]}"
+        f"{IMPLIED_FACTOR} times {name}, its functions are {row['verdict']} and its "
+        f"predictions {row['predictive_verdict']}{DOUBTS[str(row['grade'])]}"
         for name, row in found.items()
     )
     reason = (

@@ -10,6 +10,7 @@ from ppl_compare import progress as bars
 from ppl_compare.api.description import first_line, notes_on
 from ppl_compare.api.helper import Helper
 from ppl_compare.api.result import Result
+from ppl_compare.api.rivals import held_against
 from ppl_compare.api.selection import DEFAULT_METHODS, method_names, select
 from ppl_compare.api.summary import entry_of, summarise
 from ppl_compare.checks.base import Setting
@@ -175,45 +176,69 @@ class Comparison:
         train = self.problem.data
         return Setting.of(reference, train, self.test, self.probes, self.tolerance, self.seed)
 
+    def withstanding(self, cache: Cache, reference: Posterior, fit: Posterior) -> Posterior:
+        """The same reference, unless the fit's weights show that it missed a mode."""
+        plan = self.plans[REFERENCE]
+        left, rivals = held_against(reference, fit, plan.options.probes)
+        if left.grade == reference.grade:
+            return reference
+        options = replace(plan.options, resume=reference, rivals=rivals)
+        return _told(cache.fit(replace(plan, options=options)), REFERENCE)
+
     def run(
         self,
         cache: Cache,
         helper: Helper | None = None,
-        given: Callable[[Posterior | None], dict[str, Posterior]] = lambda reference: {},
+        given: Mapping[str, Posterior] = {},
+        completed: Callable[[Posterior], Posterior] = lambda reference: reference,
     ) -> Result:
-        """Each verdict is told as soon as it is known. `given` adds posteriors that need no fit."""
+        """Each verdict is told as soon as it is known.
+
+        `given` adds posteriors that need no fit. `completed` adds to a reference before it is used.
+        """
         helper, train = helper or Helper(), self.problem.data
         untimed = [name for name in self.plans if name not in self.timed]
         helper.begin([self.plans[name] for name in untimed], cache)
+        posteriors, entries = dict[str, Posterior](), dict[str, Any]()
+        checks: Checks
 
         def fitted(name: str) -> Posterior:
-            fit = cache.fit(self.plans[name], quietly=helper.has_made(name))
-            bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
-            return fit
+            return _told(cache.fit(self.plans[name], quietly=helper.has_made(name)), name)
 
         def judge(name: str, posterior: Posterior) -> None:
-            posteriors[name], entries[name] = posterior, entry_of(posterior, checks)
-            bars.notice(as_soon_as_known(name, entries[name], grade))
-            if (
-                fewest := checks.fewest_draws(posterior, entries[name])
-            ) != posterior.record.fewest_draws:
-                posteriors[name] = replace(
+            entries[name], reference = entry_of(posterior, checks), checks.setting.reference
+            bars.notice(
+                as_soon_as_known(name, entries[name], reference.grade if reference else None)
+            )
+            fewest = checks.fewest_draws(posterior, entries[name])
+            if fewest != posterior.record.fewest_draws:
+                posterior = replace(
                     posterior, record=replace(posterior.record, fewest_draws=fewest)
                 )
+            posteriors[name] = posterior
+
+        def admit(name: str, fit: Posterior) -> None:
+            nonlocal checks
+            before = checks.setting.reference
+            if before and (after := self.withstanding(cache, before, fit)) is not before:
+                checks, helper.early = Checks(self.setting(completed(after))), None
+                for earlier in [*posteriors.items()]:
+                    judge(*earlier)
+            judge(name, fit)
 
         # The reference goes first, so that a budget too small for it is reported at once.
         reference = fitted(REFERENCE) if REFERENCE in self.plans else None
-        posteriors, grade = given(reference), reference.grade if reference else None
-        if not posteriors:
+        if not given:
             helper.draw_early(self.plans, cache, self.probes)
-        checks, entries = Checks(self.setting(reference)), dict[str, Any]()
-        order = [*posteriors, *self.plans]
-        for name, posterior in [*posteriors.items()]:
+        for posterior in given.values():
+            reference = reference and self.withstanding(cache, reference, posterior)
+        checks = Checks(self.setting(reference and completed(reference)))
+        for name, posterior in given.items():
             judge(name, posterior)
         for name in (name for name in untimed if name != REFERENCE):
             if helper.is_at_work_on(name):
                 _ = checks.of_run  # rather than wait
-            judge(name, fitted(name))
+            admit(name, fitted(name))
         skipped, left = dict(self.unsuited), self.budget
         for name in self.timed:
             # Half of what is left, so that one slow method cannot starve the rest.
@@ -226,9 +251,16 @@ class Comparison:
                 bars.notice(f"{name} is left out. {skipped[name]}")
             left -= time.monotonic() - began
             if fit:
-                judge(name, fit)
-        posteriors |= {REFERENCE: reference} if reference else {}
-        posteriors = {name: posteriors[name] for name in order if name in posteriors}
+                admit(name, fit)
+        posteriors |= {REFERENCE: checks.setting.reference} if checks.setting.reference else {}
+        posteriors = {
+            name: posteriors[name] for name in (*given, *self.plans) if name in posteriors
+        }
         summary = summarise(posteriors, train, checks, entries, skipped)
         summary["data"] |= {"split": self.split, "notes": [*self.notes]}
         return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
+
+
+def _told(fit: Posterior, name: str) -> Posterior:
+    bars.notice(f"{name} ({fit.record.seconds:.0f} s): {fit.record.status}")
+    return fit

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl_compare.data.catalogue import CATALOGUE
 from ppl_compare.data.dataset import MAX_CODES, Dataset
+from ppl_compare.data.probes import ENOUGH_POINTS, most_points
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import listed
 
@@ -57,4 +58,9 @@ def notes_on(
             "--ignore would leave it out."
         )
     notes += [f"Test rows: {note}" for note in test.notes] if test else []
+    if (points := most_points(outputs := len(problem.encoding.outputs))) < ENOUGH_POINTS:
+        notes.append(
+            f"With {outputs:,} outputs, each of the usual regions has at most {points} probe "
+            "points. They can show that a method is unfaithful, but not that one is faithful."
+        )
     return [*dict.fromkeys(filter(None, [*notes, other_readings(problem)]))]

@@ -1,10 +1,12 @@
 """The checks of a comparison, for posteriors that are already fitted."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from ppl_compare.api.external import require_same_problem
+from ppl_compare.api.rivals import held_against
 from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.fidelity.verdict import TOLERANCE
@@ -12,9 +14,10 @@ from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import make_probes, read_probes
-from ppl_compare.errors import InputError, require_count, require_positive
+from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.recertify import recertified
 
 
 class Judge:
@@ -24,7 +27,8 @@ class Judge:
     >>> judge(fit(model, train, "dropout", drop_rate=0.1))["distance"]
 
     Args:
-        reference: from `fit`, or from a result's `posteriors`. It is usually HMC's.
+        reference: from `fit`, or from a result's `posteriors`. Only HMC's has a grade, and it
+            must earn its certificate again at these probe points and under this tolerance.
         test: rows for the scores and the predictive verdict.
         probes, groups, tolerance: as for `compare`.
         seed: for the probe points and the bootstrap; by default the reference's.
@@ -51,7 +55,7 @@ class Judge:
                 "The reference needs at least 2 chains, to measure its floor; use hmc."
             )
         seed = reference.record.seed if seed is None else require_count("seed", seed, 0)
-        self.reference, self._train, encoding = reference, reference.train, reference.encoding
+        self._given, self._train, encoding = reference, reference.train, reference.encoding
         test = (
             None
             if test is None
@@ -62,7 +66,20 @@ class Judge:
         else:
             regions = read_probes(encoding, probes)
         tolerance = require_positive("tolerance", tolerance)
-        self._checks = Checks(Setting.of(reference, self._train, test, regions, tolerance, seed))
+        setting = Setting.of(reference, self._train, test, regions, tolerance, seed)
+        self._diagnosed = dict(regions)
+        if probes is not None and setting.test_points is not None:
+            self._diagnosed["held-out"] = setting.test_points
+        self.reference = reference
+        if reference.grade == "certified":
+            again = recertified(reference, self._diagnosed, tolerance)
+            if not again.converged:
+                self.reference = again
+                notify(
+                    f"The reference is not certified for this Judge. {again.record.status} Give "
+                    "compare these probes and this tolerance, and it samples until it is."
+                )
+        self._checks = Checks(replace(setting, reference=self.reference))
 
     @property
     def probes(self) -> dict[str, pd.DataFrame]:
@@ -78,4 +95,14 @@ class Judge:
         require_same_problem(posterior, self.reference, self._train)
         if posterior.train is None:
             posterior = posterior.with_rows(self._train)
+        if posterior is self._given:
+            return entry_of(self.reference, self._checks)
+        held = held_against(self.reference, posterior, self._diagnosed)[0]
+        if held is not self.reference:
+            if held.grade != self.reference.grade:
+                notify(f"This fit refutes the reference. {held.record.status}")
+            self.reference, self._checks = (
+                held,
+                Checks(replace(self._checks.setting, reference=held)),
+            )
         return entry_of(posterior, self._checks)

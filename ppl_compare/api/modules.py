@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 SAMPLED_ROWS = 500  # of the training rows, which show the noise and what the outputs are
 MOST_WORK, MOST_MASKS, FEWEST_DRAWS = 2e12, 5e7, 50  # multiplications, and draws × units
-UNTRACED_DRAWS = 1_000
+UNTRACED_DRAWS, UNTRACED_VALUES = 1_000, 40_000  # the latter are kept for each point
 NO_DROPOUT = (
     "It has no active dropout, so every draw is the same and it has no uncertainty about f."
 )
@@ -102,6 +101,7 @@ class Trained:
         cost = max(network.row_cost, self.module.size)
         most = int(MOST_WORK / cost / rows)
         if self.imported is None:
+            most = min(most, UNTRACED_VALUES // network.outputs)
             return self._tabulated(record, np.clip(most, FEWEST_DRAWS, UNTRACED_DRAWS), points())
         rates = self.imported.rates
         most = min(most, int(MOST_MASKS / max(1, sum(site.units for site in network.sites))))
@@ -135,27 +135,6 @@ class Trained:
         return replace(found, train=self.problem.data, elsewhere=f)
 
 
-def fitted_parameters(posterior: Posterior, train: Dataset) -> dict[str, np.ndarray]:
-    """The likelihood's own, such as the noise, that best explain the training rows."""
-    likelihood, rows = posterior.likelihood, some_rows(train)
-    if not likelihood.size:
-        return {}
-    f = np.concatenate(posterior.at(rows.x))[:200]
-    y, fixed = posterior.encoding.observed(rows.y), likelihood.fixed
-
-    def loss(logs: np.ndarray) -> float:
-        own = {
-            n: np.array(v)[None, None]
-            for n, v in (likelihood.split(np.exp(logs)) | {**fixed}).items()
-        }
-        return -float(likelihood.predictive(f, own).log_scores(y)["joint"].mean())
-
-    start = likelihood.start(posterior.encoding.encode_y(rows.y))
-    with np.errstate(all="ignore"):
-        best = minimize(loss, start, method="L-BFGS-B", bounds=np.add.outer(start, [-9, 9])).x
-    return likelihood.split(np.exp(best))
-
-
 def _without_dropout(record: Record) -> Record:
     notify(f"{record.method}: {NO_DROPOUT}")
     return replace(record, status=f"{record.status} {NO_DROPOUT}")
@@ -166,6 +145,9 @@ def _likelihood(module: "TorchModule", some: Dataset, train: Dataset, given: Any
     stated = spec.to_dict() | {"kind": spec.stated or _kind(module, train)}
     if "scale" in LIKELIHOODS[stated["kind"]].keys and "scale" not in stated:
         stated["scale"] = _scale(module, some)
+    if "classes" not in stated and LIKELIHOODS[stated["kind"]].one_hot and _lacks(module, train):
+        _require_positions(module, some, train, is_stated=bool(spec.stated or train.task))
+        stated["classes"] = module.width
     return read_spec(stated)
 
 
@@ -182,6 +164,45 @@ def _kind(module: "TorchModule", train: Dataset) -> str:
         if labels:
             return "categorical" if module.ending() in ("softmax", "log_softmax") else "bernoulli"
     return "heteroscedastic" if module.heads > 1 or width == 2 * targets else "gaussian"
+
+
+def _lacks(module: "TorchModule", train: Dataset) -> bool:
+    """Whether the labels are numbers that cannot show its classes: too few, or too seldom seen."""
+    if module.width < 3 or len(train.targets) > 1 or train.y.dtype.kind not in "iuf":
+        return False
+    seen = np.unique(train.y)
+    seldom = len(train) > max(20, len(seen)) and len(seen) > len(train) / 2
+    return len(seen) < module.width or (seldom and np.array_equal(seen, range(module.width)))
+
+
+def _require_positions(
+    module: "TorchModule", some: Dataset, train: Dataset, is_stated: bool
+) -> None:
+    """Its outputs at the training rows show whether a label is the position of one of them."""
+    outputs, y, seen = module.sample[0].mean(axis=0), some.y[:, 0], np.unique(train.y)
+    width = module.width
+    found = f"The network has {width:,} outputs, and the targets are {seen[0]:g} to {seen[-1]:g}"
+    fix = f'likelihood={{"kind": "categorical", "classes": {width}}}'
+    tracks = np.square(outputs - y[:, None]).mean(axis=0).min() < y.var() / 2
+    if tracks and not is_stated and module.ending() not in ("softmax", "log_softmax"):
+        raise InputError(
+            f"{found}, which an output predicts as numbers. If they are, wrap it in a module that "
+            'gives only its mean; if they are classes, state the likelihood "categorical".'
+        )
+    if seen[0] >= 1:
+        right, shifted = ((outputs.argmax(axis=1) == y - first).sum() for first in (0, 1))
+        lead = (right - shifted) / math.sqrt(max(right + shifted, 1))  # a sign test
+        # Labels that run from 1 with no gap need evidence for them; any others, none against.
+        if lead < (2 if seen[-1] == len(seen) else -2):
+            raise InputError(
+                f"{found}, which may count from 1. If so, subtract 1 from them; if the label 0 "
+                f"only happens to be absent, state {fix}."
+            )
+    if len(seen) < width:
+        notify(
+            f"The labels are taken as positions, from 0, among the network's {width:,} outputs. "
+            f"The training rows have {len(seen):,} of those classes."
+        )
 
 
 def _scale(module: "TorchModule", rows: Dataset) -> str:

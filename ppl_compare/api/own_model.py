@@ -15,6 +15,7 @@ from ppl_compare.checks.fidelity.values import judged
 from ppl_compare.errors import InputError, listed, require_count, require_positive
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_DRAWS, TOLERANCE
+from ppl_compare.posterior.copies import copied_chains
 from ppl_compare.store import files
 from ppl_compare.store.draws_folder import KIND, require_room
 from ppl_compare.store.folder import Folder
@@ -106,6 +107,16 @@ def compare_draws(
             f"A draw has {count:,} values, above the limit of {MOST_QUANTITIES:,}; keep fewer."
         )
     chains = chains.reshape(*chains.shape[:2], *(*shape, 1, 1)[:2])
+    if (pair := copied_chains(chains.reshape(*chains.shape[:2], -1))) is not None:
+        which = (
+            "chain {} repeats itself"
+            if pair[0] == pair[1]
+            else "chains {} and {} repeat one another"
+        )
+        raise InputError(
+            f"The reference's {which.format(*pair)}, or nearly so, and no diagnostic can be "
+            "trusted then; run each chain from its own start, with its own seed."
+        )
     others = {
         name: _like(_variable(each, var_name, name), given, shape, name)
         for name, each in approximations.items()

@@ -11,8 +11,10 @@ import pandas as pd
 
 from ppl_compare.api.external import as_posterior, distinct_rows, is_module, require_rows_of
 from ppl_compare.api.helper import Helper
-from ppl_compare.api.summary import entry_of
+from ppl_compare.api.rivals import held_against
+from ppl_compare.api.summary import entry_of, plain
 from ppl_compare.checks.base import Setting
+from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.recommendation import recommend
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
@@ -98,29 +100,42 @@ class Result(Run):
                 them, a network is not scored on test rows that `compare` took from its data.
         """
         require_method_name(name, self.posteriors)
-        summary, lead, test = self.summary, self.lead, self.test
+        lead, test = self.lead, self.test
         if trained_on is not None:
             require_rows_of(lead, trained_on)
         added = as_posterior(draws, name, lead, self.train, self._points, noise_sd, finite)
+        base = self._held_against(added)
+        summary = base.summary
         given = trained_on is not None or summary["data"].get("split") == "given"
         if may_have_seen := is_module(draws) and test is not None and not given:
             test = None
-        setting = Setting.of(
-            self.posteriors.get(REFERENCE),
-            self.train,
-            test,
-            self.probes,
-            summary["tolerance"],
-            summary["seed"],
-        )
-        entry = entry_of(added, Checks(setting))
+        entry = entry_of(added, Checks(base._setting(test)))
         if may_have_seen:
             entry["predictive_reason"] = entry["calibration_reason"] = MAY_HAVE_SEEN
         methods = {**summary["methods"], name: entry}
         grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
         skipped = summary.get("recommendation", {}).get("skipped", {})
         grown["recommendation"] = recommend(methods, grade(summary), skipped)
-        return replace(self, summary=grown, posteriors={**self.posteriors, name: added})
+        return replace(self, summary=grown, posteriors={**base.posteriors, name: added})
+
+    def _setting(self, test: Dataset | None) -> Setting:
+        reference, summary = self.posteriors.get(REFERENCE), self.summary
+        return Setting.of(
+            reference, self.train, test, self.probes, summary["tolerance"], summary["seed"]
+        )
+
+    def _held_against(self, fit: Posterior) -> "Result":
+        """If its weights refute the reference, the verdicts that leant on that are withdrawn."""
+        if (reference := self.posteriors.get(REFERENCE)) is None:
+            return self
+        if (held := held_against(reference, fit, self.probes)[0]).grade == reference.grade:
+            return self
+        found = replace(self, posteriors={**self.posteriors, REFERENCE: held})
+        checks = Checks(setting := found._setting(self.test))
+        fidelity, methods = FidelityCheck(setting), self.summary["methods"]
+        methods = {n: methods[n] | fidelity.of_method(each) for n, each in found.posteriors.items()}
+        methods[REFERENCE] = entry_of(held, checks)
+        return replace(found, summary=plain(self.summary | checks.of_run | {"methods": methods}))
 
     def _points(self) -> np.ndarray:
         lines = (line.x for line in choose(self.train, self.lead))

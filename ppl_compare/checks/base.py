@@ -41,7 +41,7 @@ class Setting:
         if test is None:
             return cls(reference, None, probes, None, tolerance, seed, train)
         clusters = test.blocks.codes if test.blocks and test.blocks.kind == "group" else None
-        points = held_out_probes(test.x, seed)
+        points = None if reference is None else held_out_probes(reference.encoding, test.x, seed)
         return cls(reference, test, probes, points, tolerance, seed, train, test.groups, clusters)
 
 

@@ -16,10 +16,13 @@ def recommend(methods: Methods, grade: str, skipped: Mapping[str, str]) -> dict[
     others = sorted(
         (name for name in methods if name != REFERENCE), key=lambda n: _cost(methods[n])
     )
+    useful = [name for name in others if methods[name].get("beats_constant") is not False]
     passing = [
-        name for name in others if _is_faithful(methods[name]) and not _is_off(methods[name])
+        name for name in useful if _is_faithful(methods[name]) and not _is_off(methods[name])
     ]
-    if not others:
+    if none_beats_a_constant(methods):
+        said = ["No method is recommended, for none predicts better than a constant."]
+    elif not others:
         said = ["No method was fitted besides the reference."]
     elif grade != "certified":
         passing, said = [], _unproven(methods, others, grade)
@@ -27,6 +30,10 @@ def recommend(methods: Methods, grade: str, skipped: Mapping[str, str]) -> dict[
         said = _passed(methods, passing) if passing else _none_passed(methods, others)
     reason = " ".join(filter(None, said))
     return {"method": next(iter(passing), None), "reason": reason, "skipped": dict(skipped)}
+
+
+def none_beats_a_constant(methods: Methods) -> bool:
+    return all(entry.get("beats_constant") is False for entry in methods.values())
 
 
 def _passed(methods: Methods, passing: Sequence[str]) -> list[str]:
@@ -43,7 +50,10 @@ def _passed(methods: Methods, passing: Sequence[str]) -> list[str]:
 def _none_passed(methods: Methods, others: Sequence[str]) -> list[str]:
     name, entry = next(iter(best_first(methods).items()))
     said = ["No method is both faithful and not miscalibrated."]
-    if faithful := [name for name in others if _is_faithful(methods[name])]:
+    faithful = [name for name in others if _is_faithful(methods[name])]
+    if useless := [name for name in faithful if not _is_off(methods[name])]:
+        said = [_listing("Faithful, but no better than a constant", useless)]
+    elif faithful:
         said.append(_listing("Faithful but miscalibrated", faithful))
     elif (covered := least_covered(entry)) is not None:
         word = "unfaithful" if _is_unfaithful(entry) else "inconclusive"

@@ -8,6 +8,7 @@ from ppl_compare.checks.calibration.check import CalibrationCheck
 from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.mixture.check import MixtureTest
 from ppl_compare.checks.scores import Scores
+from ppl_compare.checks.skill import Skill
 from ppl_compare.checks.support import Support
 from ppl_compare.checks.uncertainty import Uncertainty
 from ppl_compare.posterior.posterior import Posterior
@@ -15,6 +16,7 @@ from ppl_compare.posterior.posterior import Posterior
 CHECKS: list[type[Check]] = [
     FidelityCheck,
     Scores,
+    Skill,
     Support,
     Uncertainty,
     CalibrationCheck,

@@ -67,9 +67,10 @@ class Encoding:
         *,
         standardize: bool,
         image: Image | None = None,
+        class_count: int | None = None,
     ) -> "Encoding":
         require_every_target(data)
-        classes = classes_of(data, likelihood)
+        classes = classes_of(data, likelihood, class_count)
         if classes is None:
             require_suitable(data, likelihood)
         outputs = len(classes if classes and likelihood.one_hot else data.targets)

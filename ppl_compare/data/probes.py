@@ -1,6 +1,6 @@
 """Seeded points at which functions are diagnosed and compared. Each is a possible input."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from ppl_compare.seeds import generator
 Probes = dict[str, np.ndarray]  # region to (points, features), in the user's units
 
 MAX_POINTS = 200
+MOST_VALUES = 4_000  # points × outputs in a region, whose draws are all held at once
+ENOUGH_POINTS = 60  # to meet, 19 times in 20, a fault in a twentieth of a region
 LINE_POINTS = 100  # in a region along one input, where neighbours say much the same
 CANDIDATES = 2_000
 BEYOND = 1.5
@@ -30,15 +32,27 @@ def make_probes(
     between, beyond = (_gaps, _ends) if along_one else (_midpoints, _outwards)
     regions = {
         "train": space.distinct(subsample(train, generator(seed, "probes", "train"))),
-        "test": train[:0] if test is None else held_out_probes(test, seed),
+        "test": train[:0] if test is None else subsample(test, generator(seed, "probes", "test")),
         "between": between(space, generator(seed, "probes", "between")),
         "beyond": beyond(space, generator(seed, "probes", "beyond")),
     }
-    return {name: points for name, points in regions.items() if len(points)}
+    return {name: _affordable(encoding, x, seed) for name, x in regions.items() if len(x)}
 
 
-def held_out_probes(test: np.ndarray, seed: int) -> np.ndarray:
-    return subsample(test, generator(seed, "probes", "test"))
+def held_out_probes(encoding: Encoding, test: np.ndarray, seed: int) -> np.ndarray:
+    return _affordable(encoding, subsample(test, generator(seed, "probes", "test")), seed)
+
+
+def most_points(outputs: int) -> int:
+    """In a region. Those that are too few to acquit need only convict, and half as many do."""
+    count = min(MOST_VALUES // outputs, MAX_POINTS)
+    return count if count >= ENOUGH_POINTS else max(count // 2, 2)
+
+
+def too_few(encoding: Encoding, regions: Iterable[np.ndarray]) -> int:
+    """The points that many outputs have cut any of these regions to, if too few to acquit; or 0."""
+    most = most_points(len(encoding.outputs))
+    return most if most < ENOUGH_POINTS and most in map(len, regions) else 0
 
 
 def read_probes(encoding: Encoding, probes: Any) -> Probes:
@@ -52,8 +66,12 @@ def read_probes(encoding: Encoding, probes: Any) -> Probes:
     }
 
 
-def subsample(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return rows[np.sort(rng.permutation(len(rows))[:MAX_POINTS])]
+def subsample(rows: np.ndarray, rng: np.random.Generator, most: int = MAX_POINTS) -> np.ndarray:
+    return rows[np.sort(rng.permutation(len(rows))[:most])]
+
+
+def _affordable(encoding: Encoding, points: np.ndarray, seed: int) -> np.ndarray:
+    return subsample(points, generator(seed, "probes", "few"), most_points(len(encoding.outputs)))
 
 
 class _Space:

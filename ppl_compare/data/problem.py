@@ -12,6 +12,7 @@ import numpy as np
 from ppl_compare.data.dataset import Dataset, fingerprint
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.schema import Schema
+from ppl_compare.data.tables.table import as_array
 from ppl_compare.data.targets import likelihood_of
 from ppl_compare.errors import InputError
 from ppl_compare.model.bound import BoundModel
@@ -45,7 +46,10 @@ class Problem:
             data.from_table, shape = False, tuple(module["input_shape"])
             if len(shape) == 3 and math.prod(shape) == len(data.features) and not module["tokens"]:
                 image = shape
-        encoding = Encoding.learn(data, likelihood, standardize=model.standardize, image=image)
+        count = model.likelihood.settings.get("classes")
+        encoding = Encoding.learn(
+            data, likelihood, standardize=model.standardize, image=image, class_count=count
+        )
         encoding = replace(encoding, tokens=tuple(module.get("tokens", ())))
         bound = bind(_settled(model, encoding, len(data)), encoding)
         if (network := bound.network).size > MAX_PARAMETERS:
@@ -74,6 +78,15 @@ class Problem:
     @property
     def rows(self) -> int:
         return len(self.x)
+
+    def vector(self, given: Any, name: str) -> np.ndarray:
+        """A z that the user gave."""
+        z, size = as_array(given, name), self.bound.size
+        if z.shape != (size,) or z.dtype.kind not in "iuf" or not np.isfinite(z).all():
+            raise InputError(
+                f"{name} must be a vector z of {size:,} finite numbers, as a Joint takes."
+            )
+        return z.astype(np.float32)
 
     @cached_property
     def fingerprint(self) -> str:

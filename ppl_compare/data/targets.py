@@ -6,10 +6,10 @@ from ppl_compare.data.dataset import Dataset, are_two_classes, require_dataset
 from ppl_compare.data.precision import is_constant
 from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.base import Likelihood, Units
+from ppl_compare.model.likelihoods.categorical import MAX_CLASSES
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.model.spec import Model
 
-MAX_CLASSES = 1_000
 Label = str | int | float | bool
 MULTI_LABEL = 'for a yes or no each, --likelihood bernoulli, or Model(likelihood="bernoulli")'
 
@@ -34,8 +34,10 @@ def likelihood_of(model: Model, data: Dataset) -> type[Likelihood]:
     return LIKELIHOODS[DEFAULTS["classification" if data.categorical else "regression"]]
 
 
-def classes_of(data: Dataset, likelihood: type[Likelihood]) -> tuple[Label, ...] | None:
-    """The labels of a single target, if the likelihood takes them."""
+def classes_of(
+    data: Dataset, likelihood: type[Likelihood], count: int | None = None
+) -> tuple[Label, ...] | None:
+    """The labels of a single target, if the likelihood takes them. The model may `count` them."""
     if len(data.targets) > 1 and likelihood.one_hot:
         raise InputError(
             f"Classification takes one target column of labels; give only one, or {MULTI_LABEL}."
@@ -48,6 +50,13 @@ def classes_of(data: Dataset, likelihood: type[Likelihood]) -> tuple[Label, ...]
         return (0, 1)
     if levels.dtype.kind == "f" and (levels == np.round(levels)).all():
         levels = levels.astype(int)
+    if count:
+        if others := [label for label in levels.tolist() if label not in range(count)]:
+            raise InputError(
+                f"The target {name!r} has the label {others[-1]!r}, but the {count:,} classes are "
+                f"0 to {count - 1}; label each row by the position of its class's output, from 0."
+            )
+        return tuple(range(count))
     if len(levels) < 2:
         raise InputError(
             f"The target {name!r} has the single class {levels[0].item()!r} in the training rows; "

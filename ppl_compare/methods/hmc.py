@@ -2,22 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ppl_compare import progress
-from ppl_compare.data.probes import read_probes
+from ppl_compare.data.probes import Probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast, stored
+from ppl_compare.methods.sampling.challenge import MISSED, challenged, mode_to_sample
 from ppl_compare.methods.sampling.exact import ExactRun
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.model import jax_device
 from ppl_compare.methods.sampling.pool import Pool, PoolState
 from ppl_compare.methods.sampling.reach import duration
 from ppl_compare.methods.sampling.sampler import WINDOW
+from ppl_compare.methods.sampling.search import Mode
 from ppl_compare.methods.sampling.stored import REVISION as REVISION
 from ppl_compare.parallel import one_blas_thread
 from ppl_compare.posterior import arviz_api
@@ -25,11 +29,14 @@ from ppl_compare.posterior.certificate import MIN_CHAINS, Certificate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.grading import KEPT, graded, is_settled
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.record import BEGAN_IN, Record
 
 CHECKPOINT_SECONDS = 30
 MOST_CHAINS = 1_000
 WORTH_TELLING = 5  # seconds
+MOVED = (
+    "The chains began in a mode that holds the posterior's mass, which chains from the prior miss."
+)
 Checkpoint = Callable[[Posterior], None]
 
 
@@ -42,6 +49,7 @@ class Options:
     resume: Posterior | None = None  # an earlier fit of the same model, data and seed
     device: str = "cpu"
     tolerance: float = TOLERANCE  # the floor must be below it
+    rivals: Sequence[Any] = ()  # each a z, from which the search for missed modes starts too
 
     def checked(self, problem: Problem) -> "Options":
         if self.resume is not None and "sampler" not in getattr(self.resume, "groups", ()):
@@ -55,6 +63,7 @@ class Options:
             chains=require_count("chains", self.chains, 2, MOST_CHAINS),
             draws=None if self.draws is None else require_count("draws", self.draws),
             probes=None if self.probes is None else read_probes(problem.encoding, self.probes),
+            rivals=[problem.vector(z, "Each of rivals") for z in self.rivals],
         )
 
 
@@ -67,10 +76,23 @@ def fit(
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
         run = _Run(problem, seed, options, checkpoint)
-        certificate = run.sample_exactly(bar)
-        if certificate and (certificate.has_mixed or not run.can_pool()):
-            return run.of_exact_chains(certificate)
-        return run.sample_pool(bar, certificate)
+        earlier = options.resume
+        found = earlier if earlier and MISSED in earlier.groups else run.sample(bar)
+        while (mode := mode_to_sample(found)) and run.left() > 0:
+            progress.notice("hmc: the chains missed a far better mode, and begin again in it.")
+            run.begin(mode)
+            found = run.sample(bar)
+        return found
+
+
+@one_blas_thread()
+def held_against(reference: Posterior, probes: Probes, rivals: Sequence[np.ndarray]) -> Posterior:
+    """The same draws, with the grade that they keep after a search from the `rivals`."""
+    assert reference.train is not None
+    problem = Problem.pose(reference.model, reference.train)
+    return challenged(
+        reference, Landscape.of(problem, jax_device(Device.parse("cpu"))), probes, rivals
+    )
 
 
 @one_blas_thread()
@@ -83,6 +105,11 @@ def least_seconds(problem: Problem, seed: int, options: Options) -> float:
 def can_go_on(earlier: Posterior, options: Options) -> bool:
     record, certificate = earlier.record, earlier.record.certificate
     if certificate is None or stored.is_selected(earlier):  # the former is a checkpoint
+        return True
+    if MISSED in earlier.groups:
+        return mode_to_sample(earlier) is not None and options.budget > record.seconds
+    unsearched = bool(options.rivals) or not certificate.looked_wider
+    if certificate.grade != "none" and unsearched and not earlier.network.is_linear:
         return True
     if certificate.certified:
         return certificate.search_runs is None and not earlier.network.is_linear
@@ -97,19 +124,20 @@ def can_go_on(earlier: Posterior, options: Options) -> bool:
 class _Run:
     """How the budget is shared between the exact chains and the pool."""
 
+    pooled: PoolState | None
+    known: Certificate | None  # of the exact chains, as they were stored
+    exact_seconds: float
+
     def __init__(
         self, problem: Problem, seed: int, options: Options, checkpoint: Checkpoint | None
     ) -> None:
         self.problem, self.seed, self.options, self.checkpoint = problem, seed, options, checkpoint
         self.began = self.saved = time.monotonic()
         self.landscape = Landscape.of(problem, jax_device(Device.parse(options.device)))
-        self.exact = ExactRun(
-            self.landscape, seed, options.chains, options.draws, options.probes, options.tolerance
-        )
-        self.pooled: PoolState | None = None
-        self.exact_seconds, self.warned = 0.0, False
-        self.known: Certificate | None = None  # of the exact chains, as they were stored
-        if (earlier := options.resume) is not None:
+        earlier, self.warned = options.resume, False
+        began_in = earlier.groups.get(BEGAN_IN) if earlier else None
+        self.begin(None if began_in is None else stored.mode_of(began_in))
+        if earlier is not None:
             states = stored.states_of(earlier, problem, seed, options.chains)
             if not stored.is_selected(earlier):
                 self.exact.state, self.pooled, self.exact_seconds = states
@@ -117,6 +145,13 @@ class _Run:
                 self.began -= earlier.record.seconds
         # The seconds of a transition, at best; and those of the shortest pool.
         self.pace, self.pool_seconds = forecast.least_times(self.exact.sampler, options.chains)
+
+    def begin(self, mode: Mode | None) -> None:
+        """With new chains, which start in this mode or else at draws from the prior."""
+        options = self.options
+        settings = options.chains, options.draws, options.probes, options.tolerance
+        self.exact = ExactRun(self.landscape, self.seed, *settings, mode)
+        self.pooled, self.known, self.exact_seconds = None, None, 0.0
 
     def seconds(self) -> float:
         return time.monotonic() - self.began
@@ -127,6 +162,18 @@ class _Run:
     def can_pool(self) -> bool:
         wanted = not self.options.draws and self.options.chains >= MIN_CHAINS
         return wanted and (self.pooled is not None or self.pool_seconds < self.left())
+
+    def sample(self, bar: progress.Bar) -> Posterior:
+        """A reference of any grade, which has been searched for a better mode."""
+        certificate = self.sample_exactly(bar)
+        if certificate and (certificate.has_mixed or not self.can_pool()):
+            found = self._searched(self.of_exact_chains(certificate))
+            after = found.record.certificate
+            # A pool can cover modes that are about as good as one another.
+            if not (after and after.missed_mode and not after.better_mode and self.can_pool()):
+                return found
+            certificate = after
+        return self._searched(self.sample_pool(bar, certificate))
 
     def sample_exactly(self, bar: progress.Bar) -> Certificate | None:
         """None if the chains were given up before they could be diagnosed."""
@@ -171,12 +218,12 @@ class _Run:
         certificate = certificate or forecast.not_tried(options.chains)
         progress.notice("hmc: the certificate is out of reach, so many chains will be pooled.")
         pool = Pool.of(self.landscape, self.seed)
-        state = self.pooled or pool.advance(pool.start())
+        state = self.pooled or pool.advance(pool.start(self.exact.sampler.starts))
         while True:
             self.pooled, over = state, self.left() <= pace
             if over or (state.complete and state.drawn % (KEPT // 2) == 0):
                 found = graded(self._posterior(), certificate, self.exact.probes, options.tolerance)
-                if over or is_settled(found):
+                if over or is_settled(found, state.time):
                     return self._posterior(
                         found, found.status + forecast.pool_advice(self.problem, found)
                     )
@@ -197,15 +244,26 @@ class _Run:
             ]
         return self._posterior(certificate, " ".join(filter(None, said)))
 
+    def _searched(self, found: Posterior) -> Posterior:
+        if (rivals := [*self.options.rivals, *self.exact.strays]) or found.grade != "none":
+            found = challenged(found, self.landscape, self.exact.probes, rivals)
+        return replace(found, record=replace(found.record, seconds=self.seconds()))
+
     def _posterior(
         self, certificate: Certificate | None = None, status: str = "Sampling was interrupted."
     ) -> Posterior:
         settings = self.pooled.settings() if self.pooled else self.exact.settings()
         certified = certificate is not None and certificate.certified
         settings = {"budget": self.options.budget, **settings}
+        state, mode = self.exact.state, self.exact.mode
+        status += f" {MOVED}" * bool(mode)
         record = Record("hmc", self.seed, certified, status, settings, certificate, self.seconds())
-        state = self.exact.state
-        return stored.posterior_of(self.problem, record, state, self.pooled, self.exact_seconds)
+        found = stored.posterior_of(self.problem, record, state, self.pooled, self.exact_seconds)
+        return (
+            replace(found, groups={**found.groups, BEGAN_IN: stored.of_mode(mode)})
+            if mode
+            else found
+        )
 
     def _save(self) -> None:
         if self.checkpoint and time.monotonic() - self.saved > CHECKPOINT_SECONDS:

@@ -10,7 +10,6 @@ import numpy as np
 from ppl_compare import progress
 from ppl_compare.data.probes import make_probes
 from ppl_compare.data.problem import Problem
-from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods import deadline
 from ppl_compare.methods.devices import Device
@@ -32,6 +31,7 @@ WATCHED = 40  # probe points in each region
 WARM_UP, FIRST_CHECK, CHECK_GROWTH = 0.15, 96, 1.25  # a share of the draws; draws a chain
 MIN_ESS, USUAL_ESS = 200, 600  # of the slowest quantity, and of the median one
 MOST_FLOOR = 0.2  # between the halves of the chains, which on all rows differ in their step
+MISSED = "Not converged: the chains miss a mode whose log-likelihood is higher by {:,.0f}."
 
 
 class Chains(Protocol):
@@ -95,26 +95,37 @@ class Options:
             batch_size=batch,
             max_steps=require_count("max_steps", self.max_steps, 0) or affordable,
             draws=draws or network.affordable_draws,
-            start=None if self.start is None else _vector(self.start, problem.bound.size),
+            start=None if self.start is None else problem.vector(self.start, "start"),
             device=device,
         )
 
 
 @one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
-    settings = (problem, seed, options.chains, options.max_steps, options.start, options.device)
+    settings = (problem, seed, options.chains, options.max_steps)
     chains: Chains
+    missed = ""
     if options.batch_size < problem.rows:
         from ppl_compare.methods.sampling.minibatch import minibatch_chains
 
         began = time.monotonic()
-        with minibatch_chains(*settings, options.batch_size) as chains:
+        with minibatch_chains(
+            *settings, options.start, options.device, options.batch_size
+        ) as chains:
             z, found = _sample(problem, seed, options, chains)
     else:
         from ppl_compare.methods.sampling.full_batch import FullBatchChains
 
         began = time.monotonic()
-        z, found = _sample(problem, seed, options, chains := FullBatchChains(*settings))
+        chains = full = FullBatchChains(*settings, options.start, options.device)
+        z, found = _sample(problem, seed, options, chains)
+        if found and found.converged and (better := full.better_mode(z)):
+            mode, holds_the_mass = better
+            if holds_the_mass:
+                chains = FullBatchChains(*settings, mode.z, options.device)
+                z, found = _sample(problem, seed, options, chains)
+            else:
+                missed = MISSED.format(mode.gain)
     if not np.isfinite(z).all():
         raise InputError(
             "langevin diverged; set standardize = true, or choose a prior and noise on the scale "
@@ -126,9 +137,10 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         "steps": chains.steps,
     }
     facts |= {"step_size": chains.step_size, **(found._asdict() if found else {})}
-    converged, status = bool(found and found.converged), _status(found, chains.steps)
+    converged = bool(found and found.converged) and not missed
+    status = missed or _status(found, chains.steps)
     seconds = time.monotonic() - began
-    record = Record("langevin", seed, converged, status, facts, None, seconds, unadjusted=True)
+    record = Record("langevin", seed, converged, status, facts, None, seconds)
     draws = problem.bound.parameters(NUMPY, z)
     return WeightPosterior(problem.bound, problem.encoding, draws, record)
 
@@ -190,10 +202,3 @@ def _status(found: Diagnostics | None, steps: int) -> str:
         f"Not converged after {steps:,} steps of each chain: {figures}, where {RHAT_ALL}, "
         f"{MIN_ESS}, {USUAL_ESS} and {MOST_FLOOR} are needed; raise max_steps."
     )
-
-
-def _vector(start: Any, size: int) -> np.ndarray:
-    z = as_array(start, "start")
-    if z.shape != (size,) or z.dtype.kind not in "iuf" or not np.isfinite(z).all():
-        raise InputError(f"start must be a vector z of {size:,} finite numbers, as a Joint takes.")
-    return z.astype(np.float32)

@@ -1,11 +1,12 @@
 """Whether a set of chains has earned the name of reference."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,10 +45,17 @@ class Certificate:
     left_mode: bool = False  # whether it stayed there for a time, rather than drifting in
     search_runs: int | None = None  # that looked for other modes; None if there was no search
     missed_mode: bool = False
+    better_mode: float | None = None  # the nats by which a missed mode fits the data better
+    looked_wider: bool = False  # than the prior, if the fit called for it; formats 1 and 2 did not
     provisional: bool = False  # the draws are those of a pool, which the rest describe
     drift_max: float | None = None
     nested_rhat: float | None = None  # the 95th percentile
     noise_fall: float | None = None
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        own: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+        return cls(**own)
 
     @property
     def grade(self) -> str:
@@ -58,12 +66,21 @@ class Certificate:
         """Whether the chains lack at most the draws for a floor under the tolerance."""
         return not self.provisional and all(each.startswith("the floor") for each in self.failures)
 
-    def having_missed(self, missed: bool) -> Self:
-        """After the search for other modes."""
+    def having_missed(self, missed: bool, better: float | None = None) -> Self:
+        """After a search for other modes. One that fits far `better` leaves no grade at all."""
         if not missed:
             return self
-        failures = (*self.failures, "annealed runs found a mode that no chain visits")
-        return replace(self, certified=False, failures=failures, missed_mode=True)
+        failure = "the search found a mode that no chain visits"
+        if better is not None:
+            failure = f"the chains miss a mode whose log-likelihood is higher by {better:,.0f}"
+        return replace(
+            self,
+            certified=False,
+            provisional=self.provisional and better is None,
+            failures=(*self.failures, failure),
+            missed_mode=True,
+            better_mode=better,
+        )
 
     @property
     def status(self) -> str:
@@ -203,7 +220,8 @@ def _diagnostics(values: np.ndarray) -> np.ndarray:
 
 
 def _place(name: str) -> str:
-    return name.rsplit(" point ", 1)[0]
+    """Only a function's name ends in a number: any target's name stands in brackets."""
+    return re.sub(r" point \d+$", "", name)
 
 
 def places_of(names: Sequence[str]) -> dict[str, list[int]]:

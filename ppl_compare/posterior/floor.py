@@ -34,11 +34,15 @@ def standardise(draws: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, n
     usable = varies(reference)
     draws, reference = (v.reshape(*v.shape[:2], -1)[..., usable] for v in (draws, reference))
     mean, sd = reference.mean(axis=(0, 1), dtype=float), reference.std(axis=(0, 1), dtype=float)
-    # Single precision sorts twice as fast; the bound keeps squares finite in it.
-    first, second = (
-        ((v - mean) / sd).clip(-1e15, 1e15).astype(np.float32) for v in (draws, reference)
-    )
-    return first, second
+
+    def scaled(own: np.ndarray) -> np.ndarray:
+        own = own.astype(float, copy=False)  # the indexing has made a copy
+        own -= mean
+        own /= sd
+        # Single precision sorts twice as fast; the bound keeps squares finite in it.
+        return own.clip(-1e15, 1e15, out=own).astype(np.float32)
+
+    return scaled(draws), scaled(reference)
 
 
 def by_quantity(draws: np.ndarray) -> np.ndarray:

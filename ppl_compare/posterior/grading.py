@@ -11,6 +11,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.provisional import EARLIER, Pooled, mean_distance, nested_rhat
 
 KEPT = 64  # draws of each chain, in the later part and in the earlier
+PERIOD = 2 * np.pi  # of a weight that only the prior holds
 
 
 def graded(pool: Posterior, exact: Certificate, probes: Probes, tolerance: float) -> Certificate:
@@ -51,8 +52,9 @@ def graded(pool: Posterior, exact: Certificate, probes: Probes, tolerance: float
     )
 
 
-def is_settled(found: Certificate) -> bool:
-    """Whether longer chains would change few verdicts."""
+def is_settled(found: Certificate, time: float) -> bool:
+    """Whether longer chains would change few verdicts. `time` is their steps × their step size."""
     floor, drift, tolerance = found.floor or 0, found.drift_max or 0, found.tolerance or 0
-    stuck_apart = drift < min(tolerance, floor / 3) and not found.noise_fall
+    # Chains whose steps are tiny do not drift either, until they have had the time to.
+    stuck_apart = drift < min(tolerance, floor / 3) and not found.noise_fall and time > PERIOD
     return found.provisional and (floor + drift < tolerance or stuck_apart)

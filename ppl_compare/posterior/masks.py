@@ -10,6 +10,7 @@ import xarray as xr
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.probes import ENOUGH_POINTS, most_points
 from ppl_compare.errors import notify
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.networks.base import Network, Site, Weights
@@ -26,8 +27,9 @@ COSTLY = 20_000  # multiplications for a row of a graph, which is in single prec
 
 
 def usual_draws(network: Network) -> int:
-    """They cost next to no memory, but each is a forward pass."""
-    return 4_000 if network.size <= LARGE else 1_000
+    """Each is a forward pass, and a value of every output at every row that is predicted."""
+    can_be_acquitted = most_points(network.outputs) >= ENOUGH_POINTS
+    return 4_000 if network.size <= LARGE and can_be_acquitted else 1_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,7 +19,7 @@ from ppl_compare.data.fingerprints import are_training_rows
 from ppl_compare.data.tables.reading import names
 from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.likelihoods.base import Likelihood
+from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Network, Weights
@@ -52,6 +52,8 @@ class Posterior(ABC):
     record: Record  # `status`, `settings` and `seconds`, as in summary.json
     groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces and sampler state
     train: Dataset | None = None  # the rows that were fitted; a run stores them apart
+    # From inputs to the likelihood's parameters (row, output), while they are cross-fitted.
+    row_parameters: Callable[[np.ndarray], Parameters] | None = field(default=None, kw_only=True)
 
     # What a user calls
 
@@ -71,9 +73,7 @@ class Posterior(ABC):
     @property
     def grade(self) -> str:
         """As a reference: "certified", "provisional" or "none"."""
-        if (certificate := self.record.certificate) is not None and certificate.provisional:
-            return "provisional"
-        return "certified" if self.converged and not self.record.unadjusted else "none"
+        return self.record.certificate.grade if self.record.certificate else "none"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -271,8 +271,10 @@ class Posterior(ABC):
 
         def work(start: int) -> Value:
             rows = slice(start, start + size)
+            own = self.row_parameters(x[rows]) if self.row_parameters else {}
+            own = {n: np.broadcast_to(v, (len(parameters[n]), *v.shape)) for n, v in own.items()}
             with np.errstate(all="ignore"):
-                return use(self.likelihood.predictive(marginal_f(x[rows]), parameters), rows)
+                return use(self.likelihood.predictive(marginal_f(x[rows]), parameters | own), rows)
 
         starts, values = range(0, len(x), size), []
         with progress.bar("predicting") as bar:
@@ -349,9 +351,8 @@ class Posterior(ABC):
         some = {name: values[np.ix_(chains, draws)] for name, values in self.draws.items()}
         groups = dict(self.groups)
         if (stats := groups.get("sample_stats")) is not None:
-            groups["sample_stats"] = export.numbered(stats.isel(chain=chains, draw=draws))
-        for name in ("sampler", "exact", "pool", "earlier"):  # a part of the chains cannot go on
-            groups.pop(name, None)
+            # A part of the chains cannot go on, and is no reference.
+            groups = {"sample_stats": export.numbered(stats.isel(chain=chains, draw=draws))}
         return replace(self, draws=some, groups=groups)
 
     def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:

@@ -24,9 +24,9 @@ def recertified(reference: Posterior, probes: Probes, tolerance: float) -> Poste
         thinning=record.settings["thinning"],
         tolerance=tolerance,
     )
-    certificate = replace(certificate, search_runs=before.search_runs).having_missed(
-        before.missed_mode
-    )
+    certificate = replace(
+        certificate, search_runs=before.search_runs, looked_wider=before.looked_wider
+    ).having_missed(before.missed_mode, before.better_mode)
     same = not certificate.certified and certificate.failures == before.failures
     status = record.status if same else certificate.status  # the former holds the sampler's advice
     record = replace(

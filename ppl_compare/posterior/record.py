@@ -8,6 +8,7 @@ from ppl_compare.posterior.certificate import Certificate
 
 REFERENCE = "hmc"  # the method against which the others are judged
 NETWORK = "network"  # an audited module, as it stands
+BEGAN_IN = "mode"  # the group that holds a reference's starts, if they are not the prior's
 
 
 @dataclass(frozen=True)
@@ -23,5 +24,4 @@ class Record:
     cpu_seconds: float = 0.0  # of all threads, where it is stored
     rows: str = ""  # a hash of the training rows; format 1 has none
     finite: bool = False  # the draws are the whole distribution, as an ensemble's members are
-    unadjusted: bool = False  # the draws have a step size's error, so they are no reference
     fewest_draws: int = 0  # that are still faithful, if a run found the method faithful

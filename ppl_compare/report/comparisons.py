@@ -47,6 +47,13 @@ def distances(run: Run) -> Figure | None:
         label="floor: HMC against itself",
     )
     ax.plot([prior[r] for r in regions], rows, "x", color=style.GREY, label="the prior")
+    if other := summary["reference"]["landmarks"].get("other_priors"):
+        look = {
+            "color": style.colour(REFERENCE),
+            "mfc": "none",
+            "label": "another prior's posterior",
+        }
+        ax.plot([other[r] for r in regions], rows, "D", **look)
     ax.axvline(summary["tolerance"], color=style.INK, lw=1.2, label="tolerance")
     ax.axvline(1, color=style.GREY, ls=":", label="HMC's mean, no uncertainty")
     style.log_axis(ax, "x")

@@ -4,8 +4,18 @@ import re
 from collections import defaultdict
 
 from ppl_compare.checks.fidelity.functions import PLACES
+from ppl_compare.checks.recommendation import none_beats_a_constant
+from ppl_compare.errors import listed
 from ppl_compare.posterior.record import NETWORK, REFERENCE
-from ppl_compare.report.tables import Summary, approximations, grade, standing, title
+from ppl_compare.report.tables import (
+    Summary,
+    approximations,
+    grade,
+    number,
+    percent,
+    standing,
+    title,
+)
 
 MEANINGS = {
     ("faithful", "faithful"): "can stand in for the posterior here",
@@ -39,6 +49,8 @@ def headlines(summary: Summary) -> list[str]:
     def having(key: str, word: str) -> list[str]:
         return [name for name in worst_first if methods[name].get(key) == word]
 
+    if none_beats_a_constant(methods):
+        lines.append(_no_better_than_a_constant(summary))
     still = [name for name in worst_first if "no active dropout" in methods[name].get("status", "")]
     lines += [f"{title(name)} has no active dropout, so every draw is the same." for name in still]
     if wrong := having("calibration_verdict", "miscalibrated"):
@@ -55,14 +67,45 @@ def headlines(summary: Summary) -> list[str]:
     if REFERENCE in methods and grade(summary) == "provisional":
         lines.append(PROVISIONAL)
     elif REFERENCE in methods and grade(summary) == "none":
-        lines.append("HMC is not certified, so nothing could be judged against the posterior.")
+        why = (
+            "missed a far better mode"
+            if summary["reference"].get("better_mode")
+            else "is not certified"
+        )
+        lines.append(f"HMC {why}, so nothing could be judged against the posterior.")
     if "audit" in summary and REFERENCE not in methods:
         lines += [in_plain_words(NETWORK, summary)] * (not lines) + [summary["reference"]["status"]]
     if not lines:
         keys = ["verdict", "predictive_verdict"] * (REFERENCE in methods) + ["calibration_verdict"]
         undecided = any(having(key, "inconclusive") for key in keys)
         lines.append(f"No check failed{', but some are inconclusive' * undecided}.")
-    return [STATISTICS.sub("", line) for line in lines]
+    return [STATISTICS.sub("", line) for line in (*lines, *_plotted_bars(summary))]
+
+
+def _no_better_than_a_constant(summary: Summary) -> str:
+    methods, constant = summary["methods"], summary.get("baselines", {}).get("constant", {})
+    subject = (
+        f"{title(next(iter(methods)))} predicts no" if len(methods) == 1 else "No method predicts"
+    )
+    said = f"{subject} better than a constant"
+    for key, name in (("rmse", "RMSE"), ("brier", "Brier score")):
+        if constant.get(key) and (own := [e[key] for e in methods.values() if e.get(key)]):
+            said += f": the best {name} is {number(min(own))}, against {number(constant[key])}"
+    return f"{said}. The verdicts are then of little use; try other inputs, or another model."
+
+
+def _plotted_bars(summary: Summary) -> list[str]:
+    """People plot dropout's spread alone, where the calibration verdict is of it and the noise."""
+    name = NETWORK if "audit" in summary else "dropout"
+    if (entry := summary["methods"].get(name, {})).get("spread_coverage") is None:
+        return []
+    ours = ", which the audit fitted" * bool(summary.get("audit", {}).get("noise"))
+    word = entry["calibration_verdict"].replace("inconclusive", "not yet shown right or wrong")
+    return [
+        f"{title(name)}'s mean ± 1.96 sd, with no noise, covers "
+        f"{percent(entry['spread_coverage'])} of the test rows. With the noise{ours}, its 95% "
+        f"intervals cover {percent(entry['coverage'])}, and are {word}."
+    ]
 
 
 def as_soon_as_known(method: str, entry: Summary, reference: str | None) -> str:
@@ -159,7 +202,17 @@ def of_audit(summary: Summary) -> list[str]:
     if not (audit := summary.get("audit")):
         return []
     prior = f"{audit['prior']} {audit.get('sensitivity', {}).get('reason', '')}".strip()
-    said = (uncertainty(NETWORK, summary), prior * (len(summary["methods"]) > 1), audit["noise"])
+    fixed = audit.get("reading", {}).get("fixed") if len(summary["methods"]) > 1 else None
+    held = fixed and (
+        f"The module's frozen parameters are held at their values, with no uncertainty: "
+        f"{listed(fixed, most=6)}. So the posterior is that of the others alone."
+    )
+    said = (
+        uncertainty(NETWORK, summary),
+        prior * (len(summary["methods"]) > 1),
+        held,
+        audit["noise"],
+    )
     return [line for line in said if line]
 
 

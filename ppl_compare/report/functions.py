@@ -12,7 +12,7 @@ from ppl_compare.data.schema import Schema
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import style
-from ppl_compare.report.slices import Slice, choose
+from ppl_compare.report.slices import Slice, choose, in_parts, interval_of
 from ppl_compare.report.tables import title
 from ppl_compare.store.run import Run
 
@@ -56,10 +56,14 @@ def _label(ax: Any, line: Slice, schema: Schema) -> None:
 
 
 def _draw(ax: Any, line: Slice, posterior: Posterior, colour: str) -> None:
-    along, predictive = line.x[:, line.feature], posterior.predictive_at(line.x)
-    values = predictive.means[..., line.output]
-    if (interval := predictive.interval(0.95)) is not None:
-        outer = (edge[:, line.output] for edge in interval)
+    along, means, intervals = line.x[:, line.feature], [], []
+    for part in in_parts(posterior, line.x):
+        means.append(part.means[..., line.output].copy())  # a view would keep every output
+        if (interval := interval_of(part, slice(line.output, line.output + 1))) is not None:
+            intervals.append(np.hstack(interval))
+    values = np.hstack(means)
+    if intervals:
+        outer = np.vstack(intervals).T
         ax.fill_between(along, *outer, color=colour, alpha=0.13, lw=0, label="95% of observations")
     edges = np.quantile(values, [0.025, 0.975], axis=0)
     ax.fill_between(along, *edges, color=colour, alpha=0.28, lw=0, label="95% of functions")

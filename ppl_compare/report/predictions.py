@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.report import style
+from ppl_compare.report.slices import interval_of
 from ppl_compare.report.tables import ranked, title
 from ppl_compare.store.run import Run
 
-MOST_POINTS, MOST_COUNTED, MOST_TARGETS, MOST_NAMED = 300, 2_000, 3, 10
+MOST_POINTS, MOST_COUNTED, MOST_TARGETS, MOST_NAMED, MOST_CLASSES = 300, 2_000, 3, 10, 30
 
 
 def against_observed(run: Run) -> Figure | None:
@@ -46,9 +47,9 @@ def _predicted(posterior: Posterior, x: np.ndarray) -> np.ndarray:
     """(row, target): the likeliest answer, or the lower limit, the mean and the upper limit."""
 
     def each(predictive: Any, _: slice) -> np.ndarray:
-        if (interval := predictive.interval(0.95)) is None:
+        if (interval := interval_of(predictive, slice(MOST_TARGETS))) is None:
             return predictive.probabilities.argmax(axis=-1)
-        return np.stack([interval[0], predictive.mean, interval[1]], axis=-1)
+        return np.stack([interval[0], predictive.mean[:, :MOST_TARGETS], interval[1]], axis=-1)
 
     return np.concatenate(posterior.map_predictive(x, each))
 
@@ -64,6 +65,11 @@ def _intervals(ax: Any, predicted: np.ndarray, observed: np.ndarray, colour: str
 
 
 def _counts(ax: Any, predicted: np.ndarray, observed: np.ndarray, names: Any, colour: str) -> None:
+    if len(names) > MOST_CLASSES:  # their cells would be too small to see
+        order = np.argsort(-np.bincount(observed, minlength=len(names)), kind="stable")
+        place = order.argsort().clip(max=MOST_NAMED - 1)
+        names = [*(names[k] for k in order[: MOST_NAMED - 1]), "others"]
+        predicted, observed = place[predicted], place[observed]
     counts = np.zeros((len(names), len(names)), int)
     np.add.at(counts, (observed, predicted), 1)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)

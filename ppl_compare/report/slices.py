@@ -1,13 +1,15 @@
 """Lines through the inputs, along which the report draws each method's functions."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.domain import Domain
 from ppl_compare.data.encoding import Encoding
+from ppl_compare.data.probes import most_points
+from ppl_compare.model.likelihoods.predictive import Predictive
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 
@@ -27,7 +29,10 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
         return plain_slices(train, lead.encoding)
     line = _lines(train, lead.encoding, _anchor(train, lead))
     features = _candidates(train, lead.encoding, lead.input_influence())
-    means = (shown(lead, line(feature, 5, 0)).mean(axis=0) for feature in features)
+    means = (
+        np.concatenate([part.means.mean(axis=0) for part in in_parts(lead, line(feature, 5, 0))])
+        for feature in features
+    )
     change = np.array([np.ptp(mean, axis=0) for mean in means])  # (feature, output)
     outputs = lead.likelihood.outputs
     if lead.likelihood.one_hot or outputs == 1:
@@ -60,15 +65,22 @@ def _lines(train: Dataset, encoding: Encoding, anchor: np.ndarray) -> Callable[.
     return line
 
 
-def shown(posterior: Posterior, x: np.ndarray) -> np.ndarray:
-    """(draw, point, output): the mean of the target, or the class probabilities."""
-    return posterior.predictive_at(x).means
+def in_parts(posterior: Posterior, x: np.ndarray) -> Iterator[Predictive]:
+    """At as many of the rows at a time as a region of probe points may have."""
+    size = most_points(posterior.likelihood.outputs)
+    return (posterior.predictive_at(x[first : first + size]) for first in range(0, len(x), size))
+
+
+def interval_of(predictive: Predictive, targets: slice) -> tuple[np.ndarray, np.ndarray] | None:
+    """The 95% interval of these targets alone, since each takes a search."""
+    own = {each.name: getattr(predictive, each.name)[..., targets] for each in fields(predictive)}
+    return replace(predictive, **own).interval(0.95)
 
 
 def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:
     """The row whose class is least certain, or the most central one."""
     costly = lead.encoding.image or (lead.model.network and lead.network.row_cost > 100_000)
-    x = train.x[:: 1 + len(train) // (200 if costly else 2_000)]
+    x = train.x[:: 1 + len(train) // (most_points(lead.likelihood.outputs) * (1 if costly else 10))]
     if lead.predictive_at(x[:1]).ambiguity is not None:
         return x[np.concatenate(lead.map_predictive(x, lambda each, _: each.ambiguity)).argmax()]
     return _central(x, lead.encoding)

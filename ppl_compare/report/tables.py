@@ -30,6 +30,7 @@ SCORES = {
     "crps": "CRPS",
     "brier": "Brier score",
     "coverage": "95% coverage",
+    "spread_coverage": "coverage with no noise",
     "calibration_error": "calibration error",
     "mutual_information": "mutual information",
     "predictive_distance": "predictive distance",

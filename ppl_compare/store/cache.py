@@ -47,6 +47,11 @@ class Cache:
         with self._holding(key):
             return self._find(plan, key) is None and bool(self._fit(plan, key, True))
 
+    def holds(self, plan: Plan) -> bool:
+        key = key_of(plan)
+        with self._holding(key):
+            return self._find(plan, key) is not None
+
     def _fit(self, plan: Plan, key: str, quietly: bool) -> Posterior:
         stored, can_go_on = self._find(plan, key), plan.method.can_go_on
         if stored and not (can_go_on and can_go_on(stored, plan.options)):
@@ -88,6 +93,10 @@ class Cache:
         for posterior in posteriors:
             for suffix in (".nc", ".lock"):
                 self.path(posterior.record.key).with_suffix(suffix).unlink(missing_ok=True)
+        # A fit that ran out of time, or was refused, leaves only its lock.
+        for lock in self.folder.glob("*.lock"):
+            if not lock.with_suffix(".nc").exists():
+                lock.unlink(missing_ok=True)
         with suppress(OSError):
             self.path("").parent.rmdir()
 

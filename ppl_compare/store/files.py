@@ -9,7 +9,7 @@ from typing import Any
 
 from ppl_compare.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 

@@ -14,7 +14,7 @@ from ppl_compare.errors import InputError
 from ppl_compare.store import files
 
 HELD_OPEN = (errno.EACCES, errno.EPERM, errno.EBUSY)
-JUDGING = 2  # raised when the figures of a row change; older rows are then judged again
+JUDGING = 3  # raised when the figures of a row change; older rows are then judged again
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ppl_compare.methods import user_code
 from ppl_compare.methods.plan import Plan
 
 # These say how far a fit goes, not which fit it is.
-NOT_IN_KEY = ("budget", "resume", "tolerance")
+NOT_IN_KEY = ("budget", "resume", "tolerance", "rivals")
 
 
 def digest(*parts: object) -> str:

@@ -46,8 +46,9 @@ def read_posterior(path: Path) -> Posterior:
         description, groups = netcdf.read(path)
         encoding = Encoding(**_with_tuples(description["encoding"]))
         bound, record = bind(Model(**description["model"]), encoding), description["record"]
+        record.pop("unadjusted", None)  # format 2 marked what could not be a reference
         if record["certificate"] is not None:
-            record["certificate"] = Certificate(**_with_tuples(record["certificate"]))
+            record["certificate"] = Certificate.of(record["certificate"])
         posterior = KINDS[description["kind"]].from_arrays(
             bound, encoding, Record(**record), groups
         )

@@ -1,5 +1,7 @@
 """From a trained module and its rows to a report, in one call."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,16 +112,91 @@ def test_a_graph_works_in_a_grid_and_in_a_users_test(result, tmp_path, here):
         assert_faithful(model, rows(40), Line())
 
 
-def test_with_no_recipe_the_reference_learns_its_scales_and_the_noise():
+@pytest.fixture(scope="module")
+def chosen():
+    """An audit that chooses the prior. Its rows are few, so the choice matters."""
     net = nn.Sequential(nn.Linear(3, 1))
     net[0].weight.data, net[0].bias.data = 300 * Line().out.weight.data, torch.tensor([5e3])
-    data = rows(60)
-    data = pc.Dataset(np.sin(data.x), 5e3 + 300 * data.y)
+    train, test = (pc.Dataset(np.sin(d.x), 5e3 + 300 * d.y) for d in (rows(9), rows(200, 1)))
     with pytest.warns(UserWarning, match="no active dropout"):
-        result = pc.audit(net, data)
-    assert "learns a scale for each layer" in result.summary["audit"]["prior"]
-    assert "has no active dropout" in findings.headlines(result.summary)[0]
-    assert result.posteriors["network"].noise()[0, 0, 0] == pytest.approx(150, rel=4.5 / 120**0.5)
+        return pc.audit(net, train, test=test)
+
+
+def test_with_no_recipe_the_reference_learns_its_scales(chosen):
+    assert "learns a scale for each layer" in chosen.summary["audit"]["prior"]
+    assert "has no active dropout" in findings.headlines(chosen.summary)[0]
+
+
+def test_a_prior_that_we_chose_convicts_only_beyond_what_another_would_score(chosen, tmp_path):
+    chosen.save(tmp_path)
+    result, reference = pc.load(tmp_path), chosen.posteriors["hmc"]
+    margin = result.summary["reference"]["landmarks"]["other_priors"]
+    model = replace(
+        reference.model, prior={"weight_sd": np.median(reference.draws["weight_sd0"]) / 2}
+    )
+    exact = pc.fit(model, result.train, "hmc", seed=1)
+    f = exact.functions(result.points)
+    near, far = (result.judge(each).summary["methods"]["yours"] for each in (f, f + 600))
+    assert near["distance"] == pytest.approx(margin, abs=0.1)
+    assert (near["verdict"], far["verdict"]) == ("inconclusive", "unfaithful")
+    assert "the prior was not stated" in near["reason"]
+    stated = pc.fit(reference.model, result.train, "hmc")
+    assert pc.Judge(stated)(exact)["verdict"] == "unfaithful"
+
+
+def overfitted(rng, rows=40):
+    """A line that passes through its training rows, for it has an input for each."""
+    x = rng.normal(size=(rows + 1_000, rows))
+    data = pc.Dataset(x, x[:, 0] + 0.1 * rng.normal(size=len(x)))
+    train, test = data.take(np.arange(rows)), data.take(np.arange(rows, len(x)))
+    net = nn.Sequential(nn.Linear(rows, 1, bias=False))
+    net[0].weight.data = torch.tensor(np.linalg.lstsq(train.x, train.y, rcond=0.02)[0].T).float()
+    return net, train, test
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "student-t"])
+def test_the_noise_comes_from_rows_that_the_network_has_not_seen(likelihood, rng):
+    net, train, test = overfitted(rng)
+    result = pc.audit(net, train, test=test, likelihood=likelihood, budget=1e-6)
+    entry, noise = result.summary["methods"]["network"], result.posteriors["network"].noise()
+    assert noise[0, 0, 0] == pytest.approx(
+        entry["rmse"], rel=4.5 / 1_000**0.5 + 0.05 * (likelihood != "gaussian")
+    )
+    assert entry["coverage"] == pytest.approx(0.95, abs=4.5 * (0.0475 / 1_000) ** 0.5)
+    assert "the noise in its intervals is ours" in result.summary["audit"]["noise"]
+
+
+def test_no_row_is_judged_with_a_noise_that_it_helped_to_fit():
+    test = rows(20, 1)
+    test.y[0] += 30
+    entry = pc.audit(Line(0), rows(50), test=test, budget=1e-6).summary["methods"]["network"]
+    assert entry["log_likelihood"] < -30  # with its own noise, it would be −3.3
+
+
+def test_the_noise_is_the_same_with_or_without_a_reference(chosen):
+    net = nn.Sequential(nn.Linear(3, 1))
+    net[0].weight.data, net[0].bias.data = 300 * Line().out.weight.data, torch.tensor([5e3])
+    alone = pc.audit(net, chosen.train, test=chosen.test, budget=1e-6)
+    assert "hmc" not in alone.posteriors
+    assert alone.summary["run"] == chosen.summary["run"]
+    for key in ("log_likelihood", "coverage", "calibration_reason"):
+        assert alone.summary["methods"]["network"][key] == chosen.summary["methods"]["network"][key]
+    assert alone.posteriors["network"].noise()[0, 0, 0] == pytest.approx(150, rel=4.5 / 400**0.5)
+
+
+def test_the_bars_that_people_plot_are_in_the_first_lines(result):
+    table = result.posteriors["network"].predict(result.test.x)
+    share = ((table["mean"] - result.test.y[:, 0]).abs() <= 1.96 * table["function_sd"]).mean()
+    assert result.summary["methods"]["network"]["spread_coverage"] == share < 0.9
+    assert f"no noise, covers {share:.0%} of" in " ".join(findings.headlines(result.summary))
+
+
+def test_the_report_says_what_was_held_fixed():
+    net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Dropout(0.1), nn.Linear(3, 1))
+    net[0].requires_grad_(False)
+    summary = pc.audit(net, rows(30), methods=["map"], budget=1e-6).summary
+    assert summary["audit"]["reading"]["fixed"] == ["0.weight", "0.bias"]
+    assert "with no uncertainty: 0.weight, 0.bias." in " ".join(findings.of_audit(summary))
 
 
 @pytest.mark.parametrize("kind", [Line, Branching])

@@ -2,6 +2,8 @@
 
 import pytest
 import xarray as xr
+from numpy.random import default_rng
+from support import linear
 
 import ppl_compare as pc
 from ppl_compare.store.posteriors import write_posterior
@@ -55,6 +57,34 @@ def test_a_part_of_a_reference_convicts_nobody(result):
     assert hmc.take().converged
     for part in (hmc.take(draws=slice(8)), hmc.take(chains=[0, 0]), hmc.take(chains=(0, 1))):
         assert pc.Judge(part)(result.posteriors["gp"])["verdict"] == "inconclusive"
+
+
+def test_only_a_certificate_gives_a_grade(result, monkeypatch):
+    monkeypatch.setattr("ppl_compare.methods.registry.REGISTERED", {})
+    pc.register_method(
+        "noise", lambda joint, seed: default_rng(seed).normal(size=(4, 500, joint.size))
+    )
+    noise, gp = pc.fit(MODEL, result.train, "noise"), result.posteriors["gp"]
+    assert (noise.converged, noise.grade, gp.converged, gp.grade) == (True, "none") * 2
+    assert pc.Judge(noise)(gp)["verdict"] == "inconclusive"
+
+
+def test_a_smaller_tolerance_needs_a_smaller_floor(result):
+    hmc = result.posteriors["hmc"]
+    assert pc.Judge(hmc, tolerance=0.2).reference.grade == "certified"
+    with pytest.warns(UserWarning, match="not certified for this Judge.*floor"):
+        judge = pc.Judge(hmc, tolerance=0.01)
+    assert {judge(fit)["verdict"] for fit in result.posteriors.values()} == {"inconclusive"}
+
+
+def test_the_chains_must_agree_at_new_probes(rng):
+    """They disagree on the weight of an input that the training rows hardly use."""
+    data = pc.Dataset(rng.normal(size=(40, 2)) * [1, 1e-4], rng.normal(size=40))
+    hmc = pc.fit(linear(2), data, "hmc")
+    hmc.draws["w0"][0, :, 1] += 2
+    assert pc.Judge(hmc, probes=[[1.0, 0.0]]).reference.grade == "certified"
+    with pytest.warns(UserWarning, match="not certified for this Judge.*R-hat"):
+        assert pc.Judge(hmc, probes=[[0.0, 1.0]]).reference.grade == "none"
 
 
 def test_take_keeps_both_axes(result):

@@ -3,7 +3,6 @@
 import json
 import re
 import tracemalloc
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,8 +48,7 @@ def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, certified=False, see
     shapes = posterior_of(model, train, {}).network.parameters
     draws = {name: np.zeros((1, 1, *each.shape)) for name, each in shapes.items()}
     draws["w0"][0, 0, 0], draws["b0"][0, 0] = slope, bias
-    posterior = posterior_of(model, train, draws, converged=certified)
-    posterior = replace(posterior, record=replace(posterior.record, certificate=object()))
+    posterior = posterior_of(model, train, draws, certified=certified)
     return judged(posterior, train, test, **labels)
 
 
@@ -68,7 +66,7 @@ def exact_case(rng, train_rows, test_rows, far=0.0, noise=1.0):
     train, test = data.take(np.arange(train_rows)), data.take(np.arange(train_rows, len(x)))
     mean, precision = exact_linear(train.x, train.y[:, 0])
     w = rng.multivariate_normal(mean, np.linalg.inv(precision), 300)
-    return posterior_of(linear(2), train, {"w0": w[None, :, :, None]}), train, test
+    return posterior_of(linear(2), train, {"w0": w[None, :, :, None]}, certified=True), train, test
 
 
 def test_intervals_and_tests_are_the_exact_binomial_ones():
@@ -216,25 +214,67 @@ def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
         assert found == pytest.approx(wanted, abs=STANDARD_ERRORS * 0.3 / 4_000**0.5)
 
 
-def test_the_error_of_one_shared_posterior_is_not_held_against_a_true_model(rng, monkeypatch):
+def true_coverage(posterior, weights, x):
+    """Of its 50% intervals, at rows like these."""
+    table, f = posterior.predict(x, 0.5), x @ weights
+    return (stats.norm.cdf(table["upper"] - f) - stats.norm.cdf(table["lower"] - f)).mean()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_verdict_is_of_the_fit_and_a_true_model_is_not_blamed_for_its_chance_error(rng):
     cases = [exact_case(rng, 15, 600, far=3) for _ in range(12)]
-    found = [judged(*case) for case in cases]
-    assert [each.verdict for each in found].count("miscalibrated") <= 1
-    assert sum("more training rows" in each.reason for each in found) >= 4
-    monkeypatch.setattr("ppl_compare.checks.calibration.decision.correlations", lambda *_: 0.0)
-    assert [judged(*case).verdict for case in cases].count("miscalibrated") >= 4
+    found, wrong = [judged(*case) for case in cases], 0
+    for (posterior, _, test), each in zip(cases, found, strict=True):
+        weights = np.linalg.lstsq(test.x, test.y[:, 0])[0]
+        if abs(true_coverage(posterior, weights, test.x) - 0.5) > 0.15:
+            wrong += 1
+            assert each.verdict == "miscalibrated"
+    assert [each.verdict for each in found].count("miscalibrated") >= max(wrong, 4)
+    assert sum("the model is at fault" in each.reason for each in found) <= 1
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_spread_that_is_far_too_wide_is_miscalibrated_however_the_rows_share_it(shared, rng):
+    x = rng.normal(size=(3_200, 1))
+    data = pc.Dataset(x, 0.05 * rng.normal(size=3_200))
+    train, test = data.take(np.arange(200)), data.take(np.arange(200, 3_200))
+    like = posterior_of(linear(1, 0.05), train, {})
+    f = rng.normal(size=(300, 1 if shared else 3_000, 1)) + np.zeros((3_000, 1))
+    found = judged(TabulatedPosterior.of(f, test.x, like, like.record), train, test)
+    assert found.verdict == "miscalibrated"
+    assert found.reason.startswith("The intervals are too wide: 100% of 3,000")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_intervals_that_hold_72_percent_are_miscalibrated_however_dependent_the_rows(rng):
     posterior, train, test = exact_case(rng, 15, 100, far=30)
     table = posterior.predict(test.x)
     test.y[:, 0] = np.where(np.arange(100) < 72, table["upper"] - 0.1, table["upper"] + 0.1)
     found = judged(posterior, train, test)
     assert found.verdict == "miscalibrated"
-    assert found.reason.startswith(
-        "The intervals are too narrow: 72% of 100 test rows lie in the 95% interval"
-    )
-    assert "chance could explain it" in found.reason
+    assert "the model is at fault" not in found.reason
+
+
+@pytest.mark.parametrize("told", ["input", "group"])
+def test_a_group_of_nearly_all_the_rows_is_not_named_as_the_place(told, rng):
+    site = np.where(np.arange(500) < 497, "Leeds", "York")
+    x = table(rng, 500).assign(site=site) if told == "input" else table(rng, 500)
+    y = np.where(site == "Leeds", 0.05, 3) * rng.choice([-1, 1], 500)
+    found = stating(x, y, groups={"site": site} if told == "group" else None)
+    assert (found.verdict, found.groups[0]["group"]) == ("miscalibrated", "all test rows")
+    assert ("On all the test rows" in found.reason, "Leeds" in found.reason) == (True, False)
+
+
+def test_a_pass_says_when_a_constant_passes_too(rng):
+    x, kind = table(rng, 5_000), {"kind": "categorical"}
+    found = stating(x, rng.permutation(5_000) < 32, kind, bias=[0, logit(32 / 5_000)])
+    assert (found.verdict, "A constant passes too" in found.reason) == ("calibrated", True)
+    for y, likelihood, slope in (
+        (rng.random(5_000) < expit(x["dose"]), kind, [0, 1]),
+        (x["dose"] + rng.normal(size=5_000), GAUSSIAN, 1),
+    ):
+        found = stating(x, y, likelihood, slope=slope)
+        assert (found.verdict, "constant" in found.reason) == ("calibrated", False)
 
 
 def clustered(rng, count, size, share):
@@ -280,6 +320,7 @@ def test_one_held_out_group_convicts_only_if_it_is_named_or_grossly_wrong(rng):
 def test_draws_that_are_known_only_at_the_test_rows(rng):
     for noise, word in ((1, "calibrated"), (1.5, "miscalibrated")):
         posterior, train, test = exact_case(rng, 500, 600, noise=noise)
+        posterior = posterior.take(draws=slice(1, None))
         draws = TabulatedPosterior.of(posterior.at(test.x), test.x, posterior, posterior.record)
         assert (found := judged(draws, train, test)) == judged(posterior, train, test)
         assert found.verdict == word

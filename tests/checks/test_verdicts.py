@@ -113,6 +113,41 @@ def test_dependence_that_is_not_linear_is_seen(rng):
     assert (found.word, "how far a whole draw strays" in found.reason) == ("unfaithful", True)
 
 
+def sharing_a_baseline(rng, chains, own=0.1):
+    return rng.normal(size=(chains, 1_000, 1, 1)) + own * rng.normal(size=(chains, 1_000, 5, 1))
+
+
+@pytest.mark.parametrize("own", [0.1, 0.02])
+@pytest.mark.parametrize("fault", ["none", "rounded", "first is largest", "no doubt", "too sure"])
+def test_contrasts_are_judged_however_much_the_points_share(own, fault, rng):
+    functions = Functions(sharing_a_baseline(rng, 4, own), {"mine": 5}, ["y"], 0)
+    f = sharing_a_baseline(rng, 4, own * {"no doubt": 0, "too sure": 0.5}.get(fault, 1))
+    f[:, :, 0] += 3 * own * (fault == "first is largest")
+    found, figures = functions.judge(f.round(1) if fault == "rounded" else f, False, 0.25)
+    assert figures["distance"]["mine"] < 0.15
+    assert found.word == ("faithful" if fault in ("none", "rounded") else "unfaithful")
+
+
+@pytest.mark.parametrize("at", [1, 0.9, 1.1])
+@pytest.mark.parametrize("points", [slice(None), 3])
+def test_draws_that_miss_narrow_modes_are_unfaithful_though_they_are_near(at, points, rng):
+    def modes(where):
+        signs = np.resize([-1, 1], (4, 1_000))[..., None, None] * np.ones((6, 1))
+        return rng.permutation(signs, axis=1) * where + 0.005 * rng.normal(size=signs.shape)
+
+    functions = Functions(modes(1), {"mine": 6}, ["y"], 0)
+    where = changed(np.ones((6, 1)), points, lambda ones: at * ones)
+    found, figures = functions.judge(modes(where), False, 0.25)
+    assert figures["distance"]["mine"] < 0.11
+    assert (found.word == "unfaithful") == (at != 1)
+
+
+def test_a_reference_with_an_atom_covers_its_like(rng):
+    reference, f = rng.normal(size=(2, 4, 1_000, 3, 1)).clip(0)
+    found, figures = Functions(reference, {"mine": 3}, ["y"], 0).judge(f, False, 0.25)
+    assert (found.word, figures["mass_covered"]["mine"] > 0.95) == ("faithful", True)
+
+
 def test_one_wrong_function_or_point_is_not_averaged_away(judge, reference, rng):
     sd, f = reference.std(axis=(0, 1)), smooth(rng)
     found = judge(f + sd * [0, 0.4] * (np.arange(60) >= 40)[:, None])
@@ -157,7 +192,7 @@ class Run:
     def __init__(self, model, x, y, centre, spread, seed=0):
         rng, data = np.random.default_rng(seed), pc.Dataset(x, y)
         self.x, self.centre, self.spread, self.rng = x[:200], np.array(centre), spread, rng
-        self.reference = posterior_of(model, data, {"w0": self.weights(4, 500)})
+        self.reference = posterior_of(model, data, {"w0": self.weights(4, 500)}, certified=True)
         setting = Setting(self.reference, None, {"test": self.x}, self.x, 0.25, 0, data)
         self.check = FidelityCheck(setting)
 

@@ -9,8 +9,9 @@ import pytest
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
-from ppl_compare.methods.sampling import exact, forecast, pool, reach, unadjusted
+from ppl_compare.methods.sampling import forecast, pool, reach, unadjusted
 from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.search import Search
 from ppl_compare.posterior import provisional
 from ppl_compare.posterior.grading import KEPT
 from ppl_compare.posterior.provisional import Pooled
@@ -112,7 +113,7 @@ def test_nested_rhat_is_the_closed_form(rng):
 @pytest.mark.usefixtures("a_second_for_each_transition")
 @pytest.mark.slow
 def test_a_larger_budget_continues_the_pool_and_then_earns_the_certificate(line, monkeypatch):
-    monkeypatch.setattr(hmc, "is_settled", lambda _: False)
+    monkeypatch.setattr(hmc, "is_settled", lambda *_: False)
     monkeypatch.setattr(reach, "STARTS", 2)
     short, whole = (pc.fit(MODEL, line, "hmc", budget=budget) for budget in (140, 150))
     longer = pc.fit(MODEL, line, "hmc", budget=150, resume=short)
@@ -173,8 +174,9 @@ def test_the_search_finds_a_mode_that_all_the_chains_miss_if_it_has_mass(tilt, m
     if tilt:  # the other arm is then worse by tens of nats
         assert certificate().certified
         return
-    assert certificate().failures == ("annealed runs found a mode that no chain visits",)
-    monkeypatch.setattr(exact, "search", lambda *_: (0, False))
+    assert certificate().failures == ("the search found a mode that no chain visits",)
+    monkeypatch.setattr(Search, "from_prior", lambda *_: (0, []))
+    monkeypatch.setattr(Search, "better_mode", lambda *_: None)
     assert certificate().certified
 
 
@@ -188,7 +190,7 @@ def test_the_search_finds_no_mode_among_many_quantities_that_vary_apart(line):
             found = rng.normal(size=(*draws["log_likelihood"].shape, 2_000))
             return found + shift * (np.arange(2_000) == 7)
 
-        return exact.search(place, 0, values, monitor, 400, 10).missed
+        return len(Search(place, 0).from_prior(values, monitor, 400, 10)[1])
 
     assert not missed(0)
     assert missed(6)

@@ -12,7 +12,8 @@ from support import autoregressive, linear, posterior_of
 
 import ppl_compare as pc
 from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.certificate import certify, shortfall
+from ppl_compare.posterior.certificate import certify, places_of, shortfall
+from ppl_compare.posterior.copies import copied_chains
 from ppl_compare.posterior.floor import floor
 from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.screening import screened
@@ -96,6 +97,47 @@ def test_each_function_in_each_region_needs_a_floor_below_the_tolerance(good):
     (failure,) = certify(good, names).failures
     assert "for f[b] at beyond, not below the tolerance of 0.25" in failure
     assert floor(good) < 0.25
+
+
+def test_a_targets_name_is_no_region(good):
+    names = [f"f[melting point {i % 2}] at train point {i}" for i in range(38)]
+    names += ["noise_sd[melting point 0]", "noise_sd[melting point 1]"]
+    assert [*places_of(names)] == ["f[melting point 0] at train", "f[melting point 1] at train"]
+
+
+COPIES = {
+    "the same": lambda one, rng: one,
+    "with a little noise": lambda one, rng: one + 0.2 * rng.normal(size=one.shape),
+    "shifted in time": lambda one, rng: (
+        np.roll(one, 137, axis=0) + 0.1 * rng.normal(size=one.shape)
+    ),
+    "mirrored": lambda one, rng: -one,
+    "shuffled": lambda one, rng: rng.permutation(one) + 1e-5 * rng.normal(size=one.shape),
+    "resampled": lambda one, rng: rng.choice(one, len(one)),
+}
+
+
+@pytest.mark.parametrize("points", [1, 30])
+@pytest.mark.parametrize("copy", COPIES)
+def test_chains_that_repeat_one_another_are_refused(copy, points, rng):
+    chains = autoregressive(rng, (4, 1_000, points), 0.5)
+    chains[3] = COPIES[copy](chains[1], rng)
+    with pytest.raises(pc.InputError, match="chains 1 and 3 repeat one another"):
+        pc.compare_draws(chains, {})
+
+
+def test_a_chain_that_repeats_itself_is_refused(good):
+    with pytest.raises(pc.InputError, match="chain 0 repeats itself"):
+        pc.compare_draws(np.tile(good[:, :250], (1, 4, 1)), {})
+
+
+@pytest.mark.parametrize("shape", [(4, 12, 1), (4, 100, 2), (8, 1_000, 1), (4, 2_000, 20)])
+def test_independent_chains_are_not_taken_for_copies(shape, rng):
+    for correlation in (-0.5, 0, 0.9, 0.995):
+        chains = autoregressive(rng, shape, correlation)
+        sticky = chains[:, np.cumsum(rng.random(shape[1]) < 0.3) % shape[1]]
+        for each in (chains, sticky, chains.round(), chains.round(2), np.exp(3 * chains)):
+            assert copied_chains(each) is None
 
 
 @pytest.mark.parametrize(("draws", "sds"), [(1, 15), (8, 7.5)])

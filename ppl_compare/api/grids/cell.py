@@ -3,17 +3,18 @@
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ppl_compare import parallel
 from ppl_compare.api.comparison import Comparison
+from ppl_compare.api.rivals import held_against
 from ppl_compare.api.summary import entry_of
 from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.splits import published_split
-from ppl_compare.errors import InputError
+from ppl_compare.errors import InputError, notify
 from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.methods.registry import REGISTERED
 from ppl_compare.model.spec import Model
@@ -85,6 +86,11 @@ def _fit_and_judge(cell: Cell) -> Row:
     cache = Cache(cell.fits, former=cell.former)
     posterior = cache.fit(comparison.plans[cell.method])
     reference = cache.finished_reference(cell.reference, cell.tolerance) if cell.reference else None
+    if reference:
+        shared = replace(reference, train=comparison.problem.data)
+        reference = held_against(shared, posterior, comparison.probes)[0]
+        if reference.grade != shared.grade:
+            notify(f"This fit refutes the reference, in other cells too. {reference.record.status}")
     reference = reference or (posterior if cell.method == REFERENCE else None)
     return _row(posterior, reference, entry_of(posterior, Checks(comparison.setting(reference))))
 

@@ -10,6 +10,7 @@ import pandas as pd
 from ppl_compare.api.grids import axes
 from ppl_compare.api.grids.cell import LABELS
 from ppl_compare.api.result import Result
+from ppl_compare.api.rivals import held_against
 from ppl_compare.api.summary import summarise
 from ppl_compare.checks.base import Setting
 from ppl_compare.checks.registry import Checks
@@ -127,6 +128,8 @@ class GridResult:
         tolerance = float(rows["tolerance"].iloc[0]) if "tolerance" in rows else TOLERANCE
         train, test = lead.train or train, lead.encoding.align(test)
         probes = make_probes(lead.encoding, train.x, test.x, seed)
+        for fit in [*fits.values()] if REFERENCE in fits else ():
+            fits[REFERENCE] = held_against(fits[REFERENCE], fit, probes)[0]
         setting = Setting.of(fits.get(REFERENCE), train, test, probes, tolerance, seed)
         summary = summarise(fits, train, Checks(setting))
         summary["data"]["split"] = "given"

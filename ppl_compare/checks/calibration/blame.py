@@ -1,34 +1,66 @@
-"""Why a certified posterior is miscalibrated: the model, or test rows unlike the training rows."""
+"""Why a certified posterior is miscalibrated: chance, the model, or unlike test rows."""
 
 import numpy as np
+import pandas as pd
 
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.decision import Decision, Test
+from ppl_compare.checks.calibration.dependence import correlations
 from ppl_compare.checks.calibration.groups import EVERY_ROW
 from ppl_compare.checks.calibration.rows import Rows
 from ppl_compare.checks.calibration.wording import percent
 from ppl_compare.checks.support import LEAST_SHARE
-from ppl_compare.model.likelihoods.base import Likelihood, Symptom
+from ppl_compare.model.likelihoods.base import Symptom
 from ppl_compare.model.likelihoods.registry import remedies
+from ppl_compare.posterior.posterior import Posterior
 
 SPARSER = 5  # times, among the training rows, for a group to count as new
 MOST_REMEDIES = 3
 OTHER_REMEDY = "a wider network, another prior or more inputs"
+MOST_GROUPS, MOST_EVENTS = 12, 20  # whose dependence is measured, besides all the rows
+# Both halves of the rows share the posterior's own error, so confirming a slice does not undo the
+# search for that part. Correcting for a few thousand slices instead triples a critical z².
+SEARCH_FACTOR = 3
+BY_CHANCE = (
+    " The model may still be right: even then, a fit to so few rows can err this much. More "
+    "training rows like these would help."
+)
+
+
+def beyond_chance(
+    posterior: Posterior, rows: Rows, tests: pd.DataFrame, rng: np.random.Generator
+) -> bool:
+    """Whether some error is more than a true model's fit would make.
+
+    Its predictions err together, since they share their training rows. With the correlation ρ that
+    its own draws imply, n rows count as n / (1 + (n − 1)ρ).
+    """
+    groups = tests[tests["material"]].groupby(["source", "group"], sort=False)
+    for rank, ((source, group), own) in enumerate(groups):
+        if rank < MOST_GROUPS or source == "overall":
+            own = own[:MOST_EVENTS]
+            found = correlations(posterior, rows, group, own["event"].tolist(), rng)
+            correlation = np.minimum(found * (SEARCH_FACTOR if source == "search" else 1), 1)
+            worth = own["worth"] / (1 + (own["worth"] - 1) * correlation)
+            if (rates.p_value(own["observed"], own["limit"], worth) < own["alpha"]).any():
+                return True
+    return False
 
 
 def blame(
-    decision: Decision, rows: Rows, training: Rows, y: np.ndarray, likelihood: Likelihood
+    decision: Decision, rows: Rows, training: Rows, y: np.ndarray, posterior: Posterior, firm: bool
 ) -> str:
-    """A sentence to add to the reason, or nothing."""
+    """A sentence to add to the reason, or nothing. `firm` is as from `beyond_chance`."""
     test, verdict = decision.test, " HMC is certified, so the model is at fault"
+    likelihood = posterior.likelihood
     if (trained := _shift(test, rows, training)) is not None:
         return (
-            f"{' The model' if decision.shared else verdict + ': it'} fits the training rows, of "
+            f"{verdict + ': it' if firm else ' The model'} fits the training rows, of "
             f"which {percent(trained)} {rows.events[test.event].name}, and does not carry over to "
             "the test rows. If those are later or from elsewhere, train on rows like them."
         )
-    if decision.shared:
-        return ""
+    if not firm:
+        return BY_CHANCE * (not decision.shared)
     target = rows.events[test.event].target
     symptoms = _symptoms(test, rows)
     own = y.reshape(len(y), -1)[:, target]

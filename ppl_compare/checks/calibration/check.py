@@ -4,12 +4,13 @@ import numpy as np
 
 from ppl_compare.checks.base import Check, Entries
 from ppl_compare.checks.calibration import wording
-from ppl_compare.checks.calibration.blame import blame
+from ppl_compare.checks.calibration.blame import beyond_chance, blame
 from ppl_compare.checks.calibration.decision import USUAL_ROWS, decide
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.hypotheses import hypotheses
 from ppl_compare.checks.calibration.rows import Rows
 from ppl_compare.data.fingerprints import original_rows
+from ppl_compare.posterior.constant import Constant
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.seeds import generator
 
@@ -33,22 +34,28 @@ class CalibrationCheck(Check):
         kept = original[_sample(len(original), most, rng)]
         groups = {name: np.asarray(labels)[kept] for name, labels in self.setting.groups.items()}
         clusters = None if self.setting.clusters is None else self.setting.clusters[kept]
-        rows = Rows.of(posterior, events, train, test.take(kept), groups, clusters)
+        rows = Rows.of(posterior, events, train, judged := test.take(kept), groups, clusters)
         blank = [
             encoding.targets[events[e].target] for e in np.flatnonzero(~rows.terms[:, 0].any(0))
         ]
         if len(blank) == len(events):
             return _undecided(f"The test rows' targets are all blank; {FIX}.")
         tests = hypotheses(rows, rng)
-        decision = decide(posterior, rows, tests, rng)
+        decision = decide(rows, tests)
         if blank and decision.word == "calibrated":
             return _undecided(f"No test row has a value of {blank[0]}; {FIX}.")
         reason = wording.reason(decision, rows, tests)
-        certified = posterior.converged and posterior.record.certificate is not None
-        if decision.word == "miscalibrated" and certified:
+        if decision.word == "calibrated":
+            constant = Rows.of(
+                Constant.of(posterior, judged), events, train, judged, groups, clusters
+            )
+            if decide(constant, hypotheses(constant, rng)).word == "calibrated":
+                reason += f" {wording.CONSTANT_PASSES}"
+        if decision.word == "miscalibrated" and posterior.grade == "certified":
             some = train.take(_sample(len(train), min(most, MOST_TRAINING_ROWS), rng))
             training = Rows.of(posterior, events, train, some, {})
-            reason += blame(decision, rows, training, train.y, posterior.likelihood)
+            firm = beyond_chance(posterior, rows, tests, rng)
+            reason += blame(decision, rows, training, train.y, posterior, firm)
         if copies := len(test) - len(original):
             reason += f" Test rows that repeat another row were left out ({copies:,})."
         return _entries(decision.word, reason, wording.listing(decision, rows, tests))

@@ -8,12 +8,14 @@ from scipy.special import ndtri
 
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.dependence import effective_rows
-from ppl_compare.checks.calibration.groups import EVERY_ROW, FEW_VALUES, by_range, by_value
+from ppl_compare.checks.calibration.groups import EVERY_ROW, FEW_VALUES, Group, by_range, by_value
 from ppl_compare.checks.calibration.rows import Rows, table, totals
 from ppl_compare.checks.calibration.search import FEWEST_ROWS, worst_slice
 
 PROBABILITY_CUTS = np.array([0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.99])
 FEWEST_IN_A_GROUP = 3
+SLIGHT = 0.1  # of the evidence against all the rows: a group with less is beside the point
+NEARLY_ALL = 0.95  # of the rows: such a group is no place to look for a fault
 
 
 def hypotheses(rows: Rows, rng: np.random.Generator) -> pd.DataFrame:
@@ -23,7 +25,7 @@ def hypotheses(rows: Rows, rng: np.random.Generator) -> pd.DataFrame:
     alpha: the level of its one-sided test.
     worth: how many independent rows its rows are worth, given their clusters.
     limit: the rate nearest the observed one whose error would not matter.
-    material: whether the error is shown to matter, leaving aside the shared posterior.
+    material: whether the error is shown to matter.
     suspect: that; or there is surely some error, and it seems to be outside the margin.
     """
     everything = totals(rows.terms, np.zeros(len(rows), int), 1)
@@ -64,17 +66,26 @@ def hypotheses(rows: Rows, rng: np.random.Generator) -> pd.DataFrame:
         material=material,
         suspect=material | (wrong & (nearest(rates.MARGIN) != observed)),
     )
-    return tests.iloc[np.lexsort([-tests["evidence"], ~_stands_out(tests)])]
+    # All the rows are named before a group that errs no more than they do.
+    ranks = [-tests["evidence"], tests["source"] != "overall", ~_stands_out(rows, tests)]
+    return tests.iloc[np.lexsort(ranks)]
 
 
-def _stands_out(tests: pd.DataFrame) -> np.ndarray:
+def _stands_out(rows: Rows, tests: pd.DataFrame) -> np.ndarray:
     """Whether a group errs more than all the rows do. If so, it is the better one to name."""
     tests = tests.assign(error=rates.angle(tests["observed"]) - rates.angle(tests["stated"]))
     whole = tests[tests["source"] == "overall"].set_index("event").loc[tests["event"]]
     error, count = tests["error"].to_numpy(), tests["rows"].to_numpy()
     excess = np.sign(error) * (error - whole["error"].to_numpy())
     variance = 1 / count - 1 / whole["rows"].to_numpy()
-    return excess > -ndtri(tests["alpha"].to_numpy()) * np.sqrt(variance.clip(1e-12))
+    found = excess > -ndtri(tests["alpha"].to_numpy()) * np.sqrt(variance.clip(1e-12))
+    found &= tests["evidence"].to_numpy() >= SLIGHT * whole["evidence"].max()
+    found[found] = [not is_nearly_all(rows, group) for group in tests["group"][found]]
+    return found
+
+
+def is_nearly_all(rows: Rows, group: Group) -> bool:
+    return bool(rows.within(group).mean() >= NEARLY_ALL)
 
 
 def _has_few(rows: Rows, index: int) -> bool:

@@ -7,9 +7,12 @@ import pandas as pd
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.decision import Decision, Test
 from ppl_compare.checks.calibration.events import HEADLINE, LIKELIEST
+from ppl_compare.checks.calibration.hypotheses import is_nearly_all
 from ppl_compare.checks.calibration.rows import Rows
 
 MOST_LISTED = 12
+EVERYWHERE = "On all the test rows it is much the same, so no group is named."
+CONSTANT_PASSES = "A constant passes too, so this does not show that the predictions are of use."
 
 
 def percent(rate: Any) -> str:
@@ -28,15 +31,14 @@ def reason(decision: Decision, rows: Rows, tests: pd.DataFrame) -> str:
             f"Every rate over all the test rows is within its margin; for example, {found}, with "
             f"a margin of {low} to {high}.{_left_open(rows, tests)}"
         )
-    together = "The errors at these rows are correlated, so chance could explain it"
     if decision.word == "miscalibrated":
-        finding = f"{_fault(test, rows)}{_place(test, rows)}: {found}."
-        return finding + _contrast(test, rows, tests) + f" {together}." * decision.shared
-    if decision.shared:
-        return (
-            f"{_fault(test, rows)}{_place(test, rows)} in this fit: {found}. {together}; more "
-            "training rows like them would decide, and more test rows may not."
+        finding = (
+            f"{_fault(test, rows)}{_place(test, rows)}: {found}.{_contrast(test, rows, tests)}"
         )
+        if decision.shared:
+            return f"{finding} Rows of one held-out group are alike, so chance could explain it."
+        also = tests["material"] & (tests["source"] != "overall")
+        return finding + f" {EVERYWHERE}" * (not test.group and bool(also.any()))
     needed = f"About {float(f'{len(rows) * decision.growth:.2g}'):,.0f} test rows would decide."
     if rows.clusters is not None and test.worth < test.rows:
         needed = (
@@ -90,6 +92,8 @@ def _fault(test: Test, rows: Rows) -> str:
 
 
 def _place(test: Test, rows: Rows) -> str:
+    if test.group and is_nearly_all(rows, test.group):
+        return " on all the test rows" + ", or nearly" * (not rows.within(test.group).all())
     return f" where {rows.name(test.group)}" if test.group else ""
 
 

@@ -2,18 +2,22 @@
 
 from collections import Counter
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ppl_compare.checks.base import NO_REFERENCE, Check, Entries, Setting
-from ppl_compare.checks.fidelity.functions import BY_REGION, Functions
+from ppl_compare.checks.fidelity.contrasts import rounding_steps
+from ppl_compare.checks.fidelity.functions import BY_REGION, PLACES, Functions
 from ppl_compare.checks.fidelity.predictions import Predictions
-from ppl_compare.checks.fidelity.verdict import Verdict
+from ppl_compare.checks.fidelity.verdict import Criterion, Verdict
+from ppl_compare.data.probes import too_few
 from ppl_compare.errors import InputError
 from ppl_compare.posterior import thinning
 from ppl_compare.posterior.monitor import prior_weights
+from ppl_compare.posterior.other_priors import chose_its_prior, other_priors
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.provisional import Pooled
 from ppl_compare.posterior.weights import WeightPosterior
@@ -57,6 +61,8 @@ class FidelityCheck(Check):
             reference.likelihood.judged_names(reference.encoding.outputs),
             setting.seed,
         )
+        usual = [x for name, x in setting.probes.items() if name in PLACES]
+        self.few = too_few(reference.encoding, usual)
         self.predictions = None
         if rows is not None:
             self.predictions = Predictions(
@@ -67,6 +73,7 @@ class FidelityCheck(Check):
                 setting.seed,
             )
         self.grade = reference.grade
+        self.other_priors = [*other_priors(reference).values()] * chose_its_prior(reference)
         if self.grade == "provisional":
             pooled = Pooled.of(reference)
             self.functions.allow_for(pooled, draws, pooled.earlier.judged_at(self.points))
@@ -102,31 +109,54 @@ class FidelityCheck(Check):
         return thinning.fewest(posterior, suffice)
 
     def landmarks(self) -> dict[str, dict[str, float]]:
-        """The distances of the prior, and of the reference's own mean with no uncertainty."""
+        """The distances of the prior, and of the reference's own mean with no uncertainty.
+
+        Where an audit chose the prior, also that of the farther posterior under another one.
+        """
         like, functions = self.reference, self.functions
         count = min(like.network.affordable_draws, PRIOR_DRAWS)
         weights = prior_weights(like.network, count, generator(self.setting.seed, "prior"))
         prior = WeightPosterior(like.bound, like.encoding, weights, like.record)
-        return {
+        found = {
             "prior": functions.distances(prior.judged_at(self.points)),
             "no_uncertainty": functions.distances(functions.mean),
         }
+        if others := [figures["distance"] for _, figures in self._functions_under_other_priors]:
+            found["other_priors"] = {name: max(each[name] for each in others) for name in others[0]}
+        return found
+
+    @cached_property
+    def _functions_under_other_priors(self) -> list[tuple[list[Criterion], dict[str, Any]]]:
+        each = (other.judged_at(self.points) for other in self.other_priors)
+        return [self.functions.measure(draws, False, self.setting.tolerance) for draws in each]
+
+    @cached_property
+    def _predictions_under_other_priors(self) -> list[list[Criterion]]:
+        assert self.predictions is not None
+        return [self.predictions.measure(other, False)[0] for other in self.other_priors]
 
     def _judge(self, posterior: Posterior) -> dict[str, Any]:
-        draws, names = posterior.judged_at(self.points), self.functions.names
-        if draws.shape[-1] < len(names):
+        f, names = posterior.at(self.points), self.functions.names
+        if (draws := posterior.likelihood.judged(f)).shape[-1] < len(names):
             raise InputError(
                 f"{posterior.method} has no draws of the {names[-1]}; fit it with HMC's likelihood."
             )
+        # Centring the logits would hide that they were rounded.
+        steps = None if draws is f else rounding_steps(f).max(axis=-1, keepdims=True)
+        del f
         finite = posterior.record.finite or is_exhausted(draws)
+        # A method that was fitted to the reference's own model has no other prior to plead.
+        own_prior = posterior.model == self.reference.model and posterior.kind != "functions"
+        others = [] if own_prior else [each for each, _ in self._functions_under_other_priors]
         function, figures = self.functions.judge(
-            draws[..., : len(names)], finite, self.setting.tolerance
+            draws[..., : len(names)], finite, self.setting.tolerance, steps, others, self.few
         )
         covered = figures["mass_covered"]
         figures["worst_region"] = function.region or min(covered, key=covered.get, default=None)
         predictive = Verdict("inconclusive", "There are no test rows to predict.")
         if self.predictions is not None:
-            predictive, more = self.predictions.judge(posterior, finite)
+            others = [] if own_prior else self._predictions_under_other_priors
+            predictive, more = self.predictions.judge(posterior, finite, others)
             figures |= more | {"point_estimate_passes": self.predictions.point_estimate_passes}
             if predictive.word == "faithful" and self.predictions.point_estimate_passes:
                 predictive = predictive._replace(reason=f"{predictive.reason} {SAYS_NOTHING}")

@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ppl_compare.checks.fidelity.contrasts import Contrasts, rounding_steps
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.checks.fidelity.joint import Dependence
 from ppl_compare.checks.fidelity.marginals import Marginals, mass_covered
-from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Verdict, decide
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Verdict, decide, decide_on_few
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.floor import by_quantity, floor, standardise, varies, wasserstein
 from ppl_compare.posterior.provisional import Errors, Pooled, mean_distance
@@ -68,6 +69,11 @@ class Functions:
         self.dependence = _each(
             lambda key, at: Dependence(values, at, generator(seed, "directions", *key)), scopes
         )
+        own_sd, self.steps = sd[~self.fixed], rounding_steps(reference)
+        self.contrasts = _each(
+            lambda name, at: Contrasts(values, own_sd, at, generator(seed, "contrasts", name)),
+            self.regions,
+        )
         self.errors: dict[tuple[str, int], Errors] = {}
         self.drift: dict[str, float] = {}
         self.floor, self.own_mass_covered = {}, {}
@@ -97,12 +103,30 @@ class Functions:
         return {name: float(each[columns].mean()) for name, columns in self.regions.items()}
 
     def judge(
-        self, draws: np.ndarray, finite: bool, tolerance: float
+        self,
+        draws: np.ndarray,
+        finite: bool,
+        tolerance: float,
+        steps: np.ndarray | None = None,
+        others: Sequence[Sequence[Criterion]] = (),
+        few: int = 0,
     ) -> tuple[Verdict, dict[str, Any]]:
-        figures: dict[str, Any] = {key: {} for key in (*BY_REGION, "distance_by_function")}
-        if not self.regions:
+        """`steps` are as for `measure`, `others` as for `decide`, and `few` is from `too_few`."""
+        criteria, figures = self.measure(draws, finite, tolerance, steps)
+        if not criteria:
             reason = "The reference does not vary at any of the probe points."
             return Verdict("inconclusive", reason), figures
+        if few:
+            return decide_on_few(criteria, few, others), figures
+        return decide(criteria, others=others), figures
+
+    def measure(
+        self, draws: np.ndarray, finite: bool, tolerance: float, steps: np.ndarray | None = None
+    ) -> tuple[list[Criterion], dict[str, Any]]:
+        """`steps` (point, function) are those of any rounding that the draws do not show."""
+        figures: dict[str, Any] = {key: {} for key in (*BY_REGION, "distance_by_function")}
+        if not self.regions:
+            return [], figures
         values, criteria = standardise(draws, self.units)[0], []
         joint = _each(lambda _, each: each.compare(values, finite), self.dependence)
         marginals = _each(
@@ -119,6 +143,8 @@ class Functions:
                 own = (
                     each.on_average(mean, tolerance, place, "draws", self.errors.get((region, k))),
                     each.at_worst(each.distances.largest(), EXTREME * tolerance, place, "draws"),
+                    *each.in_mass(tolerance, place, "draws"),
+                    *each.in_mass(tolerance, place, "draws", at_worst=True),
                 )
                 criteria += [criterion._replace(region=region) for criterion in own]
             for figure, value in self._figures(region, found).items():
@@ -126,9 +152,14 @@ class Functions:
             figures["joint_distance"][region] = joint[region, None].distance
         for key, together in joint.items():
             criteria += together.criteria(tolerance, self._place(*key), key[0])
+        steps = np.maximum(self.steps, rounding_steps(draws) if steps is None else steps)
+        for region, contrasts in self.contrasts.items():
+            place = self._place(region, None)
+            narrow = contrasts.criteria(values, steps[~self.fixed], finite, tolerance, place)
+            criteria += [criterion._replace(region=region) for criterion in narrow]
         if self.fixed.any():
             criteria.append(self._where_fixed(draws, tolerance))
-        return decide(criteria), figures
+        return criteria, figures
 
     def _where_fixed(self, draws: np.ndarray, tolerance: float) -> Criterion:
         """Where the reference has no spread of its own, its median sd is the unit."""

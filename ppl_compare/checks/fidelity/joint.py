@@ -17,7 +17,7 @@ from ppl_compare.posterior.floor import by_quantity, wasserstein
 MOST_QUANTITIES, DRAWS_FOR_EACH = 200, 8  # in one covariance matrix
 BAND = 4  # eigenvectors
 # In the sds of one point. Along a direction with less spread than this, an error is measured
-# against this instead, or else rounding would count as a fault.
+# against this instead: the trailing eigenvectors of a smooth function are mostly rounding.
 LEAST_SD = 0.5
 LEAST_RADIUS_SD = 0.1  # likewise
 AGREEMENT = 0.15  # between an eigenvector's sds in the two parts of the reference

@@ -1,13 +1,15 @@
 """One function's distribution at each of some points, against the reference's."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
-from ppl_compare.checks.fidelity.verdict import Criterion
+from ppl_compare.checks.fidelity.verdict import EXTREME, NARROWER, Criterion
 from ppl_compare.posterior.provisional import Errors
 
 
@@ -19,6 +21,8 @@ class Marginals:
     sd_ratio: np.ndarray  # below 1 is too narrow
     shift: np.ndarray  # of the mean, in either direction
     mass_covered: np.ndarray
+    mass_inside: np.ndarray  # the reverse: its share inside the reference's central 95%
+    effective: tuple[float, float]  # its draws, and the reference's
 
     @classmethod
     def between(cls, ours: Sample, reference: Sample) -> Self:
@@ -27,6 +31,8 @@ class Marginals:
             ours.values.std(axis=1, dtype=float),
             np.abs(ours.values.mean(axis=1, dtype=float)),
             mass_covered(ours.values.T, reference.values.T),
+            mass_covered(reference.values.T, ours.values.T),
+            (ours.effective, reference.effective),
         )
 
     def on_average(
@@ -44,6 +50,38 @@ class Marginals:
         words = self._describe(worst, limit, of)
         place = f"{place}, at {worst.sum()} of {len(each)} points"
         return Criterion(estimate, limit, "extreme distance", place, *words)
+
+    def in_mass(
+        self, tolerance: float, place: str, of: str, at_worst: bool = False
+    ) -> Iterator[Criterion]:
+        """Narrow modes are near in distance to draws that miss them altogether."""
+        count, times = len(self.shift), EXTREME if at_worst else NARROWER
+        limit = round(float(2 * ndtr(ndtri(TAIL) * (1 - times * tolerance))), 2)
+        place += f", at 1 of {count} points" * at_worst
+        for covered, bounding, fault, detail in zip(
+            (self.mass_covered, self.mass_inside),
+            self.effective,
+            ("it misses the posterior's mass", "it lies where the posterior has no mass"),
+            ("its 95% intervals hold {} of HMC's {}", "HMC's 95% intervals hold {} of its {}"),
+            strict=True,
+        ):
+            # Draws that are not numbers have no distance, and decide nothing here either.
+            missed = 1 - covered + 0 * self.distances.values
+            value = float(missed.max() if at_worst else missed.mean())
+            estimate = self._share(value, bounding, TAIL / count if at_worst else TAIL)
+            words = "mass missed", place, fault, detail.format(f"{1 - value:.0%}", of)
+            yield Criterion(estimate, limit, *words, subtle=True)
+
+    def _share(self, value: float, bounding: float, tail: float) -> Estimate:
+        """By Wilson's interval. Even true draws miss 2 / (n + 1), if n of them give the bounds."""
+        count, bias = 1 / sum(1 / each for each in self.effective), 2 / (bounding + 1)
+
+        def end(share: float, z: float) -> float:
+            half = z * np.sqrt(share * (1 - share) / count + (z / count) ** 2 / 4)
+            return float((share + z * z / count / 2 + half) / (1 + z * z / count))
+
+        low, high = end(max(value - bias, 0), ndtri(tail)), end(value, -ndtri(TAIL))
+        return Estimate(value, low, high, 0.0, self.distances.draws)
 
     def _describe(self, points: slice | np.ndarray, limit: float, of: str) -> tuple[str, str]:
         ratio, shift = self.sd_ratio[points], self.shift[points]
@@ -70,4 +108,4 @@ class Marginals:
 def mass_covered(ordered: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The share of the reference's draws inside the central 95% of `ordered`; both (draw, ...)."""
     outside = int(TAIL * len(ordered))
-    return ((ordered[outside] < reference) & (reference < ordered[-1 - outside])).mean(axis=0)
+    return ((ordered[outside] <= reference) & (reference <= ordered[-1 - outside])).mean(axis=0)

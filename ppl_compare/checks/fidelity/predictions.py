@@ -1,5 +1,6 @@
 """The verdict on predictions at the test rows, for each target or label in its own right."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +19,9 @@ from ppl_compare.checks.fidelity.verdict import (
     Criterion,
     Verdict,
     decide,
+    decide_on_few,
 )
-from ppl_compare.data.probes import MAX_POINTS
+from ppl_compare.data.probes import most_points, too_few
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.posterior.floor import standardise
 from ppl_compare.posterior.posterior import Posterior
@@ -60,9 +62,20 @@ class Predictions:
             for k in range(later.shape[3])
         }
 
-    def judge(self, posterior: Posterior, finite: bool) -> tuple[Verdict, dict[str, Any]]:
+    def judge(
+        self, posterior: Posterior, finite: bool, others: Sequence[Sequence[Criterion]] = ()
+    ) -> tuple[Verdict, dict[str, Any]]:
+        """`others` are as for `decide`."""
+        criteria, figures = self.measure(posterior, finite)
+        encoding = self.reference.encoding
+        if few := too_few(encoding, [self.x]):
+            return decide_on_few(criteria, few, others), figures
+        has_room = len(self.x) < most_points(len(encoding.outputs))
+        return decide(criteria, MORE_ROWS * has_room, others), figures
+
+    def measure(self, posterior: Posterior, finite: bool) -> Found:
         f = np.concatenate(posterior.at(self.x))
-        return self._judge(posterior.likelihood, f, posterior.likelihood_parameters(), finite)
+        return self._measure(posterior.likelihood, f, posterior.likelihood_parameters(), finite)
 
     @cached_property
     def point_estimate_passes(self) -> bool:
@@ -70,11 +83,13 @@ class Predictions:
         parameters = self.reference.likelihood_parameters().items()
         means = {name: values.mean(axis=0, keepdims=True) for name, values in parameters}
         f = self.reference.at(self.x).mean(axis=(0, 1))[None]
-        return self._judge(self.reference.likelihood, f, means, True)[0].word == "faithful"
+        return (
+            decide(self._measure(self.reference.likelihood, f, means, True)[0]).word == "faithful"
+        )
 
-    def _judge(
+    def _measure(
         self, likelihood: Likelihood, f: np.ndarray, parameters: Parameters, finite: bool
-    ) -> tuple[Verdict, dict[str, Any]]:
+    ) -> Found:
         rng, kind = generator(self.seed, "predictive"), self.reference.likelihood.distance
         if finite and kind == "wasserstein":
             each = rng.permutation(len(f) * -(-OBSERVATIONS // len(f))) % len(f)
@@ -86,7 +101,7 @@ class Predictions:
             pairs = self._pairs(ours, finite)
             for more, own in (self._rarity(pairs, rng), self._divergence(pairs, rng)):
                 criteria, figures = criteria + more, figures | own
-        return decide(criteria, MORE_ROWS * (len(self.x) < MAX_POINTS)), figures
+        return criteria, figures
 
     def _observations(self, ours: Any, finite: bool, rng: np.random.Generator) -> Found:
         new, theirs = (each.comparable(rng, self.theirs)[None] for each in (ours, self.theirs))
@@ -105,6 +120,7 @@ class Predictions:
                 found.at_worst(
                     each.percentile(0.95), EXTREME * self.tolerance, place, "predictions"
                 ),
+                *found.in_mass(self.tolerance, place, "predictions"),
             ]
             parts.append(each)
         pooled = criteria[0].estimate

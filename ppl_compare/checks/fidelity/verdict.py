@@ -19,6 +19,10 @@ DIVERGENCE_LIMIT = 0.05  # nats a row; a normal that is 0.32 sds off loses as mu
 # Monte Carlo error, as a share of a limit: where it starts to bar a verdict, and where it cannot.
 TOO_NOISY, QUIET = 1 / 3, 1 / 5
 ALIKE = 0.05  # in mass covered
+FEWEST_AVERAGED = 10  # points, for their average to stand for a region that was cut to them
+# Times the tolerance. On average, as much mass may be missed as by a normal whose sd is so much
+# too small, which is laxer than the distance for a normal, and stricter for narrow modes.
+NARROWER = 1.5
 
 
 class Verdict(NamedTuple):
@@ -41,6 +45,14 @@ class Criterion(NamedTuple):
     mass_covered: float = math.inf
     sd_ratio: float = 1.0
     errors: Errors | None = None  # of a provisional reference, in the same measure
+    subtle: bool = False  # a reason names it only if no plainer criterion fails
+    leeway: float = 0.0  # what another prior would score, where the reference's was our choice
+
+    @property
+    def excess(self) -> float:
+        """By which it is shown to pass all that the limit and the reference's doubts allow."""
+        margin = self.errors.margin if self.errors else 0.0
+        return self.estimate.low - self.limit - self.leeway - margin
 
     def figures(self) -> str:
         digits = 2 if self.limit >= 0.2 else 3
@@ -49,16 +61,37 @@ class Criterion(NamedTuple):
         return f"{self.detail} ({self.measure} {value}, {interval})"
 
 
-def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
-    """`advice` ends the reason of a verdict that is too close to call."""
+def decide(
+    criteria: Sequence[Criterion], advice: str = "", others: Sequence[Sequence[Criterion]] = ()
+) -> Verdict:
+    """`advice` ends the reason of a verdict that is too close to call.
+
+    `others` are the same criteria for the posteriors of priors that could as well have been chosen.
+    """
+    criteria = [
+        own._replace(leeway=max((each.estimate.value for each in theirs), default=0.0))
+        for own, *theirs in zip(criteria, *others, strict=True)
+    ]
     if measured := [(each, each.errors) for each in criteria if each.errors]:
         return _provisionally(measured)
-    if failed := [each for each in criteria if each.estimate.low > each.limit]:
+    if failed := [each for each in criteria if each.excess > 0]:
         return _unfaithful(_worst(failed))
+    if excused := [each for each in criteria if each.estimate.low > each.limit]:
+        worst = _worst(excused)
+        reason = (
+            f"{_finding(worst)} But the prior was not stated, and one that is twice as wide or as "
+            f"narrow would score up to {worst.leeway:.2f}. State the prior, or the weight decay, "
+            "for a verdict."
+        )
+        return Verdict("inconclusive", reason, worst.region)
     undecided = [each for each in criteria if not each.estimate.high < each.limit]
     closest = max(
         undecided or criteria,
-        key=lambda each: (each.mass_covered < math.inf, each.estimate.high / each.limit),
+        key=lambda each: (
+            each.mass_covered < math.inf,
+            not each.subtle,
+            each.estimate.high / each.limit,
+        ),
     )
     finding = f"{closest.place}, {closest.figures()}."
     if not undecided:
@@ -78,29 +111,51 @@ def decide(criteria: Sequence[Criterion], advice: str = "") -> Verdict:
     return Verdict("inconclusive", reason, closest.region)
 
 
+def decide_on_few(
+    criteria: Sequence[Criterion], points: int, others: Sequence[Sequence[Criterion]] = ()
+) -> Verdict:
+    """Where many outputs have cut a region to so few `points` that they could miss a fault."""
+    found = firm = decide(criteria, others=others)
+    if points < FEWEST_AVERAGED:  # they may be a region's worst, so they are held to that limit
+        lax = [
+            each if "extreme" in each.measure else each._replace(limit=EXTREME * each.limit)
+            for each in criteria
+        ]
+        firm = decide(lax, others=others)
+    if firm.word == "unfaithful":
+        return found
+    reason = f"So many outputs leave room for only {points} points in a region, too few to tell."
+    return Verdict("inconclusive", f"{reason} On those alone: {found.reason}", found.region)
+
+
 def _provisionally(measured: Sequence[tuple[Criterion, Errors]]) -> Verdict:
     """Only what the reference's errors were measured for can convict, and nothing can acquit."""
-    excess = {each: each.estimate.low - errors.margin - each.limit for each, errors in measured}
-    failed = [each for each, beyond in excess.items() if beyond > 0]
-    named = _worst(failed) if failed else max(excess, key=excess.__getitem__)
+    failed = [each for each, _ in measured if each.excess > 0]
+    named = _worst(failed) if failed else max(dict(measured), key=lambda each: each.excess)
     floor, drift = dict(measured)[named]
     errors = f"floor of {floor:.2f} and drift of {drift:.2f}"
+    prior = f", with {named.leeway:.2f} for the choice of prior," * bool(named.leeway)
     if failed:
         return _unfaithful(named, f" That is beyond the provisional reference's {errors}.")
     reason = (
-        f"A provisional reference cannot show that a method is faithful, and its {errors} leave "
-        f"room for this one: {named.place}, {named.figures()}."
+        f"A provisional reference cannot show that a method is faithful, and its {errors}"
+        f"{prior} leave room for this one: {named.place}, {named.figures()}."
     )
     return Verdict("inconclusive", reason, named.region)
 
 
 def _unfaithful(worst: Criterion, more: str = "") -> Verdict:
-    reason = f"{worst.place[0].upper()}{worst.place[1:]}, {worst.fault}: {worst.figures()}."
-    return Verdict("unfaithful", reason + more, worst.region)
+    prior = f" A prior twice as wide or as narrow would score at most {worst.leeway:.2f}."
+    return Verdict("unfaithful", _finding(worst) + more + prior * bool(worst.leeway), worst.region)
+
+
+def _finding(worst: Criterion) -> str:
+    return f"{worst.place[0].upper()}{worst.place[1:]}, {worst.fault}: {worst.figures()}."
 
 
 def _worst(failed: Sequence[Criterion]) -> Criterion:
     """By mass covered; then by the distance in units of the narrower of the two spreads."""
+    failed = [each for each in failed if not each.subtle] or failed
     least = min(each.mass_covered for each in failed)
     return max(
         (each for each in failed if each.mass_covered <= least + ALIKE),

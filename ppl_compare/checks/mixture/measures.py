@@ -12,6 +12,7 @@ from ppl_compare.checks.mixture.folds import Fold
 from ppl_compare.checks.mixture.intervals import Jackknife
 from ppl_compare.checks.mixture.sample import Layout
 from ppl_compare.checks.mixture.symmetry import Symmetry
+from ppl_compare.data.probes import most_points
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.evaluation import Evaluator
@@ -175,7 +176,7 @@ class Functions:
     """The network's outputs at some rows of the data. No symmetry changes them."""
 
     def __init__(self, problem: Problem, layout: Layout, rng: np.random.Generator) -> None:
-        rows = rng.permutation(problem.rows)[:ROWS]
+        rows = rng.permutation(problem.rows)[: min(ROWS, most_points(problem.likelihood.outputs))]
         self.bound, self.layout = problem.bound, layout
         self.x, self.y = problem.x[rows], problem.y[rows]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl_compare.checks.mixture.family import Draws
+from ppl_compare.data.probes import MAX_POINTS, most_points
 from ppl_compare.errors import InputError, listed
 from ppl_compare.model.networks.base import Network, Weights
 from ppl_compare.model.networks.layers import Layers
@@ -77,6 +78,7 @@ class Layout:
         if chains == 1:
             chains, draws = 2, draws // 2
         pairs = network.size + sum(width**2 for width in network.hidden)
+        pairs *= MAX_POINTS // most_points(network.outputs)  # so many outputs count as width
         kept = min(draws, math.ceil(np.clip(AFFORDABLE_PAIRS / pairs, *DRAWS) / chains))
         return cls(network, contrasts, chains, kept // math.ceil(BLOCKS / max(chains, 1)))
 

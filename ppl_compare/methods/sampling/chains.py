@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppl_compare.data.probes import MAX_POINTS, most_points
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.sampling.sampler import MAX_STEPS, WINDOW, Sampler, step_of
 from ppl_compare.methods.sampling.spread import each_chain
@@ -67,7 +68,9 @@ def decide(sampler: Sampler, state: State, watched: np.ndarray) -> State:
     if clock.elapsed % REVIEW == 0:  # either step is exact, so the draws so far stay
         step = clock.step * (SHRINK if clock.halved > HALVED_SHARE * REVIEW * count else 1)
         state = replace(state, clock=replace(clock, step=step, halved=0))
-    if clock.draws > np.clip(1e8 // (count * problem.network.size), *KEPT_DRAWS) * clock.thinning:
+    many = most_points(problem.likelihood.outputs) < MAX_POINTS  # f then outweighs the weights
+    room = KEPT_DRAWS[0] if many else np.clip(1e8 // (count * problem.network.size), *KEPT_DRAWS)
+    if clock.draws > room * clock.thinning:
         return state.keeping(clock.skipped, 2 * clock.thinning)
     return state
 

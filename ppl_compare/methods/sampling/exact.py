@@ -11,7 +11,7 @@ from ppl_compare.data.probes import Probes, make_probes
 from ppl_compare.methods.sampling import chains, forecast
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.sampler import WINDOW, Sampler
-from ppl_compare.methods.sampling.search import search
+from ppl_compare.methods.sampling.search import Mode, Search
 from ppl_compare.methods.sampling.state import Kept, State
 from ppl_compare.posterior.certificate import MIN_DRAWS, Certificate, certify, shortfall
 from ppl_compare.posterior.monitor import monitored
@@ -23,7 +23,10 @@ KEPT_WHILE_APART = 0.25  # of the draws, while some chain may still be on its wa
 
 
 class ExactRun:
-    """It stops at `draws` a chain if they are given, and is diagnosed at `probes`."""
+    """It stops at `draws` a chain if they are given, and is diagnosed at `probes`.
+
+    The chains begin in the given `mode`, or else at draws from the prior.
+    """
 
     def __init__(
         self,
@@ -33,13 +36,15 @@ class ExactRun:
         draws: int | None,
         probes: Probes | None,
         tolerance: float,
+        mode: Mode | None = None,
     ) -> None:
         self.problem = problem = landscape.problem
-        self.draws, self.tolerance = draws, tolerance
+        self.draws, self.tolerance, self.mode = draws, tolerance, mode
         own = make_probes(problem.encoding, problem.data.x, None, seed)
         self.probes = probes or own
         self.watched = problem.encoding.encode_x(np.concatenate([x[:30] for x in own.values()]))
-        self.sampler = Sampler.of(landscape, seed)
+        self.sampler = replace(Sampler.of(landscape, seed), starts=[*mode.z] if mode else ())
+        self.strays: list[np.ndarray] = []  # the z of annealed runs that never joined the chains
         self.state = chains.start(self.sampler, count)
         self.seen: Any = np.zeros(0), None  # iterations, and their monitored values
         self.expected = 0.0  # draws a chain that the last check suggests
@@ -157,15 +162,15 @@ class ExactRun:
         )  # fmt: skip
         if not found.certified:
             return found
-        runs, missed = search(
-            self.sampler.landscape,
-            self.sampler.seed,
+        runs, strays = Search(self.sampler.landscape, self.sampler.seed).from_prior(
             values,
             lambda draws: self._monitored(draws)[0],
             state.clock.iteration,
             chains.steps(state),
+            self.mode,
         )
-        return replace(found, search_runs=runs).having_missed(missed)
+        self.strays = [*strays]
+        return replace(found, search_runs=runs).having_missed(bool(self.strays))
 
 
 def _check_counts(count: int) -> Iterator[int]:

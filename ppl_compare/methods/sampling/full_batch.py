@@ -7,12 +7,20 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import deadline
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.sampling import starts
+from ppl_compare.methods.sampling import mass, starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.model import jax_device
-from ppl_compare.methods.sampling.pool import LONGEST_STRETCH
 from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
-from ppl_compare.methods.sampling.unadjusted import ROOM, Langevin, Trace, Walker, stretch_seeds
+from ppl_compare.methods.sampling.search import Mode, Search
+from ppl_compare.methods.sampling.unadjusted import (
+    LONGEST_STRETCH,
+    ROOM,
+    Langevin,
+    Trace,
+    Walker,
+    stretch_seeds,
+)
+from ppl_compare.model.namespace import NUMPY
 from ppl_compare.parallel import thread_map
 from ppl_compare.seeds import generator
 
@@ -32,19 +40,21 @@ class FullBatchChains:
         device: str,
     ) -> None:
         self.landscape = place = Landscape.of(problem, jax_device(Device.parse(device)))
-        self.langevin = Langevin.of(place)
+        self.langevin, self.seed = Langevin.of(place), seed
         self.streams = [generator(seed, "langevin", index) for index in range(count)]
         self.phases = [PHASES[2 * index >= count] for index in range(count)]
         self.steps = min(OPTIMISER_STEPS, max_steps // 2) * (start is None)
 
-        def walker(rng: np.random.Generator) -> Walker:
+        def walker(index: int) -> Walker:
+            rng = self.streams[index]
             if start is None:
-                z = starts.optimised(place, self.langevin.smoothed, rng, self.steps)
-            else:
-                z = place.plain.coordinates.pack(problem.bound, start, problem.x)
-            return Walker.at(z, rng)
+                return Walker.at(
+                    starts.optimised(place, self.langevin.smoothed, rng, self.steps), rng
+                )
+            each = np.atleast_2d(start)
+            return Walker.at(place.packed(each[index % len(each)]), rng)
 
-        self.walkers, self.step_size = thread_map(walker, self.streams), math.nan
+        self.walkers, self.step_size = thread_map(walker, range(count)), math.nan
         self._move(ROOM, min(SETTLING, max_steps // (4 * ROOM)))
 
     def spacing(self) -> int:
@@ -60,10 +70,19 @@ class FullBatchChains:
             fits.append(trace.log_likelihood[:, each - 1 :: each])
         z = np.hstack(values)
         z[..., size:] = np.log(z[..., size:])
-        return z, np.hstack(fits)
+        self.fits = np.hstack(fits)
+        return z, self.fits
 
     def shorten(self) -> None:
         self.phases = [phase / 2 for phase in self.phases]
+
+    def better_mode(self, z: np.ndarray) -> tuple[Mode, bool] | None:
+        """From wide starts, if these draws leave room for one; and whether it holds the mass."""
+        problem = self.landscape.problem
+        if not mass.leaves_structure(problem, problem.bound.parameters(NUMPY, z[:, -1:])):
+            return None
+        mode = Search(self.landscape, self.seed).better_mode([], self.fits, self.steps, widely=True)
+        return mode and (mode, mode.outweighs(self.fits.mean()))
 
     def _move(self, stretches: int, steps: int) -> Trace:
         def moved(index: int) -> tuple[Walker, Trace]:

@@ -62,6 +62,15 @@ class Landscape:
                 z[:size] /= 2
         return z
 
+    def packed(self, z: np.ndarray) -> np.ndarray:
+        """In the sampler's coordinates, from a z as a `Joint` takes it."""
+        return self.plain.coordinates.pack(self.problem.bound, z, self.problem.x)
+
+    def unpacked(self, z: np.ndarray) -> np.ndarray:
+        bound, x = self.problem.bound, self.problem.x
+        parts = self.plain.coordinates.unpack(NUMPY, bound, z, lambda w: bound.f(NUMPY, w, x))
+        return np.concatenate(parts[:2])
+
     def named(self, values: np.ndarray) -> dict[str, np.ndarray]:
         """The parameters, from (..., u and then the likelihood's own)."""
         network = self.problem.network

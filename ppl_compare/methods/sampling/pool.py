@@ -5,6 +5,7 @@ last `KEPT` draws cover the last half of their length, and the `KEPT` before tho
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,12 +17,18 @@ from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.reach import FIRST_STEPS, starts_for
 from ppl_compare.methods.sampling.spread import each_chain
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import PHASE, Langevin, Trace, Walker, stretch_seeds
+from ppl_compare.methods.sampling.unadjusted import (
+    LONGEST_STRETCH,
+    PHASE,
+    Langevin,
+    Trace,
+    Walker,
+    stretch_seeds,
+)
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.grading import KEPT
 from ppl_compare.seeds import generator
 
-LONGEST_STRETCH = 200  # steps, after which the step size is set again
 STATISTICS = ("log_likelihood", "step_size", "diverging")
 
 
@@ -34,6 +41,12 @@ class PoolState:
     @property
     def complete(self) -> bool:
         return len(self.draws) == 2 * KEPT
+
+    @property
+    def time(self) -> float:
+        """For which the chains with full steps have moved."""
+        settings = self.settings()
+        return settings["step_size"] * (settings["warm_up"] + settings["draws"])
 
     def settings(self) -> dict[str, Any]:
         """`warm_up` and `draws` count steps, as the exact chains' count transitions."""
@@ -85,14 +98,19 @@ class Pool:
     def landscape(self) -> Landscape:
         return self.langevin.landscape
 
-    def start(self) -> PoolState:
+    def start(self, given: Sequence[np.ndarray] = ()) -> PoolState:
+        """From the `given` z, if there are any. The two halves of the pool share one at most."""
+
         def pair(index: int) -> list[Walker]:
             rng = generator(self.seed, "pool start", index)
-            z = starts.optimised(self.landscape, self.langevin.smoothed, rng)
+            if len(given):
+                z = self.landscape.packed(given[index * len(given) // count])
+            else:
+                z = starts.optimised(self.landscape, self.langevin.smoothed, rng)
             return [Walker.at(z, rng), Walker.at(z, rng)]
 
-        problem = self.landscape.problem
-        pairs = thread_map(pair, range(starts_for(problem.network.row_cost, problem.rows)))
+        count = starts_for(self.landscape.problem.network.row_cost, self.landscape.problem.rows)
+        pairs = thread_map(pair, range(count))
         return PoolState(0, tuple(walker for each in pairs for walker in each))
 
     def advance(self, state: PoolState) -> PoolState:

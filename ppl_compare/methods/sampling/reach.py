@@ -16,19 +16,20 @@ PRODUCTS_A_SECOND = 5e10  # on one core, at the very best
 WITHOUT = "So it is judged without a reference, by its calibration on the test rows."
 
 
-def obstacle(parameters: int, row_cost: int, rows: int, budget: float) -> str | None:
-    """Why even a fast machine could not, if it could not. `row_cost` is as a `Network`'s."""
+def too_large(parameters: int) -> str | None:
+    if parameters <= MOST_PARAMETERS:
+        return None
+    return (
+        f"The network has {parameters:,} parameters, and HMC samples at most "
+        f"{MOST_PARAMETERS:,}. {WITHOUT}"
+    )
+
+
+def least_seconds(row_cost: int, rows: int) -> float:
+    """That even a fast machine would take. `row_cost` is as a `Network`'s."""
     # A trajectory takes about √rows gradients, each of three passes over the rows.
     exact = math.ceil(MIN_CHAINS / cores()) * FEWEST_TRANSITIONS * math.sqrt(rows)
-    seconds = min(exact, pool_gradients(row_cost, rows)) * 3 * rows * row_cost / PRODUCTS_A_SECOND
-    if seconds > budget:
-        return too_slow(parameters, rows, seconds, budget)
-    if parameters > MOST_PARAMETERS:
-        return (
-            f"The network has {parameters:,} parameters, and HMC samples at most "
-            f"{MOST_PARAMETERS:,}. {WITHOUT}"
-        )
-    return None
+    return min(exact, pool_gradients(row_cost, rows)) * 3 * rows * row_cost / PRODUCTS_A_SECOND
 
 
 def starts_for(row_cost: int, rows: int) -> int:

@@ -5,7 +5,7 @@ the machine, on where a run was paused, or on which process moved the chain.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -29,6 +29,7 @@ class Sampler:
     landscape: Landscape
     seed: int
     transitions: Transitions
+    starts: Sequence[np.ndarray] = ()  # each a z, in a mode that dispersed starts do not reach
 
     @classmethod
     def of(cls, landscape: Landscape, seed: int) -> Self:
@@ -38,8 +39,16 @@ class Sampler:
         return built(landscape.fastest(lambda each, z: built(each).rehearse(Chain.at(z)).gradient))
 
     def start(self, index: int, born: int = 0) -> Chain:
-        rng = generator(self.seed, "start", index, *[born] * (born > 0))
-        return Chain.at(self.landscape.dispersed(rng), born)
+        if not len(self.starts):
+            rng = generator(self.seed, "start", index, *[born] * (born > 0))
+            return Chain.at(self.landscape.dispersed(rng), born)
+        # Annealing would melt the mode, and so would a first step that is too long for it.
+        chain = Chain.at(self.landscape.packed(self.starts[index % len(self.starts)]), -WINDOW)
+        for _ in range(2):
+            moves = self._moves(0, *_blank(chain, 0), 1 / chain.frequency, probing=PROBING_ROUNDS)
+            found = self._run(chain, moves)
+            chain = chain._replace(direction=found.direction, frequency=float(found.frequency))
+        return chain
 
     def moved(self, index: int, chain: Chain, clock: Clock, count: int) -> tuple[Chain, Kept]:
         """The chain `count` transitions on, all in one window, and its draws (draw, ...)."""
@@ -68,8 +77,8 @@ class Sampler:
 
     def rehearse(self, chain: Chain, steps: int = 0) -> Outcome:
         """A transition of so many tiny steps, to compile or to time. With none, the gradient."""
-        blank = np.zeros((WINDOW, len(chain.z))), np.zeros(WINDOW), np.full(WINDOW, steps * 1e-9)
-        return self._run(chain, self._moves(steps > 0, *blank, 1e-9 if steps else CHECK_STEP))
+        step = 1e-9 if steps else CHECK_STEP
+        return self._run(chain, self._moves(steps > 0, *_blank(chain, steps * 1e-9), step))
 
     def _annealed(self, chain: Chain, iteration: int) -> tuple[Chain, float]:
         before, beta = (
@@ -100,6 +109,10 @@ class Sampler:
 
 def step_of(chain: Chain, clock: Clock) -> float:
     return clock.step if clock.warm else chain.phase / chain.frequency
+
+
+def _blank(chain: Chain, length: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return np.zeros((WINDOW, len(chain.z))), np.zeros(WINDOW), np.full(WINDOW, length)
 
 
 def _after(chain: Chain, clock: Clock, outcome: Outcome, count: int) -> tuple[Chain, Kept]:

@@ -1,20 +1,31 @@
-"""A search for modes that the exact chains have missed, by a route other than theirs.
+"""A search for modes that a set of chains has missed, by a route other than theirs.
 
-Short unadjusted runs anneal the likelihood from the prior. One that ends outside the chains' draws
-is a suspect if it has importance weight (Neal 2001), or fits the data as well as they do. It may
-only be slow, so it is followed further, and a mode was missed if it never joins them.
+Short unadjusted runs start from the prior, with the likelihood annealed; from weights that another
+fit found; or from wide weights, optimised. A run that ends outside the chains' draws may only be
+slow, so it is followed further. A mode was missed if it never joins them.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from ppl_compare.methods.sampling import mass, starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import Langevin, Trace, Walker, stretch_seeds
+from ppl_compare.methods.sampling.unadjusted import (
+    LONGEST_STRETCH,
+    Langevin,
+    Trace,
+    Walker,
+    stretch_seeds,
+)
 from ppl_compare.parallel import thread_map
+from ppl_compare.posterior.certificate import MIN_CHAINS
 from ppl_compare.seeds import generator
 
 ANNEALED, AT_REST, SEEN = 32, 16, 7  # stretches of a run; its last few show where it is
@@ -22,62 +33,162 @@ STRETCH = 1 / 4  # of a trajectory's steps
 RUNS, SHARE = (8, 32), 0.08  # within those limits, they cost this share of the chains
 LEAST_WEIGHT, MOST_SUSPECTS = 0.02, 4
 PATIENCE = 0.25  # of a chain's length, for which a suspect is followed
+WIDE_STARTS = 8
+WORK, MOST_STEPS = 2e9, 50_000  # multiplications for a run, where the chains themselves are short
+Stays = Callable[[Sequence[Trace]], np.ndarray]  # for each run, whether it is still apart
 
 
-class Found(NamedTuple):
-    runs: int
-    missed: bool
+class Mode(NamedTuple):
+    """Where some runs stay, and fit the data far better than any draw of the chains."""
+
+    z: np.ndarray  # (run, size), as a `Joint` takes it; the best first
+    gain: float  # nats over the chains' mean log-likelihood
+    log_mass: float  # an estimate; −∞ if there are too many parameters for one
+
+    def outweighs(self, log_likelihood: float) -> bool:
+        """Another mode, with this mean. No mode's log mass exceeds its mean log-likelihood."""
+        return self.log_mass > log_likelihood + mass.FAR
 
 
-def search(
-    landscape: Landscape,
-    seed: int,
-    values: np.ndarray,
-    monitor: Callable[[Kept], np.ndarray],
-    transitions: int,
-    steps: float,
-) -> Found:
-    """`values` are what `monitor` gives for chains of so many `transitions` of so many `steps`.
+@dataclass(frozen=True, eq=False)
+class Search:
+    landscape: Landscape
+    seed: int
 
-    The last of the quantities is the log-likelihood.
-    """
-    if landscape.problem.network.is_linear:  # its likelihood has one mode
-        return Found(0, False)
-    langevin, length = Langevin.of(landscape), max(round(STRETCH * steps), 10)
-    low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
+    def from_prior(
+        self,
+        values: np.ndarray,
+        monitor: Callable[[Kept], np.ndarray],
+        transitions: int,
+        steps: float,
+        own: Mode | None = None,
+    ) -> tuple[int, np.ndarray]:
+        """How many runs were made, and the z of those that stay apart.
 
-    def outside(traces: list[Trace]) -> np.ndarray:
-        ends = Trace(
-            *(np.stack([rows[-SEEN:] for rows in each]) for each in zip(*traces, strict=True))
-        )
-        draws = landscape.named(ends.values) | {"log_likelihood": ends.log_likelihood}
-        # Among hundreds of quantities, a true draw is often outside in one; a median is not.
-        found = np.median(monitor(draws), axis=1)
-        return ~((low <= found) & (found <= high)).all(axis=1)
+        `values` are what `monitor` gives for chains of so many `transitions` of so many `steps`,
+        which began in the mode `own`, if in any. The last of the quantities is the log-likelihood.
+        A run is a suspect if it has importance weight (Neal 2001), or fits as well as the chains.
+        """
+        landscape = self.landscape
+        if landscape.problem.network.is_linear:  # its likelihood has one mode
+            return 0, self._ends([])
+        langevin, length = self._langevin, max(round(STRETCH * steps), 10)
 
-    def run(index: int) -> tuple[Walker, Trace]:
-        rng = generator(seed, "search", index)
-        start = Walker.at(landscape.dispersed(rng), rng)
-        return langevin.moved(start, stretch_seeds(rng, len(betas)), betas, length)
+        def run(index: int) -> tuple[Walker, Trace]:
+            rng = generator(self.seed, "search", index)
+            start = Walker.at(landscape.dispersed(rng), rng)
+            return langevin.moved(start, stretch_seeds(rng, len(betas)), betas, length)
 
-    betas = np.r_[landscape.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
-    count = int(np.clip(SHARE * len(values) * transitions / (len(betas) * STRETCH), *RUNS))
-    walkers, traces = map(list, zip(*thread_map(run, range(count)), strict=True))
-    fits = np.nan_to_num([trace.log_likelihood for trace in traces], nan=-1e30, neginf=-1e30)
-    weights, out = softmax(fits[:, :-1] @ np.diff(betas)), outside(traces)
-    as_good = fits[:, -SEEN:].mean(axis=1) >= np.quantile(values[..., -1], 0.05)
-    weighty = weights >= LEAST_WEIGHT
-    ranked = np.argsort(-weights, kind="stable")
-    suspects = [walkers[i] for i in ranked if out[i] and (as_good[i] or weighty[i])][:MOST_SUSPECTS]
+        betas = np.r_[landscape.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
+        count = int(np.clip(SHARE * len(values) * transitions / (len(betas) * STRETCH), *RUNS))
+        walkers, traces = zip(*thread_map(run, range(count)), strict=True)
+        fits = np.nan_to_num([trace.log_likelihood for trace in traces], nan=-1e30, neginf=-1e30)
+        weights, outside = softmax(fits[:, :-1] @ np.diff(betas)), self._outside(values, monitor)
+        weighty = (weights >= LEAST_WEIGHT) & [not (own and own.outweighs(f)) for f in _fit(traces)]
+        suspect = outside(traces) & (weighty | _as_good(traces, values))
+        chosen = [walkers[i] for i in np.argsort(-weights, kind="stable") if suspect[i]]
+        total = PATIENCE * transitions / STRETCH
+        return count, self._ends(self._follow(chosen[:MOST_SUSPECTS], outside, total, length))
 
-    # Each round is as long as a run, or a quarter of all the rounds before it.
-    followed, rng = 0, generator(seed, "suspects")
-    while suspects and followed * STRETCH < PATIENCE * transitions:
-        ones = np.ones(more := max(len(betas), followed // 4))
-        jobs = [(walker, stretch_seeds(rng, more), ones, length) for walker in suspects]
-        walkers, traces = map(
-            list, zip(*thread_map(lambda job: langevin.moved(*job), jobs), strict=True)
-        )
-        suspects = [walker for walker, still in zip(walkers, outside(traces), strict=True) if still]
-        followed += more
-    return Found(count, bool(suspects))
+    def from_rivals(
+        self,
+        rivals: Sequence[np.ndarray],
+        values: np.ndarray,
+        monitor: Callable[[Kept], np.ndarray],
+        length: float,
+    ) -> np.ndarray:
+        """The z of the runs that stay apart from chains of `length` steps, and fit as well."""
+        outside = self._outside(values, monitor)
+        traces = self._from(rivals, lambda own: outside(own) & _as_good(own, values), length)
+        return self._ends(self._not_on_the_way_down(traces, np.quantile(values[..., -1], 0.05)))
+
+    def better_mode(
+        self, rivals: Sequence[np.ndarray], fits: np.ndarray, length: float, widely: bool
+    ) -> Mode | None:
+        """Than that of chains of `length` steps, whose draws have the log-likelihoods `fits`."""
+        problem, bar = self.landscape.problem, fits.max() + mass.FAR
+
+        def staying(z: Sequence[np.ndarray]) -> list[Trace]:
+            traces = self._from(z, lambda own: _fit(own) > bar, length)
+            return self._not_on_the_way_down(traces, bar)
+
+        found = staying(rivals)
+        # Chains need several starts that owe nothing to one another, so a find prompts more tries.
+        for first in (0, WIDE_STARTS):
+            if len(found) < MIN_CHAINS and (found or (widely and not first)):
+                found += staying(thread_map(self._wide, range(first, first + WIDE_STARTS)))
+        if not found:
+            return None
+        found.sort(key=lambda trace: -_fit([trace])[0])
+        log_mass = float(np.median([mass.log_mass(problem, z) for z in self._ends(found[:3])]))
+        mode = Mode(self._ends(found), float(_fit(found)[0] - fits.mean()), log_mass)
+        lesser = sum(map(mode.outweighs, _fit(found[1:])))
+        return mode._replace(z=mode.z[: len(found) - lesser])
+
+    def _wide(self, index: int) -> np.ndarray:
+        rng = generator(self.seed, "wide start", index)
+        return starts.wide(self.landscape, self._langevin.smoothed, rng, self._affordable_steps)
+
+    def _from(self, z: Sequence[np.ndarray], stays: Stays, length: float) -> list[Trace]:
+        """A wide network's step is tiny, so a run is followed for as long as is cheap, at least."""
+        rng, total = generator(self.seed, "rivals"), max(PATIENCE * length, self._affordable_steps)
+        walkers = [Walker.at(self.landscape.packed(each), rng) for each in z]
+        steps = int(np.clip(total / (4 * (ANNEALED + AT_REST)), 10, LONGEST_STRETCH))
+        return self._follow(walkers, stays, total / steps, steps)
+
+    def _follow(
+        self, walkers: Sequence[Walker], stays: Stays, stretches: float, steps: int
+    ) -> list[Trace]:
+        """The last traces of those that stay apart for so many `stretches` of so many `steps`."""
+        followed, rng = 0, generator(self.seed, "suspects")
+        runs: list[tuple[Walker, Any]] = [(walker, None) for walker in walkers]
+        while runs and followed < stretches:
+            # Each round is as long as an annealed run, or a quarter of all the rounds before it.
+            ones = np.ones(more := max(ANNEALED + AT_REST, followed // 4))
+            jobs = [(walker, stretch_seeds(rng, more), ones, steps) for walker, _ in runs]
+            moved = thread_map(lambda job: self._langevin.moved(*job), jobs)
+            runs = [*compress(moved, stays([trace for _, trace in moved]))]
+            followed += more
+        return [trace for _, trace in runs]
+
+    def _outside(self, values: np.ndarray, monitor: Callable[[Kept], np.ndarray]) -> Stays:
+        low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
+
+        def outside(traces: Sequence[Trace]) -> np.ndarray:
+            columns = zip(*traces, strict=True)
+            ends = Trace(*(np.stack([rows[-SEEN:] for rows in each]) for each in columns))
+            draws = self.landscape.named(ends.values) | {"log_likelihood": ends.log_likelihood}
+            # Among hundreds of quantities, a true draw is often outside in one; a median is not.
+            found = np.median(monitor(draws), axis=1)
+            return ~((low <= found) & (found <= high)).all(axis=1)
+
+        return outside
+
+    def _not_on_the_way_down(self, traces: list[Trace], bar: float) -> list[Trace]:
+        """Weights far larger than the prior allows fit well only until they have shrunk."""
+        costs = [mass.least_cost(self.landscape.problem, z) for z in self._ends(traces)]
+        return [*compress(traces, _fit(traces) - costs > bar)]
+
+    def _ends(self, traces: Sequence[Trace]) -> np.ndarray:
+        problem = self.landscape.problem
+        z = np.reshape([trace.values[-1] for trace in traces], (-1, problem.bound.size))
+        return np.hstack([z[:, : problem.network.size], np.log(z[:, problem.network.size :])])
+
+    @cached_property
+    def _langevin(self) -> Langevin:
+        return Langevin.of(self.landscape)
+
+    @property
+    def _affordable_steps(self) -> int:
+        problem = self.landscape.problem
+        return int(min(WORK / (problem.rows * problem.network.row_cost), MOST_STEPS))
+
+
+def _fit(traces: Sequence[Trace]) -> np.ndarray:
+    """Each one's log-likelihood, as it ends."""
+    fits = [trace.log_likelihood[-SEEN:].mean(dtype=float) for trace in traces]
+    return np.nan_to_num(fits, nan=-np.inf)
+
+
+def _as_good(traces: Sequence[Trace], values: np.ndarray) -> np.ndarray:
+    return _fit(traces) >= np.quantile(values[..., -1], 0.05)

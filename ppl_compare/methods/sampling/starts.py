@@ -12,25 +12,62 @@ from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
 from ppl_compare.methods.training.starts import natural_units
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.namespace import Array
+from ppl_compare.model.namespace import NUMPY, Array
 
 RATE, CORNER = 0.03, 0.01  # in natural units, and in steps of that size
 MOMENTUM, MEMORY = 0.9, 0.99
+WIDENING = (3, 12)  # times the usual size of the hidden layers' weights
+WIDE_STEPS, WIDE_NOISE = 3_000, 0.05  # at most; as a share of the target's spread
 
 
 def optimised(
     landscape: Landscape, smoothed: Callable, rng: np.random.Generator, steps: int = OPTIMISER_STEPS
 ) -> np.ndarray:
-    """From a dispersed start. Learned scales keep their draws, for their optimum is degenerate."""
-    problem, z = landscape.problem, landscape.dispersed(rng)
-    units = np.ones(len(z), np.float32)
+    """From a dispersed start, in the sampler's coordinates."""
+    units = _units(landscape)
+    return _descended(landscape, smoothed, landscape.dispersed(rng) * units, RATE * units, steps)
+
+
+def wide(
+    landscape: Landscape, smoothed: Callable, rng: np.random.Generator, steps: int
+) -> np.ndarray:
+    """A z, as a `Joint` takes it, from weights so large that the network can follow fine detail.
+
+    The noise is held low at first. Otherwise it takes the detail, and the weights shrink.
+    """
+    problem, network, units = landscape.problem, landscape.problem.network, _units(landscape)
+    u = rng.normal(size=network.size) * units[: network.size]
+    u[: len(network.scales)] = 0
+    factor = np.exp(rng.uniform(*np.log(WIDENING)))
+    weights = {
+        name: values * (1 if name in network.last_layer else factor)
+        for name, values in network.weights(NUMPY, u).items()
+    }
+    logs = problem.likelihood.start(problem.y, WIDE_NOISE)
+    z, rates = landscape.packed(np.r_[network.whitened(weights), logs]), RATE * units
+    held = np.where(np.arange(len(z)) < network.size, rates, np.float32(0))
+    z = _descended(landscape, smoothed, z, held, np.clip(steps, OPTIMISER_STEPS, WIDE_STEPS))
+    rates[network.size :] /= landscape.plain.coordinates.stride[network.size :]
+    return landscape.unpacked(_descended(landscape, smoothed, z, rates, OPTIMISER_STEPS))
+
+
+def _units(landscape: Landscape) -> np.ndarray:
+    problem = landscape.problem
+    units = np.ones(problem.bound.size, np.float32)
     if not landscape.whitened:
         units[: problem.network.size] = np.minimum(natural_units(problem), 1)
-    rates = RATE * units
+    return units
+
+
+def _descended(
+    landscape: Landscape, smoothed: Callable, z: np.ndarray, rates: np.ndarray, steps: int
+) -> np.ndarray:
+    """Learned scales stay as they are, for their optimum is degenerate."""
+    problem, rates = landscape.problem, rates.copy()
     rates[: len(problem.network.scales)] = 0
     settings = np.int32(steps), np.float32(landscape.rounding * CORNER)
-    found = landscape.run(_compiled(problem.bound, smoothed), z * units, rates, *settings)
-    return found if np.isfinite(found).all() else z * units
+    found = landscape.run(_compiled(problem.bound, smoothed), z, rates, *settings)
+    return found if np.isfinite(found).all() else z
 
 
 @lru_cache(maxsize=16)

@@ -13,6 +13,7 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.methods.sampling import chains, pool
 from ppl_compare.methods.sampling.pool import PoolState
+from ppl_compare.methods.sampling.search import Mode
 from ppl_compare.methods.sampling.state import Kept, State
 from ppl_compare.posterior import export
 from ppl_compare.posterior.posterior import Groups, Posterior
@@ -65,6 +66,15 @@ def states_of(
         kept.setdefault("halvings", 0 * kept["n_steps"])
     seconds = checkpoint.attrs.get("seconds", earlier.record.seconds)
     return State.restored(checkpoint, kept), pooled, float(seconds)
+
+
+def of_mode(mode: Mode) -> xr.Dataset:
+    facts = {"gain": mode.gain, "log_mass": mode.log_mass}
+    return xr.Dataset({"z": (("run", "coordinate"), mode.z)}, attrs=facts)
+
+
+def mode_of(group: xr.Dataset) -> Mode:
+    return Mode(group["z"].to_numpy(), float(group.attrs["gain"]), float(group.attrs["log_mass"]))
 
 
 def is_selected(stored: Posterior) -> bool:

@@ -24,6 +24,7 @@ from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import Array
 
 ROOM = 16  # stretches in one call
+LONGEST_STRETCH = 200  # steps, after which the step size is set again
 PHASE = 1.0  # step × frequency; leapfrog is unstable above 2
 LEAST_FREQUENCY = 20.0  # longer steps would round a ReLU's corner beyond recognition
 FRICTION = 1.0  # the prior's own frequency

@@ -1,5 +1,6 @@
 """What every likelihood gives. No code outside a likelihood's file asks which one it has."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.priors import PositivePrior
 
+CONSTANT_ROWS = 5_000  # to which a constant is fitted
 Parameters = Mapping[str, Array]
 Symptom = Literal["uneven", "tails", "narrow", "skew", "negative"]
 
@@ -192,6 +194,31 @@ class Likelihood(ABC):
     def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
         """The stock one in `dist`, of Pyro or NumPyro, with arguments as for `predictive`."""
         raise InputError(f"A {self.kind} likelihood has no distribution in Pyro or NumPyro.")
+
+    def constant(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The one f (function,) and the log parameters (size,) that best explain all the rows."""
+        from scipy.optimize import minimize
+
+        y, count = y[:: -(-len(y) // CONSTANT_ROWS)].astype(float), self.functions
+        units = np.resize(self.output_scale(y), count)
+        units[self.outputs :] = 1
+
+        def fits(v: np.ndarray) -> np.ndarray:
+            """For each output. They share nothing, so one nudge gives a slope for each."""
+            f = np.tile(units * v[:count], (len(y), 1))
+            each = self.log_densities(
+                NUMPY, f, np.where(y == y, y, 1), self.split(np.exp(v[count:]))
+            )
+            return each.mean(axis=0, where=y == y)
+
+        def loss(v: np.ndarray) -> tuple[float, np.ndarray]:
+            nudges = np.kron(np.eye(len(v) // self.outputs), np.full(self.outputs, 1e-6))
+            slopes = [(fits(v - nudge) - fits(v + nudge)) / 2e-6 for nudge in nudges]
+            return -np.nansum(fits(v)), np.nan_to_num(np.concatenate(slopes))
+
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            v = minimize(loss, np.r_[np.zeros(count), self.start(y)], jac=True, method="L-BFGS-B").x
+        return units * v[:count], v[count:]
 
     def _sum(self, xp: Namespace, y: Array, terms: Callable[[Array], Array]) -> Array:
         if self.outputs == 1 or self.one_hot:  # every row has a value

@@ -42,6 +42,9 @@ class Bernoulli(Likelihood):
     def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
         return dist.Bernoulli(logits=f)
 
+    def constant(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log(((y == 1).sum(axis=0) + 0.5) / ((y == 0).sum(axis=0) + 0.5)), np.zeros(0)
+
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "BernoulliLabels":
         return BernoulliLabels(f)
 

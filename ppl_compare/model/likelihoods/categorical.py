@@ -1,20 +1,22 @@
 """A label has the probabilities softmax(f), with a logit for each class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
 from scipy.special import entr, log_softmax, softmax
 
-from ppl_compare.errors import InputError
+from ppl_compare.errors import InputError, require_count
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
 
+MAX_CLASSES = 1_000
+SHORT_AXIS = 32
 CONFIDENCE_BINS = 10
 HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second class to two logits
 
@@ -22,6 +24,10 @@ HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second cl
 @dataclass(frozen=True)
 class Categorical(Likelihood):
     kind: ClassVar[str] = "categorical"
+    # How many there are, if the labels count them from 0 and the rows need not have them all.
+    keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
+        "classes": partial(require_count, "classes", minimum=2, most=MAX_CLASSES)
+    }
     takes_labels: ClassVar[bool] = True
     one_hot: ClassVar[bool] = True
     distance: ClassVar[str] = "total-variation"
@@ -91,6 +97,10 @@ class Categorical(Likelihood):
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "CategoricalMixture":
         return CategoricalMixture(f)
 
+    def constant(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Half a row of each class keeps every probability above 0."""
+        return np.log(y.sum(axis=0, dtype=float) + 0.5), np.zeros(0)
+
     def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
         return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
 
@@ -107,8 +117,11 @@ class CategoricalMixture(Predictive):
     @cached_property
     def chances(self) -> np.ndarray:
         # NumPy sums slowly along a short axis, unless that axis comes first in memory.
-        by_answer = np.ascontiguousarray(np.moveaxis(self.logits, -1, 0))
-        return np.moveaxis(softmax(by_answer, axis=0), 0, -1)
+        logits = np.moveaxis(self.logits, -1, 0)
+        own = logits.copy("C" if len(logits) <= SHORT_AXIS else "K")
+        own -= own.max(axis=0)
+        own /= np.exp(own, out=own).sum(axis=0)
+        return np.moveaxis(own, 0, -1)
 
     @property
     def means(self) -> np.ndarray:
@@ -158,13 +171,18 @@ class CategoricalMixture(Predictive):
             "mutual_information": self.mutual_information[:, 0],
         }
 
+    def squared_errors(self, y: np.ndarray) -> np.ndarray:
+        observed = (answers := self.answers(y))[..., None] == np.arange(
+            self.probabilities.shape[-1]
+        )
+        return ((self.probabilities - observed) ** 2).sum(axis=-1) + 0 * answers
+
     def row_scores(self, y: np.ndarray) -> Columns:
         probabilities, answers = self.probabilities, self.answers(y)
-        observed = answers[..., None] == np.arange(probabilities.shape[-1])
         return {
             "correct": probabilities.argmax(axis=-1) == answers,
             "confidence": probabilities.max(axis=-1),
-            "brier": ((probabilities - observed) ** 2).sum(axis=-1),
+            "brier": self.squared_errors(y),
             "mutual_information": self.mutual_information,
         }
 

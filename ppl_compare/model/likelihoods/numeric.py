@@ -11,6 +11,7 @@ import numpy as np
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive, by_target
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)  # of the intervals that are checked
+PLOTTED_SDS = 1.96  # of f, on each side: the bars that people plot
 CRPS_PAIRS = 1_000  # at least, for each value
 MOST_ITERATIONS = 200
 
@@ -97,9 +98,14 @@ class NumericPredictive(Predictive):
         values["lower"], values["upper"] = self.interval(level)
         return by_target(values, outputs)
 
+    def squared_errors(self, y: np.ndarray) -> np.ndarray:
+        return (self.mean - y) ** 2
+
     def row_scores(self, y: np.ndarray) -> Columns:
         below, up_to = self.pit(y)
-        return {"error": self.mean - y, "below": below, "up_to": up_to, "crps": self.crps(y)}
+        error = self.mean - y
+        own = {"error": error, "in_spread": np.abs(error) <= PLOTTED_SDS * self.function_sd}
+        return own | {"below": below, "up_to": up_to, "crps": self.crps(y)}
 
     @staticmethod
     def scores(values: Columns) -> dict[str, Any]:
@@ -114,6 +120,7 @@ class NumericPredictive(Predictive):
             "rmse": float(np.sqrt((values["error"] ** 2).mean())),
             "crps": float(values["crps"].mean()),
             "coverage": float(((up_to >= 0.025) & (below <= 0.975)).mean()),
+            "spread_coverage": float(values["in_spread"].mean()),
             "calibration": {"stated": list(LEVELS), "observed": covered},
             "calibration_error": float(np.abs(np.subtract(covered, LEVELS)).mean()),
         }

@@ -64,6 +64,10 @@ class Predictive(ABC):
         """The part that is about f, and the whole: variances or entropies, each (row, target)."""
 
     @abstractmethod
+    def squared_errors(self, y: np.ndarray) -> np.ndarray:
+        """Of the predictive mean or the probabilities, (row, target), and NaN for a blank."""
+
+    @abstractmethod
     def row_scores(self, y: np.ndarray) -> Columns:
         """What `scores` needs of each value, (row, target)."""
 

@@ -15,6 +15,7 @@ class Draws:
     parameters: dict[str, np.ndarray]  # the likelihood's, (draw, output)
     region: np.ndarray  # of each point
     rng: np.random.Generator
+    classes: bool = False  # f holds their centred logits
 
     @property
     def z(self) -> np.ndarray:
@@ -100,6 +101,15 @@ def one_point_apart(draws: Draws, reverse: bool) -> Draws:
     return draws.with_ranks_of(z)
 
 
+def wrong_contrast(draws: Draws) -> Draws:
+    """One test point moves by 3 sds of its difference from the point that is most like it."""
+    f, at = draws.f.copy(), np.flatnonzero(draws.region == "test")
+    point = draws.rng.choice(at)
+    sds = (f[:, at[at != point], 0] - f[:, [point], 0]).std(axis=0)
+    f[:, point, :2] += 3 * sds.min() * np.array([1, -1 * draws.classes])[: f.shape[2]]
+    return replace(draws, f=f)
+
+
 def unlikely_ruled_out(draws: Draws) -> Draws:
     """A class is impossible wherever its probability was under 5%."""
     logits = draws.f if draws.f.shape[-1] > 1 else np.dstack([draws.f, -draws.f])
@@ -176,6 +186,7 @@ FAULTS: list[tuple[str, Fault]] = [
     ("far off at 2 test rows", partial(moved, shift=25, where="few test rows")),
     ("unlikely classes ruled out", unlikely_ruled_out),
     *(("one point apart", partial(one_point_apart, reverse=each)) for each in (False, True)),
+    ("wrong contrast", wrong_contrast),
     ("wrong tails", outliers),
     ("wrong tails", clipped),
     ("10 draws copied", copied),
@@ -189,18 +200,18 @@ FAULTS: list[tuple[str, Fault]] = [
     *(("wrong noise", partial(wrong_noise, ratio=ratio)) for ratio in (0.55, 1.45)),
 ]
 
-# These keep each point's values, so their size, which is that of the marginals, says little.
+# These keep each point's values, or nearly, so the size of the marginals' error says little.
 OF_DEPENDENCE = (
     "decorrelated", "one point apart", "perfectly correlated", "regions independent",
-    "outputs independent", "low rank", "non-linear dependence",
+    "outputs independent", "low rank", "non-linear dependence", "wrong contrast",
 )  # fmt: skip
 
 
 def applies(fault: str, draws: Draws) -> bool:
-    """Only logits depend on each other here, and only numeric targets have noise."""
+    """Only the logits of classes depend on each other here, and few targets have noise."""
     if fault == "low rank":
         return bool(np.linalg.matrix_rank(draws.z[:20].reshape(20, -1), tol=1e-3) > 2)
     several, noisy = draws.f.shape[-1] > 1, bool(draws.parameters)
-    needs = {"wrong in one output": several, "outputs independent": several and not noisy}
-    needs |= {"wrong noise": noisy, "unlikely classes ruled out": not noisy}
+    needs = {"wrong in one output": several, "outputs independent": several and draws.classes}
+    needs |= {"wrong noise": noisy, "unlikely classes ruled out": draws.classes}
     return needs.get(fault, True)

@@ -18,6 +18,13 @@ import ppl_compare as pc
 # `small_digits` compares predictions at all its 500 test rows, where `pc.Judge` samples 200.
 from ppl_compare.checks.base import Setting
 
+# `calibration_controls` finds a fit's true rates on many rows, and then judges it on few.
+from ppl_compare.checks.calibration import rates
+from ppl_compare.checks.calibration.check import CalibrationCheck
+from ppl_compare.checks.calibration.events import events_of
+from ppl_compare.checks.calibration.hypotheses import hypotheses
+from ppl_compare.checks.calibration.rows import Rows
+
 # With `Setting`, for `small_digits` and `verdicts`.
 from ppl_compare.checks.fidelity.check import FidelityCheck
 
@@ -26,6 +33,8 @@ from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.fidelity.verdict import (
     DIVERGENCE_LIMIT,
     EXTREME,
+    NARROWER,
+    RARITY_LIMIT,
     TOLERANCE,
     VARIATION_LIMITS,
 )
@@ -65,14 +74,15 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 # Fits outside a grid take a worker's threads, so that no result depends on the number of cores.
 from ppl_compare.parallel import cores, sharing_the_machine
 
+# With `Problem`, for `verdicts`.
+from ppl_compare.posterior.certificate import Certificate
+
 # `chain` measures between two approximations, in the sds of a third posterior.
 from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
 
 # With `Pool`, for `provisional`.
 from ppl_compare.posterior.grading import graded
 from ppl_compare.posterior.provisional import MARGIN
-
-# With `Problem`, for `verdicts`.
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
@@ -104,8 +114,10 @@ __all__ = [
     "INK",
     "MARGIN",
     "MEASURES",
+    "NARROWER",
     "NUMPY",
     "PAGE",
+    "RARITY_LIMIT",
     "SAVINGS",
     "TOLERANCE",
     "TORCH",
@@ -121,6 +133,7 @@ __all__ = [
     "array",
     "booktabs",
     "by_quantity",
+    "calibration_of",
     "cores",
     "derive",
     "doubtful",
@@ -140,6 +153,7 @@ __all__ = [
     "number",
     "of_weights",
     "paper",
+    "parts",
     "pools",
     "redrawn",
     "sharing_the_machine",
@@ -148,6 +162,7 @@ __all__ = [
     "stratified_uniform",
     "tabulated",
     "tensor",
+    "true_calibration",
     "wasserstein",
     "with_masks",
 ]  # fmt: skip
@@ -162,6 +177,35 @@ def halves(reference: pc.Posterior) -> list[pc.Posterior]:
     """Of its chains. Unlike `take`, each keeps the certificate of the whole."""
     parts = (reference.take(chains=each) for each in (slice(2), slice(2, None)))
     return [replace(part, record=reference.record) for part in parts]
+
+
+def parts(fit: pc.Posterior, draws: int) -> list[pc.Posterior]:
+    """Two interleaved sets of about so many draws a chain. Each keeps the record of the whole."""
+    step = max(1, fit.shape[1] // (2 * draws))
+    each = (fit.take(draws=slice(first, None, 2 * step)) for first in (0, step))
+    return [replace(part, record=fit.record) for part in each]
+
+
+def true_calibration(fit: pc.Posterior, many: pc.Dataset) -> str:
+    """Whether its rates hold, fail or lie between, going by so many rows that chance is slight."""
+    assert fit.train is not None
+    many = fit.encoding.align(many)
+    rows = Rows.of(fit, events_of(fit, many), fit.train, many, {})
+    tests = hypotheses(rows, generator(0, "truth"))
+    overall = tests[tests["source"] == "overall"]
+    error = (rates.angle(overall["observed"]) - rates.angle(overall["stated"])).abs().max()
+    if error >= rates.MARGIN:
+        return "fails"
+    return "between" if tests["material"].any() else "holds"
+
+
+def calibration_of(
+    fit: pc.Posterior, test: pc.Dataset, held_out: np.ndarray | None, seed: int
+) -> tuple[str, bool]:
+    """The verdict, and whether the model is blamed. `held_out` gives each row's group."""
+    setting = Setting(None, fit.encoding.align(test), {}, None, TOLERANCE, seed, fit.train)
+    entry = CalibrationCheck(replace(setting, clusters=held_out)).of_method(fit)
+    return entry["calibration_verdict"], "the model is at fault" in entry["calibration_reason"]
 
 
 def redrawn(dropout: Any, mask_seed: int) -> pc.Posterior:
@@ -182,7 +226,8 @@ def with_masks(
 
 def of_weights(model: pc.Model, train: pc.Dataset, draws: dict[str, np.ndarray]) -> pc.Posterior:
     """Draws (chain, draw, ...) that are known to be the posterior's."""
-    problem, record = Problem.pose(model, train), Record("exact", 0, True, "Exact.", {})
+    problem, shape = Problem.pose(model, train), next(iter(draws.values())).shape[:2]
+    record = Record("exact", 0, True, "Exact.", {}, Certificate(True, (), shape[0], shape[1], 0, 0))
     return WeightPosterior(problem.bound, problem.encoding, draws, record, train=train)
 
 

@@ -221,15 +221,13 @@ class Comparison:
             nonlocal checks
             before = checks.setting.reference
             if before and (after := self.withstanding(cache, before, fit)) is not before:
-                checks, helper.early = Checks(self.setting(completed(after))), None
+                checks = Checks(self.setting(completed(after)))
                 for earlier in [*posteriors.items()]:
                     judge(*earlier)
             judge(name, fit)
 
         # The reference goes first, so that a budget too small for it is reported at once.
         reference = fitted(REFERENCE) if REFERENCE in self.plans else None
-        if not given:
-            helper.draw_early(self.plans, cache, self.probes)
         for posterior in given.values():
             reference = reference and self.withstanding(cache, reference, posterior)
         checks = Checks(self.setting(reference and completed(reference)))

@@ -17,8 +17,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_DRAWS, TOLERANCE
 from ppl_compare.posterior.copies import copied_chains
 from ppl_compare.store import files
-from ppl_compare.store.draws_folder import KIND, require_room
-from ppl_compare.store.folder import Folder
+from ppl_compare.store.folder import DRAWS, SUMMARY, Folder
 from ppl_compare.store.keys import digest
 
 if TYPE_CHECKING:
@@ -51,11 +50,11 @@ class DrawComparison:
         """
         from ppl_compare.report import draws
 
-        target, figures = Folder(Path(folder)), self.plot()
-        with target.claimed():
-            require_room(target, draws.FIGURES, None if overwrite else self.summary["run"])
-            files.write_bytes(target.summary, json.dumps(self.summary, indent=2).encode())
-            draws.write_report(self.summary, figures, target)
+        target = Folder(Path(folder))
+        with target.claimed(), target.replacing() as new:
+            target.require_room(DRAWS, None if overwrite else self.summary["run"])
+            new.write({SUMMARY: json.dumps(self.summary, indent=2).encode()})
+            new.write(draws.contents(self.summary, self.plot()))
         return target.report
 
     def __repr__(self) -> str:
@@ -134,7 +133,7 @@ def compare_draws(
         )
     summary = {
         "format": files.FORMAT,
-        "kind": KIND,
+        "kind": DRAWS,
         "run": digest(names, tolerance, seed, [*others], [chains, *others.values()]),
         "functions": names,
         "points": chains.shape[2],

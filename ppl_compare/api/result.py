@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.api.external import as_posterior, distinct_rows, is_module, require_rows_of
-from ppl_compare.api.helper import Helper
 from ppl_compare.api.rivals import held_against
 from ppl_compare.api.summary import entry_of, plain
 from ppl_compare.checks.base import Setting
@@ -25,8 +24,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
 from ppl_compare.report.tables import grade, standing
-from ppl_compare.store.draws_folder import stored_summary
-from ppl_compare.store.folder import ROWS, Folder
+from ppl_compare.store.folder import DRAWS, ROWS, RUN, Folder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.netcdf import is_ours
 from ppl_compare.store.posteriors import read_posterior
@@ -141,20 +139,22 @@ class Result(Run):
         lines = (line.x for line in choose(self.train, self.lead))
         return distinct_rows([*self.probes.values(), *([self.test.x] if self.test else ()), *lines])
 
-    def save(self, folder: str | Path, *, overwrite: bool = False) -> Path:
+    def save(self, folder: str | Path, *, overwrite: bool = False, report: bool = True) -> Path:
         """Write the summary, the posteriors, the figures and report.html; return the last's path.
 
         Args:
             folder: it is made if need be. A file in it that no run wrote is never replaced.
             overwrite: whether to replace a different run, or this one sampled further.
+            report: False leaves out the figures, the page and the table, and returns the path of
+                summary.json. `ppl-compare report` draws them later.
         """
         target = Folder(Path(folder))
         with target.claimed():
-            target.require_room(self.posteriors, None if overwrite else self.summary["run"])
+            target.require_room(RUN, None if overwrite else self.summary["run"])
             if not overwrite:
                 _refuse_a_longer_run(self, target)
-            store(self, target)
-        return target.report
+            store(self, target, report=report)
+        return target.report if report else target.summary
 
 
 def _refuse_a_longer_run(result: Result, folder: Folder) -> None:
@@ -162,26 +162,26 @@ def _refuse_a_longer_run(result: Result, folder: Folder) -> None:
         settings = summary["methods"].get(REFERENCE, {}).get("settings", {})
         return settings.get("warm_up", 0) + settings.get("draws", 0)
 
-    if folder.summary.exists() and transitions(folder.read_summary()) > transitions(result.summary):
+    if folder.kind and transitions(folder.read_summary()) > transitions(result.summary):
         raise InputError(
             f"{folder.path} holds this run with a longer reference; choose another folder, "
             "or replace it with overwrite=True."
         )
 
 
-def store(result: Result, folder: Folder, helper: Helper | None = None) -> None:
+def store(result: Result, folder: Folder, *, report: bool = True) -> None:
     """The caller holds the folder."""
-    from ppl_compare.report.page import write_report  # Matplotlib is slow to import
+    with folder.replacing() as new:
+        write_run(result, new, folder.unfinished)
+        if report:
+            from ppl_compare.report.page import contents  # Matplotlib is slow to import
 
-    with folder.replacing(whole=True) as new:
-        with (helper or Helper()).drawing(result) as images:
-            write_run(result, new)
-        write_report(result, new, images)
+            new.write(contents(result))
 
 
 def load_run(folder: str | Path) -> Result:
     run = Folder(Path(folder))
-    if stored_summary(run):
+    if run.kind == DRAWS:
         raise InputError(f"{folder} is from compare_draws, and holds no fit; open its report.html.")
     return Result(**vars(read_run(run)))
 

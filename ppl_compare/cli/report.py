@@ -62,11 +62,11 @@ def report(
 
 
 def _redraw(result: Result, target: Folder) -> Path:
-    from ppl_compare.report.page import write_report
+    from ppl_compare.report.page import contents
 
     with target.claimed(), files.reading(target.summary, (LookupError, TypeError)):
-        with target.replacing(whole=False) as new:
-            write_report(result, new)
+        with target.replacing(keep_fits=True) as new:
+            new.write(contents(result))
         print_summary(result.summary)
     return target.report
 

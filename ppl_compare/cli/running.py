@@ -23,7 +23,7 @@ from ppl_compare.posterior.record import NETWORK
 from ppl_compare.report.terminal import print_summary
 from ppl_compare.store import format_1
 from ppl_compare.store.cache import Cache
-from ppl_compare.store.folder import Folder
+from ppl_compare.store.folder import RUN, Folder
 
 RUNS = Path("runs")
 
@@ -57,12 +57,13 @@ def stored_run(
             and format_1.holds_run(path, comparison.plans, comparison.test, comparison.tolerance)
         ]
         methods += [NETWORK] * (job is not comparison)
-        folder.require_room(methods, None if overwrite or folder in same else job.identity)
+        folder.require_free(methods)
+        folder.require_room(RUN, None if overwrite or folder in same else job.identity)
         progress.notice(first_line(comparison.problem))
         checkpoints = sorted(folder.unfinished.glob("*.nc"))
         cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
         result = job.run(cache, helper)
-        store(result, folder, helper)
+        store(result, folder)
         cache.forget(result.posteriors.values())
     return result, folder
 

@@ -10,12 +10,10 @@ from ppl_compare.checks.fidelity.values import REGION, quantities
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import convergence, style, templates
-from ppl_compare.store.files import write_bytes
-from ppl_compare.store.folder import Folder
+from ppl_compare.store.folder import REPORT
 
 Summary = Mapping[str, Any]
 Draws = Mapping[str, np.ndarray]
-FIGURES = ("functions", "distance", "spread", "chains")
 MOST_FUNCTIONS = 4  # that are drawn
 
 
@@ -34,12 +32,11 @@ def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str,
     return found
 
 
-def write_report(summary: Summary, drawn: Mapping[str, Figure], folder: Folder) -> None:
-    for name in {*FIGURES} - {*drawn}:
-        folder.figure(name).unlink(missing_ok=True)
-    templates.write_images(images := templates.images(drawn), folder.figure)
+def contents(summary: Summary, drawn: Mapping[str, Figure]) -> dict[str, bytes]:
+    """The report's files, by their paths within the folder."""
+    images = templates.images(drawn)
     page = templates.render("draws.html.jinja", **summary, images=images, region=REGION)
-    write_bytes(folder.report, page.encode())
+    return templates.png_files(images) | {REPORT: page.encode()}
 
 
 def _intervals(summary: Summary, reference: np.ndarray, others: Draws) -> Figure:

@@ -1,8 +1,5 @@
 """report.html: one file, with its figures inside, that leads with the answer."""
 
-from collections.abc import Container, Mapping
-from typing import Any
-
 from matplotlib.figure import Figure
 
 from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS
@@ -21,8 +18,7 @@ from ppl_compare.report import (
     templates,
     weights,
 )
-from ppl_compare.store.files import write_bytes
-from ppl_compare.store.folder import Folder
+from ppl_compare.store.folder import REPORT, TABLE
 from ppl_compare.store.run import Run
 
 FIGURES = {
@@ -39,27 +35,20 @@ FIGURES = {
 
 
 @default_errstate
-def figures(run: Run, names: Container[str] | None = None) -> dict[str, Figure]:
-    wanted = {name: draw for name, draw in FIGURES.items() if names is None or name in names}
+def figures(run: Run) -> dict[str, Figure]:
     with style.styled():
-        return {name: found for name, draw in wanted.items() if (found := draw(run)) is not None}
+        return {name: found for name, draw in FIGURES.items() if (found := draw(run)) is not None}
 
 
 @default_errstate
-def draw_images(run: Run, names: Container[str] | None = None) -> dict[str, Any]:
-    return templates.images(figures(run, names))
-
-
-@default_errstate
-def write_report(run: Run, folder: Folder, images: Mapping[str, Any] | None = None) -> None:
-    """Into an empty folder. `images` are from `draw_images`, if it has been called."""
-    images = draw_images(run) if images is None else images
-    templates.write_images(images, folder.figure)
+def contents(run: Run) -> dict[str, bytes]:
+    """The report's files, by their paths within the folder."""
+    images = templates.images(figures(run))
     best = run.summary.get("recommendation", {}).get("method")
     predicts = best if best and run.posteriors[best].prediction_cost else run.lead.method
     page = _render("page.html.jinja", run, images=images, predicts=predicts)
-    write_bytes(folder.table, latex.table(run.summary).encode())
-    write_bytes(folder.report, page.encode())
+    table = latex.table(run.summary)
+    return templates.png_files(images) | {TABLE: table.encode(), REPORT: page.encode()}
 
 
 @default_errstate

@@ -2,15 +2,13 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from ppl_compare.report import style, tables
-from ppl_compare.store.files import write_bytes
 
 
 def encoded(figure: Figure, kind: str = "png", **options: Any) -> bytes:
@@ -30,9 +28,8 @@ def images(figures: Mapping[str, Figure]) -> dict[str, Any]:
         return {name: image(figure, encoded(figure)) for name, figure in figures.items()}
 
 
-def write_images(drawn: Mapping[str, Any], path: Callable[[str], Path]) -> None:
-    for name, each in drawn.items():
-        write_bytes(path(name), base64.b64decode(each["data"]))
+def png_files(drawn: Mapping[str, Any]) -> dict[str, bytes]:
+    return {f"figures/{name}.png": base64.b64decode(each["data"]) for name, each in drawn.items()}
 
 
 def render(template: str, /, **context: Any) -> str:

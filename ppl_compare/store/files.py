@@ -49,8 +49,10 @@ def reading(path: Path, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterato
     except NewerFormatError:
         raise
     except faults as error:
-        fault = "is damaged" if path.exists() else "is missing"
-        raise InputError(f"{path} {fault}; restore it, or run the comparison again.") from error
+        fault, first = ("damaged", "delete it and ") if path.exists() else ("missing", "")
+        raise InputError(
+            f"{path} is {fault}; restore it, or {first}run the comparison again."
+        ) from error
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:

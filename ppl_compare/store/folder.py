@@ -1,9 +1,14 @@
-"""A run's folder: what it holds, and who may write to it."""
+"""A folder of results, which may hold the user's files too.
+
+Runs, comparisons of draws and grids' reports are all written here, under one rule: a file is ours,
+and may be replaced or deleted, only if the folder's manifest has its hash.
+"""
 
 import base64
+import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +23,17 @@ from ppl_compare.store.files import check_format, reading
 from ppl_compare.store.interrupts import interrupts_deferred
 from ppl_compare.store.posteriors import read_posterior
 
+RUN, DRAWS, GRID = "run", "draws", "grid"  # what a folder may hold
 SUMMARY, ROWS, REPORT, TABLE = "summary.json", "data.nc", "report.html", "table.tex"
 FIGURES = (
     "functions", "cost", "distance", "spread", "weights", "predictions", "calibration", "chains",
     "training",
 )  # fmt: skip
 FIGURE_FILES = tuple(f"figures/{name}.png" for name in FIGURES)
+MANIFEST = ".report.json"  # by path, the hashes of what was written there
 # New files are written to the first. Renaming it to the second is the moment at which they take
 # the place of the old, and readers look there until all have been moved up.
-STAGED, INCOMING, OBSOLETE = ".staged", ".incoming", ".obsolete"
+STAGED, INCOMING = ".staged", ".incoming"
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,6 @@ class Folder:
         return self._find(REPORT)
 
     @property
-    def table(self) -> Path:
-        return self._find(TABLE)
-
-    @property
     def rows(self) -> Path:
         return self._find(ROWS)
 
@@ -57,8 +60,10 @@ class Folder:
     def posterior(self, method: str) -> Path:
         return self._find(f"{method}.nc")
 
-    def figure(self, name: str) -> Path:
-        return self._find(f"figures/{name}.png")
+    @property
+    def kind(self) -> str | None:
+        """What its summary is of, if it has one."""
+        return held.get("kind", RUN) if (held := self._held()) else None
 
     def read_summary(self) -> dict[str, Any]:
         if not self.summary.exists():
@@ -93,7 +98,7 @@ class Folder:
         ):
             raise InputError(
                 f"{self.posterior(method)} belongs to another run; "
-                "restore it, or run the comparison again."
+                "restore it, or delete it and run the comparison again."
             )
         return posterior
 
@@ -118,34 +123,41 @@ class Folder:
         finally:
             lock.release()
 
-    def require_room(self, methods: Iterable[str], identity: str | None) -> None:
-        """Refuse to replace the user's files, or a run that has not this `identity`, if any."""
+    def require_room(self, kind: str, identity: str | None) -> None:
+        """Refuse to replace results of another kind, or any that have not this `identity`."""
+        if self.kind not in (None, kind):
+            raise InputError(f"{self.path} holds another kind of results; choose another folder.")
+        if identity is not None and self._manifest() and self._held().get("run") != identity:
+            raise InputError(
+                f"{self.path} holds a comparison of other draws; choose another folder, or pass "
+                "overwrite=True."
+                if kind == DRAWS
+                else f"{self.path} already holds a different run; choose another folder, or "
+                "replace it with --overwrite."
+            )
+
+    def require_free(self, methods: Iterable[str]) -> None:
+        """Refuse before any fitting, if the user's files are in the way of a run's."""
         names = [SUMMARY, ROWS, REPORT, TABLE, *(f"{method}.nc" for method in methods)]
-        empty = not (self.summary.exists() or self.rows.exists())
-        self._refuse_foreign([*names, *(FIGURE_FILES if empty else ())])
-        if identity is None or empty:
-            return
-        with suppress(InputError):
-            if self.read_summary()["run"] == identity:
-                return
-        raise InputError(
-            f"{self.path} already holds a different run; choose another folder, or replace it "
-            "with --overwrite."
-        )
+        names += () if self.kind else FIGURE_FILES
+        self._refuse_foreign({name: [] for name in names})
 
     @contextmanager
-    def replacing(self, *, whole: bool) -> Iterator["Folder"]:
-        """An empty folder, whose files replace the run, or else its report, all or none of them."""
+    def replacing(self, *, keep_fits: bool = False) -> Iterator["Folder"]:
+        """An empty folder, whose files replace ours, all or none. The caller holds this one.
+
+        `keep_fits` replaces only the report, and leaves the summary and the netCDF files.
+        """
         staged = self.path / STAGED
         shutil.rmtree(staged, ignore_errors=True)
         try:
             yield Folder(staged)
-            names = _files_under(staged)
-            self._refuse_foreign(names, staged)
-            former = [*FIGURE_FILES] if self._page() else []
-            former += [f"{method}.nc" for method in self._methods() or () if whole]
-            obsolete = [name for name in former if name not in names and self._wrote(name)]
-            files.write_bytes(staged / OBSOLETE, "\n".join(obsolete).encode())
+            manifest = {name: [_hash(staged / name)] for name in _files_under(staged)}
+            self._refuse_foreign(manifest)
+            for name, hashes in self._manifest().items() if keep_fits else ():
+                if name == SUMMARY or name.endswith(".nc"):
+                    manifest[name] = hashes
+            files.write_bytes(staged / MANIFEST, json.dumps(manifest).encode())
             with interrupts_deferred():
                 try:
                     staged.rename(self.path / INCOMING)
@@ -155,18 +167,25 @@ class Folder:
         finally:
             shutil.rmtree(staged, ignore_errors=True)
 
+    def write(self, contents: Mapping[str, bytes]) -> None:
+        """Files by their paths, into the empty folder that `replacing` gives."""
+        for name, content in contents.items():
+            files.write_bytes(self.path / name, content)
+
     def _find(self, name: str) -> Path:
         return path if (path := self.path / INCOMING / name).exists() else self.path / name
 
     def _move_up(self) -> None:
+        """The manifest goes last, so that this can be taken up again wherever it stopped."""
         if not (incoming := self.path / INCOMING).exists():
             return
         try:
-            if (obsolete := incoming / OBSOLETE).exists():
-                for name in {*obsolete.read_text().split()} & {*_run_files(self.path)}:
-                    (self.path / name).unlink()
-                obsolete.unlink()
-            for name in _files_under(incoming):
+            old, new = self._manifest(), Folder(incoming)._manifest()
+            for name in old.keys() - new.keys() if new else ():
+                path = self.path / name
+                if path.resolve().is_relative_to(self.path.resolve()) and _is(path, old[name]):
+                    path.unlink()
+            for name in sorted(_files_under(incoming), key=MANIFEST.__eq__):
                 (self.path / name).parent.mkdir(exist_ok=True)
                 (incoming / name).replace(self.path / name)
             shutil.rmtree(incoming)
@@ -176,39 +195,43 @@ class Folder:
                 f"{error.strerror}. Close its files, and run `ppl-compare report` on the folder."
             ) from error
 
-    def _refuse_foreign(self, names: Iterable[str], new: Path | None = None) -> None:
-        for name in names:
-            if not (path := self.path / name).exists() or self._wrote(name):
-                continue
-            if not (new and path.is_file() and path.read_bytes() == (new / name).read_bytes()):
+    def _refuse_foreign(self, new: Mapping[str, list[str]]) -> None:
+        """A file that already equals its replacement loses nothing."""
+        old = self._manifest()
+        for name, hashes in new.items():
+            if (path := self.path / name).exists() and not _is(path, [*hashes, *old.get(name, ())]):
                 raise InputError(
-                    f"{path} was not written by a run, and is never replaced; move it, or choose "
-                    "another folder."
+                    f"{path} was not written by ppl-compare, or has been edited, and is never "
+                    "replaced; move it, or choose another folder."
                 )
 
-    def _wrote(self, name: str) -> bool:
-        """Whether a file is part of the run that is stored here, damaged or not."""
-        path, methods = self.path / name, self._methods()
-        is_run = methods is not None or (self.rows.is_file() and netcdf.is_ours(self.rows))
-        if not (is_run and path.is_file()):
-            return False
-        if path.suffix == ".png":  # the page holds a copy of each of its figures
-            return not (page := self._page()) or base64.b64encode(path.read_bytes()) in page
-        if path.suffix != ".nc":
-            return True
-        if methods is None:
-            return netcdf.is_ours(path)
-        return (name == ROWS or path.stem in methods) and not netcdf.is_foreign(path)
+    def _held(self) -> dict[str, Any]:
+        """The summary, of whatever kind; empty if there is none of ours."""
+        with suppress(*files.DAMAGE):
+            summary = json.loads((self.path / SUMMARY).read_bytes())
+            if summary.keys() >= {"format", "run", "methods"}:
+                return summary
+        return {}
 
-    def _page(self) -> bytes:
-        """Empty unless it is whole."""
-        page = self.report.read_bytes() if self.report.is_file() else b""
-        return page if page.rstrip().endswith(b"</html>") else b""
+    def _manifest(self) -> dict[str, list[str]]:
+        with suppress(*files.DAMAGE):
+            return dict(json.loads((self.path / MANIFEST).read_bytes()))
+        return {path.relative_to(self.path).as_posix(): [_hash(path)] for path in self._unlisted()}
 
-    def _methods(self) -> list[str] | None:
-        with suppress(InputError):
-            return list(self.read_summary()["methods"])
-        return None
+    def _unlisted(self) -> list[Path]:
+        """Formats 1 and 2 had no manifest. The summary names the fits; the page has the figures."""
+        if not (held := self._held()):
+            return []
+        report, names = self.path / REPORT, [SUMMARY, REPORT]
+        page = report.read_bytes() if report.is_file() else b""
+        if self.kind == RUN:
+            names += [TABLE, ROWS, *(f"{method}.nc" for method in held["methods"])]
+        named = [path for name in names if (path := self.path / name).is_file()]
+        figures = [path for name in FIGURE_FILES if (path := self.path / name).is_file()]
+        return [
+            *(path for path in named if path.suffix != ".nc" or netcdf.is_ours(path)),
+            *(path for path in figures if base64.b64encode(path.read_bytes()) in page),
+        ]
 
 
 def _files_under(folder: Path) -> list[str]:
@@ -217,6 +240,10 @@ def _files_under(folder: Path) -> list[str]:
     )
 
 
-def _run_files(folder: Path) -> list[str]:
-    found = (*folder.glob("*.nc"), *folder.glob("figures/*.png"))
-    return [each.relative_to(folder).as_posix() for each in found]
+def _is(path: Path, hashes: Iterable[str]) -> bool:
+    return path.is_file() and _hash(path) in hashes
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import xarray as xr
 
 from ppl_compare.store.files import FORMAT, check_format, reading, replacing
@@ -22,7 +23,7 @@ def write(
     random: Container[str] = (),
 ) -> None:
     """The floats of the `random` groups are not compressed: it is slow, and saves little."""
-    root = xr.Dataset(attrs={"ppl_compare": json.dumps({"format": FORMAT, **description})})
+    root = xr.Dataset(attrs={"ppl_compare": _stated(description)})
     packing = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
     encoding = {
         f"/{name}": {
@@ -38,6 +39,16 @@ def write(
         content = tree.to_netcdf(None, engine="h5netcdf", encoding=encoding)
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.writelines([content, SEAL, hashlib.sha256(content).digest()])
+
+
+def holds(path: Path, description: Mapping[str, Any], groups: Iterable[str]) -> bool:
+    """Whether it was written with this description, and groups of these names."""
+    with h5netcdf.File(path) as root:
+        return (root.attrs["ppl_compare"], {*root.groups}) == (_stated(description), {*groups})
+
+
+def _stated(description: Mapping[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **description})
 
 
 def _no_cluster_lock() -> AbstractContextManager:
@@ -63,17 +74,8 @@ def format_of(path: Path) -> int:
 
 def is_ours(path: Path) -> bool:
     """Whether it begins as a netCDF file of this package does, whatever has become of the rest."""
-    return b"ppl_compare" in _head(path)
-
-
-def is_foreign(path: Path) -> bool:
-    """Whether it is a netCDF file that something else wrote."""
-    return _head(path).startswith((b"\x89HDF", b"CDF")) and not is_ours(path)
-
-
-def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(2**16)
+        return b"ppl_compare" in file.read(2**16)
 
 
 def _check_seal(content: bytes) -> None:

@@ -1,6 +1,7 @@
 """A posterior as one file."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.store import format_1, netcdf
-from ppl_compare.store.files import reading
+from ppl_compare.store.files import DAMAGE, reading
 
 KINDS: dict[str, type[Posterior]] = {
     each.kind: each
@@ -31,14 +32,20 @@ KINDS: dict[str, type[Posterior]] = {
 }
 
 
-def write_posterior(path: Path, posterior: Posterior) -> None:
+def write_posterior(path: Path, posterior: Posterior, twin: Path | None = None) -> None:
+    """If `twin` holds this fit with the same record, `path` becomes a second name for that file."""
     description = {
         "kind": posterior.kind,
         "model": posterior.model.to_dict(),
         "encoding": asdict(posterior.encoding),
         "record": asdict(posterior.record),
     }
-    netcdf.write(path, description, posterior.to_arrays(), random=["posterior"])
+    groups = posterior.to_arrays()
+    with suppress(*DAMAGE):  # no such file, or a disk that has no links
+        if twin and netcdf.holds(twin, description, groups):
+            path.hardlink_to(twin)
+            return
+    netcdf.write(path, description, groups, random=["posterior"])
 
 
 def read_posterior(path: Path) -> Posterior:

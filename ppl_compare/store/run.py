@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ppl_compare.data.dataset import Dataset
@@ -41,11 +42,12 @@ def read_run(folder: Folder) -> Run:
     return Run(summary, posteriors, train, test, probes)
 
 
-def write_run(run: Run, folder: Folder) -> None:
-    """Into an empty folder."""
+def write_run(run: Run, folder: Folder, cached: Path) -> None:
+    """Into an empty folder. Fits that are among the `cached` ones are not written again."""
     text = json.dumps(run.summary, indent=2, ensure_ascii=False, allow_nan=False)
     write_bytes(folder.summary, f"{text}\n".encode())
     for method, posterior in run.posteriors.items():
-        write_posterior(folder.posterior(method), posterior)
+        twin = cached / f"{posterior.record.key}.nc"
+        write_posterior(folder.posterior(method), posterior, twin)
     encoding = next(iter(run.posteriors.values())).encoding
     write_rows(folder.rows, run.summary["run"], encoding, run.train, run.test, run.probes)

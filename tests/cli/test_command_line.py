@@ -61,7 +61,7 @@ def test_a_run_gives_a_table_a_verdict_and_a_folder(finished, stored):
     assert finished.stdout.endswith("report.html\n")
     assert "regression on y" in finished.stderr
     assert "Warning" not in finished.stderr
-    names = {path.name for path in stored.iterdir()} - {".lock"}
+    names = {path.name for path in stored.iterdir()} - {".lock", ".report.json"}
     assert names == {
         "report.html",
         "summary.json",

@@ -1,14 +1,12 @@
-"""A run whose approximations are fitted, and partly drawn, in a second process."""
+"""A run whose approximations are fitted in a second process."""
 
 import os
-from base64 import b64decode
 
 import pytest
 
 import ppl_compare as pc
 from ppl_compare.api import helper
 from ppl_compare.methods import dropout
-from ppl_compare.report import page
 
 
 @pytest.fixture
@@ -34,19 +32,6 @@ def test_it_gives_the_same_fit_and_tells_each_verdict_as_it_comes(run, monkeypat
     assert result.posteriors["dropout"].weights().equals(here.weights())
     assert "dropout: functions: unfaithful" in said
     assert "(reference: certified)" in said
-
-
-def test_its_figures_are_those_that_one_process_draws(run, tmp_path, monkeypatch):
-    here, draw = set(), page.draw_images
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            page, "draw_images", lambda run, names: here.update(names) or draw(run, names)
-        )
-        result, _ = run()
-    assert here
-    assert here.isdisjoint(helper.EARLY_FIGURES)
-    for name, image in draw(result).items():
-        assert (tmp_path / f"run/figures/{name}.png").read_bytes() == b64decode(image["data"])
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")

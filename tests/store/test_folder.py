@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import xarray as xr
 import ppl_compare as pc
 from ppl_compare.report import page
 from ppl_compare.store import compilation, folder
+from ppl_compare.store.posteriors import write_posterior
 
 MODEL = pc.Model([])
 
@@ -79,7 +81,7 @@ def test_a_fault_while_files_are_moved_leaves_the_new_run_whole(
 def test_a_users_own_file_is_never_replaced(name, overwrite, runs, tmp_path):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("{}")
-    with pytest.raises(pc.InputError, match="not written by a run"):
+    with pytest.raises(pc.InputError, match="not written by ppl-compare"):
         runs[1].save(tmp_path, overwrite=overwrite)
     assert (tmp_path / name).read_text() == "{}"
 
@@ -91,7 +93,7 @@ def test_nor_one_that_is_named_as_their_method(line, tmp_path):
     before = (tmp_path / "mine.nc").read_bytes()
     for result in (None, reference):
         result and result.save(tmp_path)
-        with pytest.raises(pc.InputError, match=r"mine\.nc was not written by a run"):
+        with pytest.raises(pc.InputError, match=r"mine\.nc was not written by ppl-compare"):
             judged.save(tmp_path, overwrite=True)
         assert (tmp_path / "mine.nc").read_bytes() == before
 
@@ -107,10 +109,49 @@ def test_a_replaced_run_takes_only_its_own_files_with_it(runs, stored, call):
 
 
 @pytest.mark.parametrize("name", ["summary.json", "gp.nc", "data.nc", "report.html"])
-def test_a_damaged_run_can_be_replaced(name, runs, stored):
+def test_a_changed_file_stays_until_the_user_deletes_it(name, runs, stored):
     (stored / name).write_text("torn")
-    runs[0].save(stored, overwrite=True)
+    with pytest.raises(pc.InputError, match="edited"):
+        runs[0].save(stored, overwrite=True, report=name == "report.html")
+    (stored / name).unlink()
+    runs[0].save(stored, overwrite=True, report=False)
     assert pc.load(stored).summary == runs[0].summary
+
+
+def test_a_run_without_a_manifest_is_known_by_its_summary_and_its_page(runs, stored):
+    (stored / folder.MANIFEST).unlink()
+    shutil.copy(stored / "gp.nc", stored / "backup.nc")
+    (stored / "figures/chains.png").write_text("mine")
+    runs[1].save(stored, overwrite=True, report=False)
+    left = {path.name for path in contents(stored)} - {".lock", folder.MANIFEST}
+    assert left == {"summary.json", "data.nc", "gp.nc", "backup.nc", "chains.png"}
+
+
+def test_a_manifest_reaches_nothing_outside_its_folder(runs, stored):
+    shutil.copy(stored / "table.tex", outside := stored.parent / "table.tex")
+    manifest = stored / folder.MANIFEST
+    manifest.write_text(manifest.read_text().replace("table.tex", "../table.tex"))
+    runs[1].save(stored, overwrite=True, report=False)
+    assert outside.exists()
+
+
+def test_a_report_that_was_skipped_is_drawn_later(runs, tmp_path, call):
+    assert runs[1].save(tmp_path, report=False) == tmp_path / "summary.json"
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"summary.json", "data.nc", "gp.nc"}
+    assert call("report", tmp_path)[0] == 0
+    assert (tmp_path / "report.html").exists()
+    runs[0].save(tmp_path, overwrite=True, report=False)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_a_cached_fit_is_written_again_only_if_it_has_changed(runs, tmp_path):
+    fit = runs[1].posteriors["gp"]
+    write_posterior(twin := tmp_path / "twin.nc", fit)
+    for seconds in (fit.record.seconds, 99):
+        changed = replace(fit, record=replace(fit.record, seconds=seconds))
+        write_posterior(path := tmp_path / f"{seconds}.nc", changed, twin)
+        assert path.samefile(twin) == (seconds != 99)
+        assert pc.load_posterior(path).record.seconds == seconds
 
 
 def test_the_folder_knows_every_figure():

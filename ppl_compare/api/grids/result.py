@@ -23,10 +23,10 @@ from ppl_compare.posterior.certificate import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import grid_tables
+from ppl_compare.store.folder import GRID, Folder
 from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.keys import digest
 from ppl_compare.store.posteriors import read_posterior
-from ppl_compare.store.reports import write_files
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,9 +72,11 @@ class GridResult:
         """
         from ppl_compare.report.grid_page import contents
 
-        target = self.folder if folder is None else Path(folder)
-        write_files(target, contents(self.table))
-        return target / "report.html"
+        target = Folder(self.folder if folder is None else Path(folder))
+        with target.claimed(), target.replacing() as new:
+            target.require_room(GRID, None)
+            new.write(contents(self.table))
+        return target.report
 
     @default_errstate
     def cell(

@@ -22,6 +22,7 @@ from ppl_compare.posterior.record import NETWORK, REFERENCE
 from ppl_compare.store.compilation import configure_jax
 
 
+@o.reads_tables(without=("category", "dates"))
 def audit(
     context: Context,
     module: Annotated[
@@ -59,14 +60,7 @@ def audit(
     overwrite: o.Overwrite = False,
     require: o.Require = None,
     task: o.Task = None,
-    ignore: o.Ignore = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Judge a trained torch module's MC dropout, and write a report. FILE.py is run."""
     others = scripts.methods(methods) if methods else []
@@ -81,7 +75,6 @@ def audit(
     stated = {key: value for key, value in stated.items() if value is not None}
     configure_jax()
     with progress.shown():
-        reading = o.reading_options(context)
         rows = load_data(data, target, task=task, **reading)
         rows.shape = _shape(shape, len(rows.features)) if shape else rows.shape
         held_out = rows_to_test(test, rows, Reading.of(**reading))

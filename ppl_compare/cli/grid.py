@@ -2,10 +2,10 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ppl_compare.api.grids import axes, cell, runner
 from ppl_compare.cli import options as o
@@ -15,8 +15,8 @@ from ppl_compare.data.catalogue import CATALOGUE, load_data
 from ppl_compare.data.tables.writing import to_csv
 
 
+@o.reads_tables()
 def grid(
-    context: Context,
     data: Annotated[list[str], Argument(metavar="DATA...", help="Files or named data sets.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where fits and grid.csv are kept.")],
     target: o.Target = None,
@@ -41,19 +41,10 @@ def grid(
         str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
     ] = None,
     task: o.Task = None,
-    ignore: o.Ignore = None,
-    category: o.Category = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    dates: o.Dates = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Fit data sets × splits × models × methods × seeds: CSV on standard output."""
-    names, reading = scripts.methods(methods), o.reading_options(context)
+    names = scripts.methods(methods)
     models = axes.models(model or "mlp-50")
     table = runner.grid(
         [

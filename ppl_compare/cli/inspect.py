@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ppl_compare.cli import options as o
 from ppl_compare.data import inspection
@@ -13,25 +13,16 @@ from ppl_compare.data.tables.reading import Reading
 from ppl_compare.report.terminal import print_inspection
 
 
+@o.reads_tables()
 def inspect(
-    context: Context,
     file: Annotated[Path, Argument(metavar="FILE", help="A table.")],
     target: o.Target = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     task: o.Task = None,
-    ignore: o.Ignore = None,
-    category: o.Category = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    dates: o.Dates = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Show how a file is read: its rows, its task, and the kind and role of each column."""
-    table = read_table(file, Reading.of(**o.reading_options(context)))
+    table = read_table(file, Reading.of(**reading))
     with naming(file):
         found = inspection.inspect(table, target or (), task)
     if as_json:

@@ -1,13 +1,13 @@
 """The options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ppl_compare.api.selection import DEFAULT_METHODS
-from ppl_compare.data.tables.reading import Reading
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import METHODS
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS
@@ -56,34 +56,36 @@ Likelihood = Annotated[
     Option(metavar="KIND", help=f"In place of the model's: one of {', '.join(LIKELIHOODS)}."),
 ]
 
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1251 or shift_jis.")
-]
-Separator = Annotated[
-    str | None, Option(metavar="C", help="Between a file's values: a character, tab or whitespace.")
-]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="A file's decimal mark.")]
-HeaderRow = Annotated[int | None, Option(metavar="N", help="The line of the header; 0 for none.")]
-Dates = Annotated[
-    str | None, Option(metavar="ORDER", help="day-first, month-first or year-first, for 01/02/24.")
-]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
-Missing = Annotated[
-    list[str] | None, Option(metavar="TEXT", help="Another mark of a missing value; may repeat.")
-]
-Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out; may repeat.")]
-Category = Annotated[
-    list[str] | None, Option(metavar="COL", help="Read a column as categories; may repeat.")
-]
-Number = Annotated[
-    list[str] | None,
-    Option(metavar="COL", help="Keep a column's numbers as they are, -999 too; may repeat."),
-]
+
+# The fields of `Reading`, each with its type, its placeholder and its help.
+READING: dict[str, tuple[Any, str, str]] = {
+    "ignore": (list[str], "COL", "Leave a column out; may repeat."),
+    "category": (list[str], "COL", "Read a column as categories; may repeat."),
+    "number": (list[str], "COL", "Keep a column's numbers as they are, -999 too; may repeat."),
+    "encoding": (str, "NAME", "A text file's encoding, such as cp1251 or shift_jis."),
+    "separator": (str, "C", "Between a file's values: a character, tab or whitespace."),
+    "decimal": (str, ".|,", "A file's decimal mark."),
+    "header_row": (int, "N", "The line of the header; 0 for none."),
+    "dates": (str, "ORDER", "day-first, month-first or year-first, for 01/02/24."),
+    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "missing": (list[str], "TEXT", "Another mark of a missing value; may repeat."),
+}
+Command = Callable[..., None]
 
 
-def reading_options(context: Context) -> dict[str, Any]:
-    """Those of the command's options that say how a file is read."""
-    return {name: value for name, value in context.params.items() if name in Reading.options()}
+def reads_tables(*, without: Container[str] = ()) -> Callable[[Command], Command]:
+    """Give a command the reading options, which it takes as `**reading`."""
+
+    def declare(command: Any) -> Command:
+        *own, _ = signature(command).parameters.values()
+        for name, (kind, metavar, text) in READING.items():
+            if name not in without:
+                hint: Any = Annotated[kind | None, Option(metavar=metavar, help=text)]
+                own.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=hint))
+        command.__signature__ = Signature(own)  # from which Typer makes the options
+        return command
+
+    return declare
 
 
 def dropout_options(methods: Sequence[str], rate: float | None, inputs: bool) -> dict[str, Any]:

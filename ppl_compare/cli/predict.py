@@ -4,10 +4,10 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ppl_compare import progress
 from ppl_compare.api.result import Result, load_run
@@ -34,8 +34,8 @@ DEPENDENT = (
 )
 
 
+@o.reads_tables(without=("ignore", "category"))
 def predict(
-    context: Context,
     folder: o.RunFolder,
     file: Annotated[Path, Argument(metavar="FILE", help="A table with the input columns.")],
     method: Annotated[
@@ -50,14 +50,7 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="Copy a column, such as an id; may repeat.")
     ] = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    dates: o.Dates = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Predict from a stored run: CSV on standard output, one row for each row of FILE."""
     summary, held_out = Folder(folder).read_summary(), None
@@ -70,8 +63,7 @@ def predict(
         with suppress(InputError):
             posterior = load_run(folder).posteriors[method]
     require_fraction("level", level)
-    reading = Reading.of(**o.reading_options(context))
-    rows = read_table(file, replace(reading, every_row=True, keep=keep or ()))
+    rows = read_table(file, replace(Reading.of(**reading), every_row=True, keep=keep or ()))
     with progress.shown(), naming(file):
         kept = rows.cells[[*dict.fromkeys(map(rows.require, rows.reading.keep))]]
         table = rounded(posterior.predict(rows, level, conformal=held_out), posterior)

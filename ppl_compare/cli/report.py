@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from ppl_compare.api.grids.result import GridResult
 from ppl_compare.api.loading import load
@@ -17,8 +17,8 @@ from ppl_compare.store import files
 from ppl_compare.store.folder import Folder
 
 
+@o.reads_tables()
 def report(
-    context: Context,
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder that a run or a grid wrote.")],
     cell: Annotated[
         str | None,
@@ -33,19 +33,10 @@ def report(
     ] = None,
     target: o.Target = None,
     task: o.Task = None,
-    ignore: o.Ignore = None,
-    category: o.Category = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    dates: o.Dates = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Draw the page, tables and figures of a stored run or grid, without fitting."""
-    stored, reading = load(folder), o.reading_options(context)
+    stored = load(folder)
     if cell is None and (split, model, seed) != (0, None, None):
         raise InputError("--split, --model and --seed choose a cell; name its data with --cell.")
     if isinstance(stored, Result):

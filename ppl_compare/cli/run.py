@@ -1,6 +1,6 @@
 """ppl-compare run"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
@@ -20,6 +20,7 @@ from ppl_compare.model.spec import Model
 from ppl_compare.store.compilation import configure_jax
 
 
+@o.reads_tables()
 def run(
     context: Context,
     data: Annotated[
@@ -53,16 +54,7 @@ def run(
     overwrite: o.Overwrite = False,
     require: o.Require = None,
     task: o.Task = None,
-    ignore: o.Ignore = None,
-    category: o.Category = None,
-    number: o.Number = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header_row: o.HeaderRow = None,
-    dates: o.Dates = None,
-    sheet: o.Sheet = None,
-    missing: o.Missing = None,
+    **reading: Any,
 ) -> None:
     """Fit the model by each method, judge each against HMC, and write a report."""
     names = scripts.methods(methods)
@@ -72,7 +64,6 @@ def run(
     options = o.dropout_options(expanded(names), drop_rate, drop_inputs)
     configure_jax()
     with progress.shown(), helping(names) as helper:
-        reading = o.reading_options(context)
         network = Model.load(model).with_likelihood(likelihood)
         rows = load_data(data, target, task=task, **reading)
         comparison = Comparison.prepare(

@@ -121,7 +121,7 @@ def sizes(spoilt: pc.Posterior, source: pc.Posterior, probes: dict[str, np.ndarr
         worst = max(worst, each.mean(axis=0).max(), each.max() / EXTREME, narrowing(*f))
     ours: Any = spoilt.predictive_at(x)
     theirs: Any = source.predictive_at(x)
-    if source.likelihood.distance == "wasserstein":
+    if not source.likelihood.takes_labels:
         new = (each.comparable(np.random.default_rng(0), theirs) for each in (ours, theirs))
         predictive = distances(*new).mean(axis=0).max() / TOLERANCE
     else:

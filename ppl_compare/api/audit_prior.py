@@ -18,7 +18,7 @@ from ppl_compare.methods.plan import Plan
 from ppl_compare.model.fields import from_table
 from ppl_compare.model.likelihoods.registry import read_spec
 from ppl_compare.model.priors import Prior
-from ppl_compare.model.recipe import LOSSES, Recipe
+from ppl_compare.model.recipe import Recipe, losses
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.other_priors import GROUP, with_other_priors
 from ppl_compare.posterior.posterior import Posterior
@@ -159,7 +159,7 @@ def sensitivity(
 def _recipe(trained: Trained, network: Posterior, weight_decay: float) -> Recipe:
     """With torch's usual loss for the likelihood. A squared error takes the fitted noise."""
     kind, rates = network.likelihood.kind, trained.imported.rates if trained.imported else []
-    name, loss = next((name, loss) for name, loss in LOSSES.items() if loss.kind == kind)
+    name, loss = next((name, loss) for name, loss in losses().items() if loss.kind == kind)
     return Recipe(
         weight_decay=weight_decay,
         drop_rate=max(rates, default=0.0),

@@ -20,7 +20,7 @@ from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem
-from ppl_compare.data.targets import likelihood_of
+from ppl_compare.data.targets import has_classes, likelihood_of
 from ppl_compare.errors import InputError, noting, require_count, require_positive
 from ppl_compare.methods import deadline
 from ppl_compare.methods.plan import Plan
@@ -133,7 +133,7 @@ class Comparison:
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods) if methods else []
-        by_class = likelihood_of(model, data).takes_labels and len(data.targets) == 1
+        by_class = has_classes(data, likelihood_of(model, data))
         data, kind = splits.with_blocks(data, split), "given"
         if test is None:
             kind = ":".join(data.blocks[:2]) if data.blocks else "random"

@@ -14,7 +14,7 @@ from ppl_compare.errors import listed
 def first_line(problem: Problem) -> str:
     data, network, encoding = problem.data, problem.network, problem.encoding
     task = f"{problem.likelihood.kind} regression on" if encoding.kind else "regression on"
-    if problem.likelihood.takes_labels:
+    if encoding.labels:
         task = "a yes or no for each of"
     if encoding.classes:
         task = f"classification into {len(encoding.classes)} classes of"

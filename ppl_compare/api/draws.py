@@ -80,15 +80,12 @@ def with_noise(posterior: Posterior, noise: np.ndarray) -> Posterior:
     if likelihood.functions > likelihood.outputs:
         raise InputError("It gives a noise for each input already; leave noise_sd out.")
     if not likelihood.has_noise:
-        subject = (
-            "Classes have" if likelihood.takes_labels else f"A {likelihood.kind} likelihood has"
-        )
-        raise InputError(f"{subject} no noise; leave noise_sd out.")
+        raise InputError(f"A {likelihood.kind} likelihood has no noise; leave noise_sd out.")
     return posterior.with_parameters({NOISE: noise[:, :, 0]})
 
 
 def _heteroscedastic(like: Posterior) -> Posterior:
-    if like.encoding.kind or like.likelihood.takes_labels:
+    if like.encoding.kind or like.encoding.labels:
         raise InputError(
             f"A noise for each point is Gaussian, and the likelihood is {like.likelihood.kind}; "
             "change one."
@@ -138,8 +135,7 @@ def _refuse_a_misreading(
     some = np.unique(np.linspace(0, len(x) - 1, COMPARED).astype(int))
     drawn = np.concatenate(like.at(x[some]))[..., : len(outputs)]
     ours = f[:, :, some, : len(outputs)].mean(axis=(0, 1), dtype=float)
-    if likelihood.one_hot:
-        drawn, ours = (each - each.mean(axis=-1, keepdims=True) for each in (drawn, ours))
+    drawn, ours = likelihood.identified(drawn), likelihood.identified(ours)
     sure = np.argsort(drawn.std(axis=0).sum(axis=1), kind="stable")[: len(some) // 2 + 1]
     ours, theirs = ours[sure], drawn.mean(axis=0)[sure]
 
@@ -149,7 +145,7 @@ def _refuse_a_misreading(
     def is_likelier(other: np.ndarray, which: Any = slice(None)) -> bool:
         return bool(other.max() < CLOSE and errors(ours)[which].max() > CLOSER * CLOSE)
 
-    units = None if likelihood.takes_labels else likelihood.standard_units(train.y.astype(float))
+    units = likelihood.standard_units(like.encoding.observed(train.y))
     if units and is_likelier(errors(ours * units.sd + units.mean)):
         sd, mean = (listed(f"{each:.6g}" for each in part) for part in (units.sd, units.mean))
         raise InputError(
@@ -157,7 +153,7 @@ def _refuse_a_misreading(
             f"draws × sd + mean (the training rows have sd {sd} and mean {mean})."
         )
     means = like.predictive_at(x[some[sure]]).means.mean(axis=0)
-    if not likelihood.takes_labels and is_likelier(errors(ours, means)):
+    if not like.encoding.labels and is_likelier(errors(ours, means)):
         raise InputError(
             f"The draws seem to be means of the target, but under a {likelihood.kind} "
             "likelihood f is on the log scale; give their logarithms."

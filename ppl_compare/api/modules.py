@@ -143,9 +143,10 @@ def _without_dropout(record: Record) -> Record:
 def _likelihood(module: "TorchModule", some: Dataset, train: Dataset, given: Any) -> LikelihoodSpec:
     spec = read_spec(given)
     stated = spec.to_dict() | {"kind": spec.stated or _kind(module, train)}
-    if "scale" in LIKELIHOODS[stated["kind"]].keys and "scale" not in stated:
+    unstated = LIKELIHOODS[stated["kind"]].keys.keys() - stated.keys()
+    if "scale" in unstated:
         stated["scale"] = _scale(module, some)
-    if "classes" not in stated and LIKELIHOODS[stated["kind"]].one_hot and _lacks(module, train):
+    if "classes" in unstated and _lacks(module, train):
         _require_positions(module, some, train, is_stated=bool(spec.stated or train.task))
         stated["classes"] = module.width
     return read_spec(stated)

@@ -38,10 +38,10 @@ def baselines(like: Posterior, train: Dataset, test: Dataset, seed: int) -> dict
         each = [(inputs[own == own], own[own == own]) for own in targets.reshape(len(inputs), -1).T]
         if min(len(own) for _, own in each) < 2:
             continue
-        if likelihood.takes_labels:
-            classes = likelihood.outputs if likelihood.one_hot else 2
-            logits = [_logits(*rows, at, classes) for rows in each]
-            f = logits[0] if likelihood.one_hot else np.hstack([*map(np.diff, logits)])
+        if encoding.labels:
+            f = np.hstack([_logits(*rows, at, len(encoding.labels)) for rows in each])
+            if f.shape[1] > likelihood.outputs:  # it takes only the log odds of each yes
+                f = f[:, 1::2]
             predictive: Predictive = likelihood.predictive(f[None], {})
         else:
             means, sds = zip(*(_gaussian(*rows, at) for rows in each), strict=True)
@@ -57,7 +57,7 @@ def baselines(like: Posterior, train: Dataset, test: Dataset, seed: int) -> dict
             "accuracy",
             "brier",
         }
-        if not (likelihood.takes_labels or likelihood.suits(np.array(0.5))):
+        if likelihood.is_discrete() and not encoding.labels:
             kept -= {"log_likelihood", "log_likelihood_se"}  # a density is no count's probability
         found[name] = {"rows": len(inputs)} | {k: v for k, v in scores.items() if k in kept}
     return found

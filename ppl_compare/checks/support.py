@@ -16,7 +16,7 @@ LEAST_SHARE = 0.02  # of the rows, that is worth a note
 class Support(Check):
     def of_method(self, posterior: Posterior) -> Entries:
         train, likelihood = self.setting.train, posterior.likelihood
-        if train is None or likelihood.takes_labels or not likelihood.suits(np.array(-1.0)):
+        if train is None or not likelihood.is_signed():
             return {}
         parts = [train, *filter(None, [self.setting.test])]
         x = subsample(train.x, generator(self.setting.seed, "probes", "train"))

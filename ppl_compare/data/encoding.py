@@ -74,7 +74,7 @@ class Encoding:
         if classes is None:
             require_suitable(data, likelihood)
         outputs = len(classes if classes and likelihood.one_hot else data.targets)
-        units = standard_units(data, likelihood) if standardize and not classes else None
+        units = standard_units(data, likelihood) if standardize else None
         y_mean, y_sd = units or ((0.0,) * outputs, (1.0,) * outputs)
         inputs = _pixels(data, image) if image else _inputs(data, standardize or data.from_table)
         used, indicates, fill, x_mean, x_sd = zip(*inputs, strict=True)
@@ -129,7 +129,12 @@ class Encoding:
 
     @property
     def task(self) -> str:
-        return "classification" if self.likelihood.takes_labels else "regression"
+        return "classification" if self.labels else "regression"
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The answers that each target may have, or none if the targets are numbers."""
+        return self.classes or ((0, 1) if self.likelihood.takes_labels else ())
 
     @property
     def likelihood(self) -> type[Likelihood]:
@@ -148,6 +153,11 @@ class Encoding:
     def outputs(self) -> tuple[str, ...]:
         """The name of each output of f."""
         return tuple(map(str, self.classes or ())) if self.likelihood.one_hot else self.targets
+
+    @property
+    def predicted(self) -> tuple[str, ...]:
+        """What each output gives the mean or the probability of. A lone logit is the last's."""
+        return tuple(map(str, self.classes or self.targets))[-len(self.outputs) :]
 
     def columns(self, x: Any) -> np.ndarray:
         """New inputs as a matrix in the training order, still in the user's units."""

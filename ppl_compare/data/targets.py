@@ -34,6 +34,11 @@ def likelihood_of(model: Model, data: Dataset) -> type[Likelihood]:
     return LIKELIHOODS[DEFAULTS["classification" if data.categorical else "regression"]]
 
 
+def has_classes(data: Dataset, likelihood: type[Likelihood]) -> bool:
+    """Whether each row is of one class."""
+    return likelihood.takes_labels and len(data.targets) == 1
+
+
 def classes_of(
     data: Dataset, likelihood: type[Likelihood], count: int | None = None
 ) -> tuple[Label, ...] | None:
@@ -42,7 +47,7 @@ def classes_of(
         raise InputError(
             f"Classification takes one target column of labels; give only one, or {MULTI_LABEL}."
         )
-    if len(data.targets) > 1 or not likelihood.takes_labels:
+    if not has_classes(data, likelihood):
         return None
     levels, name = np.unique(data.y), data.targets[0]
     if not likelihood.one_hot and levels.dtype.kind in "iuf" and not are_two_classes(data.y):

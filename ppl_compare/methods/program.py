@@ -88,10 +88,9 @@ def model(ppl: Language, problem: Problem, x: Any, y: Any) -> Array:
         own[NOISE] = own[NOISE] * xp.asarray(encoding.y_sd)
     observed = likelihood.distribution(ppl.dist, xp, f, own)
     y = None if y is None else _targets(ppl, problem, y, len(inputs))
-    if not likelihood.one_hot:
-        if y is not None and likelihood.outputs > 1:  # some may be blank
-            observed, y = observed.mask(y == y), xp.where(y == y, y, 1.0)
-        observed = observed.to_event(1)
+    if y is not None and likelihood.targets > 1:  # some may be blank
+        observed, y = observed.mask(y == y), xp.where(y == y, y, 1.0)
+    observed = observed.to_event(len(likelihood.target_shape))
     with ppl.plate("row", len(inputs), dim=-1):
         ppl.deterministic("f", f[..., : likelihood.outputs])
         return ppl.sample("y", observed, obs=y)
@@ -139,7 +138,7 @@ def _inputs(ppl: Language, problem: Problem, x: Any) -> Array:
 
 def _targets(ppl: Language, problem: Problem, y: Any, rows: int) -> Array:
     encoding = problem.encoding
-    shape = (rows,) if problem.likelihood.one_hot else (rows, len(encoding.targets))
+    shape = (rows, *problem.likelihood.target_shape)
     if len(y) != rows or np.prod(np.shape(y)) != np.prod(shape):
         raise InputError(f"y has the shape {tuple(np.shape(y))}; x calls for {shape}.")
     if not ppl.is_traced(y):
@@ -148,4 +147,4 @@ def _targets(ppl: Language, problem: Problem, y: Any, rows: int) -> Array:
     elif encoding.classes not in (None, tuple(range(len(encoding.classes or ())))):
         raise InputError("Classes other than 0, 1, … cannot be read under jit; pass y as a list.")
     y = ppl.xp.asarray(y).reshape(shape)
-    return ppl.xp.whole(y) if problem.likelihood.one_hot else y
+    return y if problem.likelihood.target_shape else ppl.xp.whole(y)  # a class is an index

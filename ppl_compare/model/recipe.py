@@ -34,17 +34,22 @@ class Loss(NamedTuple):
     has_precision: bool = False
 
 
-LOSSES = {
+NAMED_LOSSES = {
     "mse": Loss("gaussian", 2.0, True),
     "half-mse": Loss("gaussian", 1.0, True),
     "cross-entropy": Loss("categorical"),
     "binary-cross-entropy": Loss("bernoulli"),
     "gaussian-nll": Loss("heteroscedastic"),
-    **{f"{k}-nll": Loss(k) for k in ("poisson", "negative-binomial", "student-t", "log-normal")},
 }
 MASKS = {"inverted": -1, "plain": 1}  # the power of p
 REDUCTIONS = ("mean", "sum")
 Model = TypeVar("Model", bound=Any)  # `pc.Model`, whose `from_torch` takes a recipe
+
+
+def losses() -> dict[str, Loss]:
+    """A likelihood whose loss has no name of its own gives it one, such as "poisson-nll"."""
+    named = {loss.kind for loss in NAMED_LOSSES.values()}
+    return NAMED_LOSSES | {f"{kind}-nll": Loss(kind) for kind in LIKELIHOODS if kind not in named}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +86,7 @@ class Recipe:
         self._check_conventions()
         # The product of these powers is 1.
         powers = {"weight_decay": -1, "length_scale": 2, "drop_rate": MASKS[self.masks], "rows": -1}
-        if LOSSES[self.loss].has_precision:
+        if losses()[self.loss].has_precision:
             powers["precision"] = -1
         given = {name: value for name in powers if (value := getattr(self, name)) is not None}
         if len(given) != len(powers) - 1:
@@ -123,7 +128,7 @@ class Recipe:
         rate: Any = self.drop_rate
         rates = [rate * require_flag("drop_inputs", drop_inputs), *[rate] * len(network.hidden)]
         fan_ins = [require_count("inputs", inputs), *network.hidden]
-        same = network.likelihood.kind == LOSSES[self.loss].kind
+        same = network.likelihood.kind == losses()[self.loss].kind
         stated = LikelihoodSpec(settings=network.likelihood.settings if same else {})
         return replace(network, **self.implied(fan_ins, rates), likelihood=self.likelihood(stated))
 
@@ -139,7 +144,7 @@ class Recipe:
 
     def likelihood(self, stated: LikelihoodSpec) -> LikelihoodSpec:
         """That of its loss. `stated` may add what a loss does not say, such as a head's `scale`."""
-        loss, precision = LOSSES[self.loss], self.precision
+        loss, precision = losses()[self.loss], self.precision
         if stated.stated not in (None, loss.kind) or (precision and stated.noise_sd != "learned"):
             raise InputError(
                 f"The recipe's loss, {self.loss}, already sets a {loss.kind} likelihood; give "
@@ -150,25 +155,25 @@ class Recipe:
 
     def require_outputs(self, width: int) -> None:
         """A mean over a batch is over its targets too. The network has `width` outputs."""
-        kind = LIKELIHOODS[LOSSES[self.loss].kind]
+        kind = LIKELIHOODS[losses()[self.loss].kind]
         targets = width // kind(1).width
-        if not kind.one_hot and self.reduction == "mean" and self.outputs != targets:
+        if self.reduction == "mean" and kind(self.outputs).targets != kind(targets).targets:
             raise InputError(
                 f"The network has {targets} outputs; give the recipe outputs={targets}."
             )
 
     def _loss_factor(self) -> float:
-        kind, factor, _ = LOSSES[self.loss]
+        kind, factor, _ = losses()[self.loss]
         if self.reduction == "sum":
             return factor * (self.batch_size or 1)
-        return factor / (1 if LIKELIHOODS[kind].one_hot else self.outputs)
+        return factor / LIKELIHOODS[kind](self.outputs).targets
 
     def _check_conventions(self) -> None:
-        for name, valid in (("masks", MASKS), ("loss", LOSSES), ("reduction", REDUCTIONS)):
+        for name, valid in (("masks", MASKS), ("loss", losses()), ("reduction", REDUCTIONS)):
             if getattr(self, name) not in tuple(valid):
                 raise unknown(name, getattr(self, name), valid)
         require_count("outputs", self.outputs)
         if self.reduction == "sum":
             require_count("For a summed loss, batch_size", self.batch_size)
-        if not LOSSES[self.loss].has_precision and self.precision is not None:
+        if not losses()[self.loss].has_precision and self.precision is not None:
             raise InputError(f"{self.loss.capitalize()} has no precision; leave it out.")

@@ -1,13 +1,11 @@
 """Split conformal prediction (Papadopoulos et al. 2002; Lei et al. 2018), for each target apart.
 
-A value's score is its distance from the middle of its interval, in half-widths; a class's is minus
-its probability. If n held-out rows and a new one are exchangeable, the new score is at most the
-⌈(n + 1) level⌉-th smallest of theirs with probability `level` or more.
+Each `Predictive` has its own score. If n held-out rows and a new one are exchangeable, the new
+score is at most the ⌈(n + 1) level⌉-th smallest of theirs with probability `level` or more.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,8 @@ from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.fingerprints import original_rows
 from ppl_compare.errors import InputError
-from ppl_compare.model.likelihoods.predictive import Columns, by_target
+from ppl_compare.model.likelihoods.predictive import Columns, Predictive, by_target
 
-SEPARATOR = "|"  # between the classes of a set
 ROUNDING = 1e-9
 TIED = 1e-4  # in single precision, a row's score varies a little with the rows beside it
 
@@ -27,15 +24,6 @@ def unseen(rows: Dataset, train: Dataset | None, encoding: Encoding) -> Dataset:
     if not len(new := original_rows(train, rows, encoding)):
         raise InputError("Every held-out row repeats a training row; give rows that no fit saw.")
     return rows.take(new)
-
-
-def scores(predictive: Any, y: np.ndarray, level: float, encoding: Encoding) -> np.ndarray:
-    """(row, target), and NaN for a blank."""
-    if encoding.likelihood.takes_labels:
-        answers = np.nan_to_num(y).astype(int)[..., None]
-        return 0.0 * y - np.take_along_axis(predictive.probabilities, answers, -1)[..., 0]
-    middle, half = _interval(predictive, level, encoding)
-    return np.abs(y - middle) / half
 
 
 def limits(scores: np.ndarray, level: float, targets: Sequence[str]) -> np.ndarray:
@@ -53,34 +41,11 @@ def limits(scores: np.ndarray, level: float, targets: Sequence[str]) -> np.ndarr
     return np.array(found) + TIED * np.abs(found)
 
 
-def columns(predictive: Any, limits: np.ndarray, level: float, encoding: Encoding) -> Columns:
-    """A set always holds the likeliest class, and an interval only values that can occur."""
-    likelihood = encoding.likelihood
-    if likelihood.takes_labels:
-        p, names = predictive.probabilities, np.array([*map(_quoted, encoding.classes or (0, 1))])
-        inside = (-p <= limits[:, None]) | (p == p.max(axis=-1, keepdims=True))
-        sets = [[SEPARATOR.join(names[own]) for own in row] for row in inside]
-        return by_target({"set": np.array(sets, object)}, encoding.targets)
-    middle, half = _interval(predictive, level, encoding)
-    lower, upper = middle - limits * half, middle + limits * half
-    if not likelihood.suits(np.array(-1.0)):
-        lower = lower.clip(0)
-    if _is_whole(encoding):
-        lower, upper = np.sort([np.ceil(lower), np.floor(upper)], axis=0)
-    return by_target({"lower": lower, "upper": upper}, encoding.targets)
-
-
-def _quoted(label: object) -> str:
-    """As in CSV, and only where a reader would otherwise take the label apart."""
-    text = str(label)
-    return '"' + text.replace('"', '""') + '"' if SEPARATOR in text or text[:1] == '"' else text
-
-
-def _interval(predictive: Any, level: float, encoding: Encoding) -> tuple[np.ndarray, np.ndarray]:
-    """Its middle and its half-width. A single count is an interval of width 1."""
-    lower, upper = predictive.interval(level)
-    return (lower + upper) / 2, np.maximum((upper - lower + _is_whole(encoding)) / 2, 1e-300)
-
-
-def _is_whole(encoding: Encoding) -> bool:
-    return not encoding.likelihood.suits(np.array(0.5))
+def columns(
+    predictive: Predictive, limits: np.ndarray, level: float, encoding: Encoding
+) -> Columns:
+    """Sets of classes, or intervals that hold only values that can occur."""
+    found = predictive.conforming(limits, level, encoding.labels)
+    if "lower" in found and not encoding.likelihood.is_signed():
+        found["lower"] = found["lower"].clip(0)
+    return by_target(found, encoding.targets)

@@ -329,9 +329,7 @@ class Posterior(ABC):
     def _conformal_limits(self, rows: Dataset, level: float) -> np.ndarray:
         rows = sets.unseen(self._aligned(rows), self.train, self.encoding)
         y = self.encoding.observed(rows.y).reshape(len(rows), -1)
-        each = self.map_predictive(
-            rows.x, lambda own, at: sets.scores(own, y[at], level, self.encoding)
-        )
+        each = self.map_predictive(rows.x, lambda own, at: own.nonconformity(y[at], level))
         return sets.limits(np.concatenate(each), level, self.encoding.targets)
 
     def _unit(self, name: str) -> Any:

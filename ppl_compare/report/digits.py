@@ -13,11 +13,11 @@ def rounded(table: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
     """A table from `predict`."""
     floats, targets = table.select_dtypes(float), posterior.encoding.targets
     places = {name: _places(column, DIGITS) for name, column in floats.items()}
-    if posterior.likelihood.takes_labels:
+    if posterior.encoding.labels:
         for name, p in floats.filter(regex="^p_").items():
             places[name] = _places(np.minimum(p, 1 - p), DIGITS + 1)
     else:
-        positive = not posterior.likelihood.suits(np.array(-1.0))
+        positive = not posterior.likelihood.is_signed()
         for suffix in [f"_{name}" for name in targets] if targets[1:] else [""]:
             usual, function_sd = places[f"predictive_sd{suffix}"], table[f"function_sd{suffix}"]
             finer = _places(function_sd, DIGITS - 1).clip(usual, usual + MOST_DIGITS - DIGITS)

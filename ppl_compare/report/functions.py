@@ -31,12 +31,8 @@ def along_slices(run: Run) -> Figure:
                 _draw(ax, replace(line, x=x), posterior, style.colour(method))
             _mark_rows(ax, line, run, lead)
             _label(ax, line, encoding.schema)
-        output = encoding.outputs[line.output]
-        if encoding.classes and not lead.likelihood.one_hot:
-            output = str(encoding.classes[1])
-        row[0].set_ylabel(
-            "probability of " * lead.likelihood.takes_labels + style.shortened(output, 24)
-        )
+        name = style.shortened(encoding.predicted[line.output], 24)
+        row[0].set_ylabel(f"probability of {name}" if encoding.labels else name)
     for ax, method in zip(axes[0], posteriors, strict=True):
         ax.set_title(title(method), color=style.colour(method), fontweight="bold")
     handles, labels = axes[0, 0].get_legend_handles_labels()
@@ -85,6 +81,6 @@ def _mark_rows(ax: Any, line: Slice, run: Run, posterior: Posterior) -> None:
     if len(encoding.used_features) > 1:
         sns.rugplot(x=along, height=0.03, alpha=0.25, expand_margins=False, **look)
     else:
-        labels = posterior.likelihood.takes_labels
-        y = (encoding.encode_y if labels else encoding.observed)(train.y[rows])[:, line.output]
+        values = encoding.encode_y if encoding.labels else encoding.observed
+        y = values(train.y[rows])[:, line.output]
         sns.scatterplot(x=along, y=y, s=7, linewidth=0, alpha=0.7, zorder=3, **look)

@@ -21,7 +21,7 @@ def against_observed(run: Run) -> Figure | None:
     methods = [name for name in ranked(run.summary) if "calibration" in entries[name]]
     if run.test is None or not methods:
         return None
-    labels, targets = encoding.likelihood.takes_labels, encoding.targets[:MOST_TARGETS]
+    labels, targets = encoding.labels, encoding.targets[:MOST_TARGETS]
     most = MOST_COUNTED if labels else MOST_POINTS
     test = run.test.take(np.unique(np.linspace(0, len(run.test) - 1, most).astype(int)))
     observed = encoding.observed(test.y).reshape(len(test), -1)

@@ -35,7 +35,7 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
     )
     change = np.array([np.ptp(mean, axis=0) for mean in means])  # (feature, output)
     outputs = lead.likelihood.outputs
-    if lead.likelihood.one_hot or outputs == 1:
+    if lead.likelihood.targets == 1:
         pairs = [(index, change[index].argmax()) for index in np.argsort(-change.max(axis=1))]
         if outputs == 2:
             pairs = [(index, 1) for index, _ in pairs]
@@ -50,7 +50,7 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
 def plain_slices(train: Dataset, encoding: Encoding) -> list[Slice]:
     """Along the most varied inputs, where no fit can be asked which of them matter."""
     line = _lines(train, encoding, _central(train.x[:: 1 + len(train) // 2_000], encoding))
-    output = int(encoding.likelihood.one_hot)
+    output = int(len(encoding.outputs) > len(encoding.targets))  # of classes, the second
     features = _candidates(train, encoding, None)[:MOST_SLICES]
     return [Slice(feature, output, line(feature, POINTS, 0.25)) for feature in features]
 

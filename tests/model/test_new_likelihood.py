@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 from support import linear, matches
+from torch import nn
 
 import ppl_compare as pc
 from ppl_compare.model.likelihoods.base import Likelihood
@@ -101,6 +102,15 @@ def test_a_network_under_it_is_judged_scored_stored_and_reported(rng, tmp_path):
         # A Gaussian would leave residuals of mean 0. The error of a location is 1/√rows.
         left = result.train.y[:, 0] - posterior.functions(result.train.x).mean(("chain", "draw")).T
         assert left.mean().item() == pytest.approx(np.euler_gamma, abs=3 / np.sqrt(108))
+
+
+def test_an_audit_turns_a_weight_decay_into_its_prior():
+    net = nn.Linear(1, 1, bias=False)
+    result = pc.audit(net, ONE_WEIGHT, likelihood="gumbel", weight_decay=4 / len(Y))
+    reference = result.posteriors["hmc"]
+    # The loss is the mean negative log-likelihood, so the prior's precision is rows × decay.
+    assert reference.model.prior.weight_sd == pytest.approx((0.5,))
+    assert reference.likelihood.kind == "gumbel"
 
 
 def test_gp_refuses_it_by_name():

@@ -213,9 +213,7 @@ def test_rows_that_repeat_by_chance_count_towards_coverage(kind, level, training
     table = posterior.predict(new.x, level, conformal=held)
     error = STANDARD_ERRORS * np.sqrt(level * (1 - level) * (1 / len(held) + 1 / len(new)))
     # Rows whose score equals the limit are all covered, which adds at most their share.
-    (each,) = posterior.map_predictive(
-        new.x, lambda own, _: conformal.scores(own, 1.0 * new.y, level, posterior.encoding)
-    )
+    (each,) = posterior.map_predictive(new.x, lambda own, _: own.nonconformity(1.0 * new.y, level))
     tied = np.isclose(each, np.quantile(each, level, method="higher")).mean()
     assert error < 0.035
     assert level - error < share_covered(table, new.y[:, 0]) < level + tied + error

@@ -64,7 +64,7 @@ def blame(
     target = rows.events[test.event].target
     symptoms = _symptoms(test, rows)
     own = y.reshape(len(y), -1)[:, target]
-    if symptoms and likelihood.suits(np.array(-1.0)) and _crosses_zero(rows, target, own):
+    if symptoms and likelihood.is_signed() and _crosses_zero(rows, target, own):
         symptoms.insert(0, "negative")
     kinds = dict.fromkeys(k for each in symptoms for k in remedies(each, y, likelihood.kind))
     *others, last = [*kinds][:MOST_REMEDIES] or [""]

@@ -61,7 +61,7 @@ class Events(ABC, Sequence[Event]):
 
 def events_of(posterior: Posterior, test: Dataset) -> Events:
     encoding = posterior.encoding
-    if posterior.likelihood.distance != "wasserstein":
+    if encoding.labels:
         rarer = int(encoding.observed(test.y).mean() <= 0.5) if encoding.classes else 1
         return Answers(encoding.targets, encoding.classes, rarer)
     (counts,) = posterior.map_predictive(test.x[:1], lambda each, _: each.chances is not None)

@@ -52,7 +52,7 @@ class Predictions:
             (self.theirs, pooled.earlier.predictive_at(self.x)),
             generator(self.seed, "drift"),
         )
-        if self.reference.likelihood.distance == "wasserstein":
+        if not self.reference.encoding.labels:
             values, distance = [each.comparable(rng, self.theirs) for each in both], mean_distance
         else:
             values, distance = [each.chances for each in both], _mean_variation
@@ -90,12 +90,12 @@ class Predictions:
     def _measure(
         self, likelihood: Likelihood, f: np.ndarray, parameters: Parameters, finite: bool
     ) -> Found:
-        rng, kind = generator(self.seed, "predictive"), self.reference.likelihood.distance
-        if finite and kind == "wasserstein":
+        rng, labels = generator(self.seed, "predictive"), self.reference.encoding.labels
+        if finite and not labels:
             each = rng.permutation(len(f) * -(-OBSERVATIONS // len(f))) % len(f)
             f, parameters = f[each], {name: values[each] for name, values in parameters.items()}
         ours = likelihood.predictive(f, parameters)
-        compare = {"wasserstein": self._observations, "total-variation": self._variation}[kind]
+        compare = self._variation if labels else self._observations
         criteria, figures = compare(ours, finite, rng)
         if self._their_chances:
             pairs = self._pairs(ours, finite)

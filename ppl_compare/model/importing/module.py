@@ -18,7 +18,7 @@ from ppl_compare.model.importing.imported import Imported
 from ppl_compare.model.importing.masking import Masking
 from ppl_compare.model.importing.sequential import TorchLayers
 from ppl_compare.model.importing.tracing import UntraceableError
-from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.networks.chain import Chain, dense_chain
 from ppl_compare.model.networks.graph import Graph
@@ -181,16 +181,8 @@ class TorchModule:
 
     def _links(self, likelihood: LikelihoodSpec) -> list[str | None]:
         """For the mean or the logits, and for any scale."""
-        kind, ending = LIKELIHOODS.get(likelihood.stated or ""), self.ending()
-        if _has_scale(likelihood):
-            logged = likelihood.settings.get("scale", "log").startswith("log")
-            return [None, None if logged else "inverse softplus"]
-        if kind and kind.takes_labels:
-            if ending == "sigmoid" and (self.width == 1 or not kind.one_hot):
-                return ["logit"]
-            return [{"softmax": "log", "sigmoid": "log", "log_softmax": "logits"}.get(ending or "")]
-        counts = kind is not None and not kind.suits(np.array(0.5))
-        return ["log" if counts and ending in ("positive", "sigmoid") else None]
+        kind = LIKELIHOODS[likelihood.stated or DEFAULTS["regression"]]
+        return kind.links(likelihood, self.ending(), self.width)
 
 
 def read_module(

@@ -1,5 +1,6 @@
 """What every likelihood gives. No code outside a likelihood's file asks which one it has."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -45,11 +46,11 @@ class Likelihood(ABC):
     keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}  # its own fields, each with its check
     mends: ClassVar[tuple[Symptom, ...]] = ()  # of other likelihoods' fits, the likeliest first
     takes: ClassVar[str] = "numbers"  # what `suits` accepts, in words
+    # Only the data layer reads these two. All else asks an `Encoding` for its `labels`.
     takes_labels: ClassVar[bool] = False
     one_hot: ClassVar[bool] = False  # whether its outputs are the classes of a single target
     has_noise: ClassVar[bool] = False  # whether it takes noise_sd, which scales with the target
     quadratic: ClassVar[bool] = False  # in f, so that it has an `expected_log_prob`
-    distance: ClassVar[str] = "wasserstein"  # or "total-variation": between two predictions
     error_score: ClassVar[str] = "rmse"
     judged_name: ClassVar[str] = "f"
 
@@ -65,6 +66,23 @@ class Likelihood(ABC):
     def suits(cls, y: np.ndarray) -> np.ndarray:
         """For each value, whether it can occur."""
         return np.ones(y.shape, bool)
+
+    @classmethod
+    def is_discrete(cls) -> bool:
+        return not cls.suits(np.array(0.5))
+
+    @classmethod
+    def is_signed(cls) -> bool:
+        return bool(cls.suits(np.array(-1.0)))
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """Of a row's y, as its `distribution` takes it."""
+        return (self.outputs,)
+
+    @property
+    def targets(self) -> int:
+        return math.prod(self.target_shape)
 
     @classmethod
     def standard_units(cls, y: np.ndarray) -> Units | None:
@@ -93,6 +111,11 @@ class Likelihood(ABC):
         """How many f has."""
         return max(self.outputs, self.width)
 
+    @classmethod
+    def links(cls, spec: LikelihoodSpec, ending: str | None, width: int) -> list[str | None]:
+        """For each head of a torch module, the function that undoes its `ending`, if any."""
+        return ["log" if cls.is_discrete() and ending in ("positive", "sigmoid") else None]
+
     def to_f(self, xp: Namespace, outputs: Array) -> Array:
         """From the network's outputs (..., width)."""
         return outputs
@@ -101,9 +124,13 @@ class Likelihood(ABC):
         """With those of any further functions."""
         return units
 
-    def judged(self, f: np.ndarray) -> np.ndarray:
-        """The part of f that data can tell, on which chains and methods are compared."""
+    def identified(self, f: np.ndarray) -> np.ndarray:
+        """The part of f that data can tell."""
         return f
+
+    def judged(self, f: np.ndarray) -> np.ndarray:
+        """The same, with no output that repeats another. Chains and methods are compared on it."""
+        return self.identified(f)
 
     def judged_names(self, outputs: Sequence[str]) -> list[str]:
         return list(outputs)
@@ -221,7 +248,7 @@ class Likelihood(ABC):
         return units * v[:count], v[count:]
 
     def _sum(self, xp: Namespace, y: Array, terms: Callable[[Array], Array]) -> Array:
-        if self.outputs == 1 or self.one_hot:  # every row has a value
+        if self.targets == 1:  # every row has a value
             return terms(y).sum(-1)
         known = y == y
         # A NaN would reach the gradient even from the branch that is not taken.

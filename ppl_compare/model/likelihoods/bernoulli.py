@@ -8,19 +8,16 @@ import numpy as np
 from scipy.special import expit
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
-from ppl_compare.model.likelihoods.categorical import HALVES, CategoricalMixture
+from ppl_compare.model.likelihoods.base import Parameters, Units
+from ppl_compare.model.likelihoods.categorical import HALVES, CategoricalMixture, Labels
 from ppl_compare.model.likelihoods.predictive import Columns, by_target
 from ppl_compare.model.namespace import Array, Namespace
 
 
 @dataclass(frozen=True)
-class Bernoulli(Likelihood):
+class Bernoulli(Labels):
     kind: ClassVar[str] = "bernoulli"
     takes: ClassVar[str] = "0 and 1, or yes and no"
-    takes_labels: ClassVar[bool] = True
-    distance: ClassVar[str] = "total-variation"
-    error_score: ClassVar[str] = "accuracy"
     judged_name: ClassVar[str] = "the logit"
 
     @classmethod
@@ -47,9 +44,6 @@ class Bernoulli(Likelihood):
 
     def predictive(self, f: np.ndarray, parameters: Parameters) -> "BernoulliLabels":
         return BernoulliLabels(f)
-
-    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
-        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
 
 
 @dataclass(frozen=True)

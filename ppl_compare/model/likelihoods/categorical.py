@@ -18,20 +18,39 @@ from ppl_compare.model.namespace import Array, Namespace
 MAX_CLASSES = 1_000
 SHORT_AXIS = 32
 CONFIDENCE_BINS = 10
+SEPARATOR = "|"  # between the classes of a set
 HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second class to two logits
 
 
 @dataclass(frozen=True)
-class Categorical(Likelihood):
+class Labels(Likelihood):
+    """Each target is a question, and y is the position of its answer."""
+
+    takes_labels: ClassVar[bool] = True
+    error_score: ClassVar[str] = "accuracy"
+
+    @classmethod
+    def suits(cls, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y % 1 == 0)
+
+    @classmethod
+    def links(cls, spec: LikelihoodSpec, ending: str | None, width: int) -> list[str | None]:
+        if ending == "sigmoid":
+            return ["log" if cls.one_hot and width > 1 else "logit"]
+        return [{"softmax": "log", "log_softmax": "logits"}.get(ending or "")]
+
+    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
+        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
+
+
+@dataclass(frozen=True)
+class Categorical(Labels):
     kind: ClassVar[str] = "categorical"
     # How many there are, if the labels count them from 0 and the rows need not have them all.
     keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
         "classes": partial(require_count, "classes", minimum=2, most=MAX_CLASSES)
     }
-    takes_labels: ClassVar[bool] = True
     one_hot: ClassVar[bool] = True
-    distance: ClassVar[str] = "total-variation"
-    error_score: ClassVar[str] = "accuracy"
     judged_name: ClassVar[str] = "centred logits"
 
     single_logit: bool = False  # the network gives only the log odds of the second of two classes
@@ -50,17 +69,22 @@ class Categorical(Likelihood):
         return np.eye(len(units.sd))[y]
 
     @property
+    def target_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
     def width(self) -> int:
         return 1 if self.single_logit else self.outputs
 
     def to_f(self, xp: Namespace, outputs: Array) -> Array:
         return outputs * xp.asarray(HALVES) if self.single_logit else outputs
 
-    def judged(self, f: np.ndarray) -> np.ndarray:
-        """The logits less their mean. Of two, the second only mirrors the first."""
-        if self.outputs == 2:
-            return (f[..., :1] - f[..., 1:]) / 2
+    def identified(self, f: np.ndarray) -> np.ndarray:
         return f - f.mean(axis=-1, keepdims=True)
+
+    def judged(self, f: np.ndarray) -> np.ndarray:
+        """Of two centred logits, the second only mirrors the first."""
+        return (f[..., :1] - f[..., 1:]) / 2 if self.outputs == 2 else self.identified(f)
 
     def judged_names(self, outputs: Sequence[str]) -> list[str]:
         return list(outputs[: 1 if self.outputs == 2 else None])
@@ -100,9 +124,6 @@ class Categorical(Likelihood):
     def constant(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half a row of each class keeps every probability above 0."""
         return np.log(y.sum(axis=0, dtype=float) + 0.5), np.zeros(0)
-
-    def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
-        return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
 
 
 @dataclass(frozen=True)
@@ -171,6 +192,18 @@ class CategoricalMixture(Predictive):
             "mutual_information": self.mutual_information[:, 0],
         }
 
+    def nonconformity(self, y: np.ndarray, level: float) -> np.ndarray:
+        """Minus the answer's probability."""
+        answers = np.nan_to_num(y).astype(int)[..., None]
+        return 0.0 * y - np.take_along_axis(self.probabilities, answers, -1)[..., 0]
+
+    def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
+        """A set always holds the likeliest answer."""
+        p, names = self.probabilities, np.array([*map(_quoted, labels)])
+        inside = (-p <= limits[:, None]) | (p == p.max(axis=-1, keepdims=True))
+        sets = [[SEPARATOR.join(names[own]) for own in row] for row in inside]
+        return {"set": np.array(sets, object)}
+
     def squared_errors(self, y: np.ndarray) -> np.ndarray:
         observed = (answers := self.answers(y))[..., None] == np.arange(
             self.probabilities.shape[-1]
@@ -206,3 +239,9 @@ class CategoricalMixture(Predictive):
             },
             "calibration_error": float(np.average(np.abs(observed - stated), weights=counts)),
         }
+
+
+def _quoted(label: object) -> str:
+    """As in CSV, and only where a reader would otherwise take the label apart."""
+    text = str(label)
+    return '"' + text.replace('"', '""') + '"' if SEPARATOR in text or text[:1] == '"' else text

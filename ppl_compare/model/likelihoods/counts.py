@@ -1,13 +1,15 @@
 """What the likelihoods of counts share. f is the logarithm of the mean count."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ppl_compare.model.likelihoods.base import Likelihood, Units
 from ppl_compare.model.likelihoods.numeric import MOST_ITERATIONS, NumericPredictive
+from ppl_compare.model.likelihoods.predictive import Columns
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
 from ppl_compare.model.priors import HALF_LOG_2PI
@@ -56,6 +58,8 @@ class Counts(Likelihood):
 
 @dataclass(frozen=True)
 class CountMixture(NumericPredictive):
+    spacing: ClassVar[int] = 1
+
     @cached_property
     def means(self) -> np.ndarray:
         return np.exp(self.f)
@@ -83,6 +87,11 @@ class CountMixture(NumericPredictive):
             newton = y + np.ceil((probability - up_to) / (up_to - below))
             y = np.where((low <= newton) & (newton <= high), newton, (low + high) // 2)
         return high.astype(int) if (high < LARGEST).all() else high
+
+    def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
+        lower, upper = super().conforming(limits, level, labels).values()
+        lower, upper = np.sort([np.ceil(lower.clip(0)), np.floor(upper)], axis=0)
+        return {"lower": lower, "upper": upper}
 
     def _without_ties(self, rng: np.random.Generator) -> np.ndarray:
         return self.sample(rng) + rng.uniform(-0.5, 0.5, self.f.shape)

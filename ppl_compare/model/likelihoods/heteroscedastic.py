@@ -10,6 +10,7 @@ from ppl_compare.errors import InputError, unknown
 from ppl_compare.model.likelihoods.base import Parameters, Symptom, Units, diagonal_root
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 from ppl_compare.model.likelihoods.location import Location
+from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.priors import HALF_LOG_2PI
 
@@ -36,6 +37,11 @@ class Heteroscedastic(Location):
     @property
     def width(self) -> int:
         return 2 * self.outputs
+
+    @classmethod
+    def links(cls, spec: LikelihoodSpec, ending: str | None, width: int) -> list[str | None]:
+        _, logged = SCALES[spec.settings.get("scale", cls.scale)]
+        return [None, None if logged else "inverse softplus"]
 
     def to_f(self, xp: Namespace, outputs: Array) -> Array:
         """A variance or an sd is kept positive by a softplus after the last layer."""

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class NumericPredictive(Predictive):
 
     Each method gives (row, target) unless it says otherwise.
     """
+
+    spacing: ClassVar[int] = 0  # between its values, and so the width of a single one
 
     @property
     def means(self) -> np.ndarray:
@@ -98,6 +100,15 @@ class NumericPredictive(Predictive):
         values["lower"], values["upper"] = self.interval(level)
         return by_target(values, outputs)
 
+    def nonconformity(self, y: np.ndarray, level: float) -> np.ndarray:
+        """The distance from the middle of the interval, in half-widths."""
+        middle, half = self._middle_and_half(level)
+        return np.abs(y - middle) / half
+
+    def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
+        middle, half = self._middle_and_half(level)
+        return {"lower": middle - limits * half, "upper": middle + limits * half}
+
     def squared_errors(self, y: np.ndarray) -> np.ndarray:
         return (self.mean - y) ** 2
 
@@ -124,6 +135,10 @@ class NumericPredictive(Predictive):
             "calibration": {"stated": list(LEVELS), "observed": covered},
             "calibration_error": float(np.abs(np.subtract(covered, LEVELS)).mean()),
         }
+
+    def _middle_and_half(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = self.interval(level)
+        return (lower + upper) / 2, np.maximum((upper - lower + self.spacing) / 2, 1e-300)
 
     def _without_ties(self, rng: np.random.Generator) -> np.ndarray:
         return self.sample(rng)

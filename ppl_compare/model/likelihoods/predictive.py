@@ -49,6 +49,14 @@ class Predictive(ABC):
         """The central interval of a new observation, where there is such a thing."""
         return None
 
+    @abstractmethod
+    def nonconformity(self, y: np.ndarray, level: float) -> np.ndarray:
+        """The score of conformal prediction, (row, target), and NaN for a blank."""
+
+    @abstractmethod
+    def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
+        """The values whose score is within each target's limit, as columns (row, target)."""
+
     @property
     def chances(self) -> np.ndarray | None:
         """Where y answers questions, such as which class: (draw, row, question, answer)."""

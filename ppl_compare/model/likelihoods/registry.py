@@ -47,7 +47,7 @@ def read_spec(given: Any) -> LikelihoodSpec:
         raise unknown("likelihood kind", name, LIKELIHOODS)
     kind = LIKELIHOODS[name or DEFAULTS["regression"]]
     for key in table.keys() - {*COMMON_KEYS, *kind.keys}:
-        if owners := [each.kind for each in KINDS if key in each.keys]:
+        if owners := [each.kind for each in LIKELIHOODS.values() if key in each.keys]:
             raise InputError(f'The likelihood key {key!r} needs kind = "{owners[0]}".')
         raise unknown("likelihood key", key, [*COMMON_KEYS, *kind.keys])
     spec = LikelihoodSpec(
@@ -63,6 +63,7 @@ def remedies(symptom: Symptom, y: np.ndarray, current: str) -> list[str]:
     """The other kinds that can take these targets and may mend the symptom, likeliest first."""
     if LIKELIHOODS[current].takes_labels:
         return []
-    found = [each for each in KINDS if symptom in each.mends and each.suits(y[y == y]).all()]
+    mending = [each for each in LIKELIHOODS.values() if symptom in each.mends]
+    found = [each for each in mending if each.suits(y[y == y]).all()]
     found.sort(key=lambda each: each.mends.index(symptom))
     return [each.kind for each in found if each.kind != current]

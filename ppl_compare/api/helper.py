@@ -1,10 +1,14 @@
-"""A second process, which fits the approximations while the first samples the reference.
+"""Worker processes. In a run, one fits the approximations while the first samples the reference.
 
 Its fits reach the first process through the cache, whose locks keep the two from doing one twice.
 So whatever it fails at, or has not begun, is simply done there.
 """
 
 import importlib
+import os
+import signal
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -12,13 +16,13 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from ppl_compare import progress
-from ppl_compare.api.process import one_process
 from ppl_compare.errors import notify
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import TRAINED
-from ppl_compare.parallel import cores, one_blas_thread
+from ppl_compare.parallel import collect_seldom, cores, one_blas_thread
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.cache import Cache
+from ppl_compare.store.compilation import configure_jax
 
 
 class Helper:
@@ -77,3 +81,26 @@ def _fit(plan: Plan, cache: Cache) -> tuple[bool, list[str]]:
         warnings.simplefilter("always", UserWarning)
         made = cache.make(plan)
     return made, [str(each.message) for each in caught if each.category is UserWarning]
+
+
+def one_process() -> Any:
+    """An executor with a single worker, which ends with this process."""
+    from loky import ProcessPoolExecutor
+
+    # loky replaces a worker that has grown, as one does that loads both torch and JAX. That
+    # frees memory and costs no work, but it warns of a leak, from a thread of its own.
+    warnings.filterwarnings("ignore", "A worker .* memory leak", module=r"loky\.")
+    return ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
+
+
+def _start_worker(parent: int) -> None:
+    def leave_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    configure_jax()
+    collect_seldom()
+    if os.name == "posix":
+        threading.Thread(target=leave_with_the_parent, daemon=True).start()

@@ -5,17 +5,37 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import typer
+from typer import Context, Option
 
-from ppl_compare.cli.app import app
+from ppl_compare.cli import grid, inspect, predict, report, run
 from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, say
 from ppl_compare.errors import InputError
 from ppl_compare.parallel import collect_seldom
+from ppl_compare.version import __version__
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (run.audit, run.run, predict.predict, inspect.inspect, report.report, grid.grid):
+    app.command()(command)
 
 # Typer exports no name for the base of its usage errors, whose home differs between releases.
 UsageError: Any = typer.BadParameter.__base__
+
+
+@app.callback(invoke_without_command=True)
+def about(
+    context: Context,
+    version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Can MC dropout, or mean-field VI, be trusted on this network and this data?
+
+    One Bayesian network is fitted three ways, and each approximation is judged against HMC.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"ppl-compare {__version__}" if version else context.get_help())
+        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

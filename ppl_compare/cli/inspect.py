@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ppl_compare.cli import options as o
-from ppl_compare.data import inspection
+from ppl_compare.data import roles
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
 from ppl_compare.report.terminal import print_inspection
@@ -24,7 +24,7 @@ def inspect(
     """Show how a file is read: its rows, its task, and the kind and role of each column."""
     table = read_table(file, Reading.of(**reading))
     with naming(file):
-        found = inspection.inspect(table, target or (), task)
+        found = roles.inspect(table, target or (), task)
     if as_json:
         print(json.dumps(found, indent=2))
     else:

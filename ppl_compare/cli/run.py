@@ -1,23 +1,41 @@
-"""ppl-compare run"""
+"""ppl-compare run and ppl-compare audit, which judge methods and store a run."""
 
+import glob
+import math
+import shlex
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
+from ppl_compare.api.audit import Audit
 from ppl_compare.api.comparison import Comparison
-from ppl_compare.api.helper import helping
-from ppl_compare.api.selection import expanded
+from ppl_compare.api.description import first_line
+from ppl_compare.api.external import is_module
+from ppl_compare.api.helper import Helper, helping
+from ppl_compare.api.result import Result, store
+from ppl_compare.api.selection import ALL, DEFAULT_METHODS, asks_for_all, expanded, method_labels
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
-from ppl_compare.cli.running import finish, rows_to_test, stored_run
 from ppl_compare.cli.status import exit_status, requirement
+from ppl_compare.data import roles
 from ppl_compare.data.catalogue import CATALOGUE, load_data
+from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading
-from ppl_compare.errors import InputError
+from ppl_compare.errors import InputError, noting
+from ppl_compare.model.likelihoods.heteroscedastic import SCALES
 from ppl_compare.model.spec import Model
+from ppl_compare.posterior.record import NETWORK, REFERENCE
+from ppl_compare.report.terminal import print_summary
+from ppl_compare.store import format_1
+from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
+from ppl_compare.store.folder import RUN, Folder
+
+RUNS = Path("runs")
 
 
 @o.reads_tables()
@@ -69,7 +87,7 @@ def run(
         comparison = Comparison.prepare(
             network,
             rows,
-            test=rows_to_test(test, rows, Reading.of(**reading)),
+            test=_rows_to_test(test, rows, Reading.of(**reading)),
             test_fraction=0.1 if test_fraction is None else test_fraction,
             split=split,
             groups=group,
@@ -79,6 +97,166 @@ def run(
             options=options,
             device=device,
         )
-        result, folder = stored_run(comparison, comparison, out, overwrite, helper)
-    finish(result, folder, context)
+        result, folder = _stored_run(comparison, comparison, out, overwrite, helper)
+    _finish(result, folder, context)
     raise typer.Exit(exit_status(result.summary, required))
+
+
+@o.reads_tables(without=("category", "dates"))
+def audit(
+    context: Context,
+    module: Annotated[
+        str,
+        Argument(metavar="FILE.py:NAME", help="A trained module, or a function that returns one."),
+    ],
+    data: Annotated[str, Argument(metavar="DATA", help="The rows that it was trained on.")],
+    target: o.Target = None,
+    test: Annotated[str | None, Option(metavar="FILE", help="Rows that it has not seen.")] = None,
+    weight_decay: Annotated[
+        float | None, Option(metavar="W", help="As SGD or Adam took it; not AdamW's.")
+    ] = None,
+    likelihood: Annotated[
+        str | None, Option(metavar="KIND", help="By default it follows from the outputs.")
+    ] = None,
+    scale: Annotated[
+        str | None, Option(metavar="KIND", help=f"What a second head gives: {', '.join(SCALES)}.")
+    ] = None,
+    noise_sd: Annotated[
+        float | None, Option(metavar="SD", help="The noise, if it is known.")
+    ] = None,
+    shape: Annotated[
+        str | None, Option(metavar="N,N,…", help="Of one row of inputs, such as 3,32,32.")
+    ] = None,
+    group: o.Group = None,
+    methods: Annotated[
+        str,
+        Option(
+            metavar="LIST", help="Others to fit and judge beside it; or all, for a recommendation."
+        ),
+    ] = "",
+    budget: o.Budget = 600,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the masks and every fit.")] = 0,
+    out: o.Out = None,
+    overwrite: o.Overwrite = False,
+    require: o.Require = None,
+    task: o.Task = None,
+    **reading: Any,
+) -> None:
+    """Judge a trained torch module's MC dropout, and write a report. FILE.py is run."""
+    others = scripts.methods(methods) if methods else []
+    required = [
+        requirement(text, [NETWORK, *expanded(others, ()), REFERENCE]) for text in require or ()
+    ]
+    stated = {
+        "kind": likelihood or (scale and "heteroscedastic"),
+        "scale": scale,
+        "noise_sd": noise_sd,
+    }
+    stated = {key: value for key, value in stated.items() if value is not None}
+    configure_jax()
+    with progress.shown():
+        rows = load_data(data, target, task=task, **reading)
+        rows.shape = _shape(shape, len(rows.features)) if shape else rows.shape
+        held_out = _rows_to_test(test, rows, Reading.of(**reading))
+        job = Audit.prepare(
+            _load(module), rows, held_out, weight_decay, stated, None, group, others, budget, seed
+        )
+        result, folder = _stored_run(job, job.comparison, out, overwrite)
+    _finish(result, folder, context)
+    raise typer.Exit(exit_status(result.summary, required))
+
+
+def _shape(text: str, columns: int) -> tuple[int, ...]:
+    sizes = text.lower().replace("x", ",").replace("×", ",").strip("()[] ").split(",")
+    if not all(size.strip().isdecimal() for size in sizes) or math.prod(map(int, sizes)) != columns:
+        raise InputError(
+            f"--shape must be sizes such as 3,32,32 whose product is the {columns:,} input "
+            f"columns, not {text!r}."
+        )
+    return tuple(map(int, sizes))
+
+
+def _load(text: str) -> Any:
+    with scripts.named(text) as found:
+        if callable(found) and not (is_module(found) or isinstance(found, type)):
+            found = found()
+    if not is_module(found):
+        held = "a class, which is untrained" if isinstance(found, type) else "no torch module"
+        raise InputError(
+            f"{text} is {held}; name a trained module, or a function that returns one."
+        )
+    return found
+
+
+def _rows_to_test(name_or_path: str | None, train: Dataset, reading: Reading) -> Dataset | None:
+    if name_or_path is None or name_or_path in CATALOGUE:
+        return None if name_or_path is None else load_data(name_or_path)
+    with noting() as notes:
+        table = read_table(path := Path(name_or_path), reading)
+        with naming(path):
+            test = roles.dataset(table, train.targets, path.stem, None, like=train)
+    test.notes = tuple(notes)
+    return test
+
+
+def _stored_run(
+    job: Comparison | Audit,
+    comparison: Comparison,
+    out: Path | None,
+    overwrite: bool,
+    helper: Helper | None = None,
+) -> tuple[Result, Folder]:
+    """Fits that the folder already holds are reused."""
+    name, methods = comparison.problem.data.name, [*comparison.plans]
+    folder = Folder(out or RUNS / f"{name}-{job.identity[:8]}")
+    with folder.claimed():
+        same = [
+            Folder(path)
+            for path in ([out] if out else sorted(RUNS.glob(f"{glob.escape(name)}-*")))
+            if job is comparison
+            and format_1.holds_run(path, comparison.plans, comparison.test, comparison.tolerance)
+        ]
+        methods += [NETWORK] * (job is not comparison)
+        folder.require_free(methods)
+        folder.require_room(RUN, None if overwrite or folder in same else job.identity)
+        progress.notice(first_line(comparison.problem))
+        checkpoints = sorted(folder.unfinished.glob("*.nc"))
+        cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
+        result = job.run(cache, helper)
+        store(result, folder)
+        cache.forget(result.posteriors.values())
+    return result, folder
+
+
+def _finish(result: Result, folder: Folder, context: Context) -> None:
+    print_summary(summary := result.summary)
+    print(f"Report: {folder.report}")
+    labels = method_labels(listed) if (listed := context.params["methods"]) else []
+    own = summary["methods"].get(NETWORK) or summary["methods"].get("dropout", {})
+    words = {own.get(key) for key in ("verdict", "predictive_verdict", "calibration_verdict")}
+    known = asks_for_all(labels) or summary["recommendation"]["method"]
+    if words & {"unfaithful", "miscalibrated"} and not known and own["prediction_cost"]:
+        print(f"\nTo find what to use instead, run:\n{_with_all(context, labels, folder)}")
+
+
+def _with_all(context: Context, labels: list[str], folder: Folder) -> str:
+    """The same command, for more methods. In the same folder, so that its fits are reused."""
+    kept = [
+        label for label in labels if label not in DEFAULT_METHODS or context.info_name == "audit"
+    ]
+    given = context.params | {
+        "methods": ",".join([*kept, ALL]),
+        "out": folder.path,
+        "overwrite": True,
+    }
+    words = context.command_path.split()
+    for parameter in context.command.params:
+        value, flag = given[str(parameter.name)], parameter.opts[0]
+        if not flag.startswith("-"):
+            words.append(str(value))
+        elif value is True:
+            words.append(flag)
+        elif value is not None and value != parameter.default:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag, str(each)]
+    return shlex.join(words)

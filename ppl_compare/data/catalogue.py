@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.download import fetch
+from ppl_compare.data.download import SOURCES, fetch
 from ppl_compare.data.roles import dataset
-from ppl_compare.data.sources import SOURCES
 from ppl_compare.data.tables.cells import folded
 from ppl_compare.data.tables.files import naming, read_table
 from ppl_compare.data.tables.reading import Reading, names
@@ -76,9 +75,7 @@ def _load(name_or_path: Any, targets: Sequence[str], task: str | None, options: 
             f"The data set {name_or_path} has the target {y.name!r}; leave the target out."
         )
     table = replace(Table.of(x), reading=options)
-    ignored = {*map(table.require, options.ignore)}
-    inputs = table.take(names=[name for name in table.names if name not in ignored])
-    data = Dataset(inputs, y, name=name_or_path, task=task)
+    data = Dataset(table.take(names=table.unignored), y, name=name_or_path, task=task)
     data.note_others(table)
     return data
 

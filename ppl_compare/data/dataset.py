@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.identifiers import identifiers
 from ppl_compare.data.schema import LABELLED, Schema, positions
-from ppl_compare.data.sentinels import refuse_sentinels
+from ppl_compare.data.screening import identifiers, refuse_sentinels
 from ppl_compare.data.tables.cells import folded
 from ppl_compare.data.tables.parsing import Kind
 from ppl_compare.data.tables.reading import Reading
@@ -264,10 +263,9 @@ def _with_options(inputs: Table, outputs: Table, reading: Reading) -> tuple[Tabl
 
 
 def _without_ignored(inputs: Table) -> Table:
-    ignored = {*map(inputs.require, inputs.reading.ignore)}
-    if not (names := [name for name in inputs.names if name not in ignored]):
+    if not (names := inputs.unignored):
         raise InputError("Every input is ignored; keep one.")
-    return inputs.take(names=names) if ignored else inputs
+    return inputs.take(names=names) if inputs.reading.ignore else inputs
 
 
 def number_column(table: Table, name: str, kind: Kind = "number") -> Column:

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset
-from ppl_compare.data.identifiers import is_free_text
-from ppl_compare.data.precision import is_constant
 from ppl_compare.data.schema import Schema, Styles, positions
-from ppl_compare.data.sentinels import are_unusual
+from ppl_compare.data.screening import are_unusual, is_constant, is_free_text
 from ppl_compare.data.tables.parsing import GUESSED
 from ppl_compare.data.targets import (
     Label,

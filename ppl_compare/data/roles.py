@@ -1,16 +1,19 @@
 """From a table to a data set: which columns are targets, which are inputs, and which neither."""
 
 from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset, are_codes, are_two_classes, number_column
-from ppl_compare.data.identifiers import identifiers
-from ppl_compare.data.precision import is_constant
+from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.schema import positions
-from ppl_compare.data.sentinels import refuse_sentinels
+from ppl_compare.data.screening import identifiers, is_constant, refuse_sentinels
+from ppl_compare.data.tables.cells import EPOCH
 from ppl_compare.data.tables.table import Table
 from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 
 
 def dataset(
@@ -55,8 +58,7 @@ def target_names(table: Table, given: Sequence[str]) -> list[str]:
 def input_names(table: Table, targets: Sequence[str]) -> list[str]:
     for name in (*table.reading.category, *table.reading.number):
         table.require(name)
-    ignored = {*map(table.require, table.reading.ignore), *targets}
-    names = [name for name in table.names if name not in ignored]
+    names = [name for name in table.unignored if name not in targets]
     if useless := identifiers(table, names):
         notify(f"Left out as identifiers or free text: {listed(useless)}.")
     if not (names := [name for name in names if name not in useless]):
@@ -118,3 +120,53 @@ def _labels(table: Table, name: str, classes: list[str]) -> tuple[np.ndarray, np
     spelled = [label if at is None else classes[at] for label, at in found]
     known = [at is not None or not table.reading.marks_no_label(label) for label, at in found]
     return np.array(spelled)[codes, None], np.array(known)[codes, None]
+
+
+def inspect(table: Table, targets: Sequence[str], task: str | None) -> dict[str, Any]:
+    """How the table is read, as plain values. Without a target, only the columns are described."""
+    found: dict[str, Any] = {"rows": len(table), "task": None, "target_mean": None, "targets": []}
+    found["features"] = table.unignored
+    read, useless = {*found["features"]}, identifiers(table, found["features"])
+    if targets or not table.named:
+        found |= _roles(dataset(table, targets, "data", task))
+    roles = dict.fromkeys(found["features"], "input" if found["task"] else "")
+    roles |= dict.fromkeys(found["targets"], "target")
+    columns = [
+        {
+            "name": name,
+            "role": roles.get(name, "left out"),
+            **(_held(table, name, name in useless) if name in read else {}),
+        }
+        for name in table.names
+    ]
+    return {**found, "columns": columns, "file": table.facts}
+
+
+def _roles(data: Dataset) -> dict[str, Any]:
+    task = "classification" if data.categorical else "regression"
+    encoding = Encoding.learn(data, LIKELIHOODS[DEFAULTS[task]], standardize=True)
+    means = None if data.categorical else list(encoding.y_mean)
+    return {
+        "rows": len(data),
+        "task": task,
+        "targets": list(data.targets),
+        "target_mean": means[0] if means and len(means) == 1 else means,
+        "classes": encoding.classes,
+        "features": encoding.used_features,
+        "network_inputs": len(encoding.used),
+    }
+
+
+def _held(table: Table, name: str, identifies: bool) -> dict[str, Any]:
+    kind, values, levels, _ = table.column(name, "category" if identifies else None)
+    known = values[~np.isnan(values)]
+    shown = f"{len(levels):,}: {listed(levels, 4)}" if levels else "none"
+    if len(known) and not levels:
+        shown = " to ".join(_shown(kind, end) for end in (known.min(), known.max()))
+    return {"kind": kind, "missing": len(values) - len(known), "values": shown}
+
+
+def _shown(kind: str, value: float) -> str:
+    if kind == "date":
+        return str(np.datetime64(EPOCH.date()) + int(np.floor(value)))
+    return str(timedelta(days=value)) if kind == "time" else f"{value:.6g}"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_compare.data.sentinels import refuse_sentinels
+from ppl_compare.data.screening import refuse_sentinels
 from ppl_compare.data.tables.cells import GENOTYPE, as_number, folded, tidy
 from ppl_compare.data.tables.parsing import GUESSED, NOTATIONS, Kind, Style
 from ppl_compare.data.tables.table import Column, Table, as_rows

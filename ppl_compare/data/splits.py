@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.data.dataset import Blocks, Dataset
-from ppl_compare.data.packed_dates import misordered_layout
+from ppl_compare.data.screening import misordered_layout
 from ppl_compare.errors import InputError, notify, require_fraction
 from ppl_compare.seeds import generator
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl_compare.data.dataset import Dataset, are_two_classes, require_dataset
-from ppl_compare.data.precision import is_constant
+from ppl_compare.data.screening import is_constant
 from ppl_compare.errors import InputError
 from ppl_compare.model.likelihoods.base import Likelihood, Units
 from ppl_compare.model.likelihoods.categorical import MAX_CLASSES

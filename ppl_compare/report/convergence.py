@@ -65,12 +65,7 @@ def training(run: Run) -> Figure | None:
     figure, (axes,) = style.wrapped(1, len(panels), 3, min(style.WIDTH, 4.5 * len(panels)), False)
     for ax, (method, group, posterior) in zip(axes, panels, strict=True):
         table = posterior.groups[group].to_dataframe().reset_index()
-        look = {
-            "data": table,
-            "color": style.colour(method),
-            "marker": style.marker(method),
-            "ax": ax,
-        }
+        look = style.look(method) | {"data": table, "ax": ax}
         if group == "training":
             sns.lineplot(x="step", y="objective", **look)
             ax.set(ylabel="objective, nats a row")

@@ -8,9 +8,7 @@ from ppl_compare.posterior import certificate
 from ppl_compare.report import (
     comparisons,
     convergence,
-    costs,
     findings,
-    functions,
     latex,
     predictions,
     style,
@@ -22,8 +20,8 @@ from ppl_compare.store.folder import REPORT, TABLE
 from ppl_compare.store.run import Run
 
 FIGURES = {
-    "functions": functions.along_slices,
-    "cost": costs.against_cost,
+    "functions": predictions.along_slices,
+    "cost": comparisons.against_cost,
     "distance": comparisons.distances,
     "spread": comparisons.spreads,
     "weights": weights.sizes,
@@ -55,7 +53,7 @@ def contents(run: Run) -> dict[str, bytes]:
 def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
-        figure = functions.along_slices(run)
+        figure = predictions.along_slices(run)
         image = templates.image(figure, templates.encoded(figure, dpi=100))["data"]
     return _render("notebook.html.jinja", run, image=image)
 

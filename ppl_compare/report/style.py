@@ -47,11 +47,14 @@ def marker(method: str) -> str:
     return MARKERS.get(method, "v")
 
 
+def look(method: str) -> dict[str, Any]:
+    return {"color": colour(method), "marker": marker(method)}
+
+
 def looks(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A colour and a marker for each, which tell apart those that are not built in too."""
-    spare = zip(cycle(SPARE_COLOURS), cycle("v>d8H"))
-    pairs = {m: (colour(m), marker(m)) if m in COLOURS else next(spare) for m in methods}
-    return {method: {"color": pair[0], "marker": pair[1]} for method, pair in pairs.items()}
+    spare = ({"color": c, "marker": m} for c, m in zip(cycle(SPARE_COLOURS), cycle("v>d8H")))
+    return {method: look(method) if method in COLOURS else next(spare) for method in methods}
 
 
 @contextmanager

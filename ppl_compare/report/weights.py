@@ -46,7 +46,7 @@ def sizes(run: Run) -> Figure | None:
                 ax.annotate(f"{100 * share:.3g}%", (size, min(height, 0.93 * top)), **at)
         ax.set(title=layer_title(layer), xlabel="size of a unit's weights, over M's", ylim=(0, top))
     axes[0].set_ylabel("share of units")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    style.legend(figure, 3)
     return figure
 
 

@@ -1,6 +1,8 @@
 """Writing a file whole or not at all, and saying what is wrong with one that cannot be read."""
 
 import os
+import signal
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,16 +19,16 @@ class NewerFormatError(InputError):
     """The file is sound, and must not be treated as damaged."""
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if the block succeeds."""
+def write_bytes(path: Path, *parts: bytes | memoryview) -> None:
+    """Through a scratch file, which takes the place of `path` once it is whole."""
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
+            with scratch.open("wb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
@@ -55,14 +57,26 @@ def reading(path: Path, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterato
         ) from error
 
 
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-
-
 def check_format(description: Mapping[str, Any], path: Path) -> None:
     if description["format"] > FORMAT:
         raise NewerFormatError(
             f"{path} has format {description['format']}, newer than the format {FORMAT} that this "
             "version reads; upgrade ppl-compare."
         )
+
+
+@contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """It takes effect after the block. Within pandas and NumPy it could be swallowed."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])

@@ -19,8 +19,7 @@ import filelock
 from ppl_compare.errors import InputError, unknown
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.store import files, netcdf
-from ppl_compare.store.files import check_format, reading
-from ppl_compare.store.interrupts import interrupts_deferred
+from ppl_compare.store.files import check_format, interrupts_deferred, reading
 from ppl_compare.store.posteriors import read_posterior
 
 RUN, DRAWS, GRID = "run", "draws", "grid"  # what a folder may hold

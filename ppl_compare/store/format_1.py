@@ -1,4 +1,4 @@
-"""The migration of what format 1 stored."""
+"""Finding the fits and runs of format 1, whose keys were hashed otherwise."""
 
 import json
 from collections.abc import Mapping
@@ -15,10 +15,9 @@ from ppl_compare.methods.plan import Plan
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.seeds import derive
 from ppl_compare.store.files import DAMAGE
 from ppl_compare.store.keys import key_of_draws
-from ppl_compare.store.rows import read_rows
+from ppl_compare.store.run import read_rows
 
 
 def key_of(plan: Plan) -> str:
@@ -86,45 +85,3 @@ def adopted(stored: Posterior, plan: Plan) -> Posterior:
     if isinstance(stored, MaskPosterior):
         stored = stored.with_draws(plan.options.draws)
     return replace(stored, encoding=plan.problem.encoding)
-
-
-def with_range(posterior: Posterior) -> Posterior:
-    """Its encoding had no range of the training rows."""
-    if posterior.encoding.least or posterior.train is None:
-        return posterior
-    return replace(posterior, encoding=posterior.encoding.with_range(posterior.train.x))
-
-
-def migrated(posterior: Posterior) -> Posterior:
-    """Dropout, or a judged network, was stored as a masked copy of the weights for each draw.
-
-    Each weight is its mean or zero, and the masks follow from the seed. Where that does not give
-    back the stored draws and every mean, they are kept as they are.
-    """
-    record, network, draws = posterior.record, posterior.network, posterior.draws
-    if (
-        posterior.kind != "weights"
-        or "drop_rate" not in record.settings
-        or record.method == "mixture"
-    ):
-        return posterior
-    fitted = {
-        name: np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), 1)[0, 0]
-        for name, values in draws.items()
-    }
-    found = MaskPosterior.of(
-        posterior.bound,
-        posterior.encoding,
-        fitted,
-        record,
-        posterior.groups,
-        rates=tuple(record.settings["drop_rate"][network.undropped_layers :]),
-        mask_seed=derive(
-            record.seed, "dropout" if "objective" in record.settings else "torch", "masks"
-        ),
-        count=posterior.shape[1],
-    )
-    again = found.take().draws
-    same = all(np.array_equal(again[name], values) for name, values in draws.items())
-    all_seen = all(mask is None or mask.any(axis=0).all() for mask in found.masks)
-    return found if same and all_seen else posterior

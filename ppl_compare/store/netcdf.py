@@ -11,7 +11,7 @@ from typing import Any
 import h5netcdf
 import xarray as xr
 
-from ppl_compare.store.files import FORMAT, check_format, reading, replacing
+from ppl_compare.store.files import FORMAT, check_format, reading, write_bytes
 
 SEAL = b"ppl-compare sha256 "  # then the digest of all before it; HDF5 ignores what follows its end
 
@@ -37,8 +37,7 @@ def write(
     # Built in memory, because HDF5 may crash the process when the disk fills under it.
     with _no_cluster_lock():
         content = tree.to_netcdf(None, engine="h5netcdf", encoding=encoding)
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        file.writelines([content, SEAL, hashlib.sha256(content).digest()])
+    write_bytes(path, content, SEAL, hashlib.sha256(content).digest())
 
 
 def holds(path: Path, description: Mapping[str, Any], groups: Iterable[str]) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.problem import bind
 from ppl_compare.model.spec import Model
@@ -17,7 +19,8 @@ from ppl_compare.posterior.process import ProcessPosterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
-from ppl_compare.store import format_1, netcdf
+from ppl_compare.seeds import derive
+from ppl_compare.store import netcdf
 from ppl_compare.store.files import DAMAGE, reading
 
 KINDS: dict[str, type[Posterior]] = {
@@ -59,7 +62,42 @@ def read_posterior(path: Path) -> Posterior:
         posterior = KINDS[description["kind"]].from_arrays(
             bound, encoding, Record(**record), groups
         )
-        return format_1.migrated(posterior) if description["format"] == 1 else posterior
+        return _as_masks(posterior) if description["format"] == 1 else posterior
+
+
+def _as_masks(posterior: Posterior) -> Posterior:
+    """Format 1 stored dropout, or a judged network, as masked weights for each draw.
+
+    Each weight is its mean or zero, and the masks follow from the seed. Where that does not give
+    back the stored draws and every mean, they are kept as they are.
+    """
+    record, network, draws = posterior.record, posterior.network, posterior.draws
+    if (
+        posterior.kind != "weights"
+        or "drop_rate" not in record.settings
+        or record.method == "mixture"
+    ):
+        return posterior
+    fitted = {
+        name: np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), 1)[0, 0]
+        for name, values in draws.items()
+    }
+    found = MaskPosterior.of(
+        posterior.bound,
+        posterior.encoding,
+        fitted,
+        record,
+        posterior.groups,
+        rates=tuple(record.settings["drop_rate"][network.undropped_layers :]),
+        mask_seed=derive(
+            record.seed, "dropout" if "objective" in record.settings else "torch", "masks"
+        ),
+        count=posterior.shape[1],
+    )
+    again = found.take().draws
+    same = all(np.array_equal(again[name], values) for name, values in draws.items())
+    all_seen = all(mask is None or mask.any(axis=0).all() for mask in found.masks)
+    return found if same and all_seen else posterior
 
 
 def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:

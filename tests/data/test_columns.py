@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import ppl_compare as pc
 from ppl_compare.data import roles
 from ppl_compare.data.problem import Problem
-from ppl_compare.data.tables import files, text
+from ppl_compare.data.tables import files
 from ppl_compare.data.tables.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -233,7 +233,7 @@ def test_test_rows_may_mix_conventions_as_the_training_rows_did(written, new_row
 
 def test_a_large_file_does_not_escape_its_decimal_mark(written, new_rows, monkeypatch):
     encoding = encoding_of(pc.load_data(written(GERMAN), "y", ignore="day"))
-    monkeypatch.setattr(text, "LARGE", 0)
+    monkeypatch.setattr(files, "LARGE", 0)
     with pytest.raises(pc.InputError, match="--decimal"):
         encoding.columns(new_rows("x,n\n5.250,1\n"))
     assert encoding.columns(new_rows("x,n\n5.250,1\n", decimal=",")).tolist() == [[5250, 1]]

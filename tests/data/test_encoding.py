@@ -16,7 +16,7 @@ import ppl_compare as pc
 from ppl_compare.data.probes import make_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.store.posteriors import write_posterior
-from ppl_compare.store.rows import read_rows, write_rows
+from ppl_compare.store.run import read_rows, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)

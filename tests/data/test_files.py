@@ -17,7 +17,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ppl_compare as pc
-from ppl_compare.data.tables import files, layout, text
+from ppl_compare.data.tables import files, layout
 from ppl_compare.data.tables.reading import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -341,8 +341,8 @@ def test_the_path_for_large_files_gives_the_same(last, load, monkeypatch):
         return str((data.x.tolist(), data.y.tolist(), data.schema))
 
     general = outcome()
-    monkeypatch.setattr(text, "LARGE", 0)
-    monkeypatch.setattr(text, "SURVEYED", 200)
+    monkeypatch.setattr(files, "LARGE", 0)
+    monkeypatch.setattr(files, "SURVEYED", 200)
     assert outcome() == general
 
 
@@ -352,7 +352,7 @@ def test_the_path_for_large_files_gives_the_same(last, load, monkeypatch):
         (files, "MOST_BYTES", "clean", "larger than"),
         (files, "MOST_UNPACKED", "xlsx", "unpacks to more"),
         (files, "MOST_CELLS", "Parquet", "more than 3 cells"),
-        (text, "MOST_MIXED", "clean", "save it as Parquet"),
+        (files, "MOST_MIXED", "clean", "save it as Parquet"),
         (layout, "MOST_COLUMNS", "clean", "4 columns, above the limit"),
     ],
 )

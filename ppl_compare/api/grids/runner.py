@@ -24,8 +24,8 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import cores
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.store.files import interrupts_deferred
 from ppl_compare.store.grid_folder import GridFolder
-from ppl_compare.store.interrupts import interrupts_deferred
 from ppl_compare.store.keys import digest
 
 KEY_VERSION = "0.1.0"  # in each row's key; while it stays, an outdated row is replaced in its file

@@ -14,7 +14,7 @@ from typing import Any
 
 from ppl_compare.api.grids.borrowing import Borrowing
 from ppl_compare.api.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
-from ppl_compare.api.process import one_process
+from ppl_compare.api.helper import one_process
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
 from ppl_compare.methods.sampling.spread import spreading

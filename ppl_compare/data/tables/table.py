@@ -60,6 +60,12 @@ class Table:
     def names(self) -> tuple[str, ...]:
         return tuple(self.cells.columns)
 
+    @property
+    def unignored(self) -> list[str]:
+        """The names, less those that the user leaves out."""
+        ignored = {*map(self.require, self.reading.ignore)}
+        return [name for name in self.names if name not in ignored]
+
     def __len__(self) -> int:
         return len(self.cells)
 

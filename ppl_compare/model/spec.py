@@ -12,11 +12,11 @@ from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.networks.base import Image
 from ppl_compare.model.networks.convolution import Conv
+from ppl_compare.model.networks.layers import ACTIVATIONS
 from ppl_compare.model.networks.registry import NETWORKS
 from ppl_compare.model.priors import Prior
 from ppl_compare.model.recipe import Recipe
 
-ACTIVATIONS = ("relu", "tanh", "sigmoid", "gelu")
 MOST_LAYERS = 100  # hidden and convolutional; compiling a sampler for more takes minutes
 LAYER_KEYS = ("hidden", "activation", "bias", "conv")
 
@@ -70,7 +70,6 @@ class Model:
         network: Mapping[str, Any] | None = None,
     ) -> None:
         _check_layers(hidden, activation, conv, image)
-        sizes = None if image is None else [require_count("Each size in image", n) for n in image]
         assign(
             self,
             hidden=tuple(require_count("Each width in hidden", width) for width in hidden),
@@ -80,7 +79,7 @@ class Model:
             prior=from_table(Prior, prior, "prior"),
             likelihood=read_spec(likelihood),
             conv=tuple(from_table(Conv, table, "conv") for table in conv),
-            image=sizes and tuple(sizes),
+            image=_image(image),
             single_logit=require_flag("single_logit", single_logit),
             network=network,
         )
@@ -142,7 +141,7 @@ class Model:
             if not isinstance(recipe, Recipe) or prior:
                 raise InputError("Give either a Recipe, or a prior and a likelihood.")
             stated = recipe.likelihood(stated)
-        imported, stated = read_module(module, example, image, stated)
+        imported, stated = read_module(module, example, _image(image), stated)
         keys: dict[str, Any] = {**imported.settings, "standardize": False, "prior": prior}
         keys |= imported.implied_by(recipe) if recipe else {}
         if (kind := stated.stated) and not LIKELIHOODS[kind].one_hot:
@@ -182,11 +181,19 @@ def named_models() -> dict[str, Path]:
     return dict(sorted((path.stem, path) for path in folder.glob("*.toml")))
 
 
+def _image(given: Any) -> tuple[int, ...] | None:
+    if given is None:
+        return None
+    if not is_list(given) or len(given) != 3:
+        raise InputError(f"image must be [channels, height, width], not {given!r}.")
+    return tuple(require_count("Each size in image", size) for size in given)
+
+
 def _check_layers(hidden: Any, activation: Any, conv: Any, image: Any) -> None:
     if not is_list(conv):
         raise InputError("conv must be a list of tables such as [{channels = 8, kernel = 3}].")
-    if image is not None and not (len(conv) and is_list(image) and len(image) == 3):
-        raise InputError("image must be [channels, height, width], and needs a conv.")
+    if image is not None and not len(conv):
+        raise InputError("image needs a conv; give one, or leave image out.")
     if not is_list(hidden):
         raise InputError(f"hidden must be a list of widths such as [50], not {hidden!r}.")
     if (depth := len(hidden) + len(conv)) > MOST_LAYERS:

@@ -15,8 +15,9 @@ from torch.nn.utils import prune
 import ppl_compare as pc
 from ppl_compare.api.external import as_posterior
 from ppl_compare.data.problem import Problem
-from ppl_compare.model.importing.sequential import TorchLayers
+from ppl_compare.model.importing.module import read_module
 from ppl_compare.model.jax_namespace import JAX
+from ppl_compare.model.likelihoods.registry import read_spec
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.torch_namespace import TORCH
 
@@ -50,10 +51,11 @@ def images(rng):
 @pytest.mark.parametrize("name", NETS)
 def test_an_imported_network_has_equal_outputs_in_every_library(name, images):
     net = copy.deepcopy(NETS[name]).eval()
-    problem = Problem.pose(pc.Model.from_torch(net), pc.Dataset(images, np.zeros((9, 3))))
-    layers = TorchLayers.of(net)
-    weights = layers.weights()
-    for index, rate in enumerate(layers.rates):
+    imported, _ = read_module(net, None, None, read_spec(None))
+    model = pc.Model(**imported.settings, standardize=False)
+    problem, weights = Problem.pose(model, pc.Dataset(images, np.zeros((9, 3)))), imported.weights
+    assert model.network is None
+    for index, rate in enumerate(imported.rates):
         weights[f"w{index}"] *= 1 - rate
     for xp in (NUMPY, TORCH, JAX):
         stacked = {name: xp.asarray(np.stack([0 * w, w])) for name, w in weights.items()}
@@ -87,32 +89,59 @@ def with_another_forward(layer):
 
 
 @pytest.mark.parametrize(
-    ("net", "message"),
+    "net",
     [
-        (S(L(2, 3), nn.BatchNorm1d(3), L(3, 1)), "Layer 1 is a BatchNorm1d"),
-        (S(S(L(2, 3), nn.LeakyReLU()), L(3, 1)), "Layer 0.1 is a LeakyReLU"),
-        (S(Custom(2, 1)), "Custom"),
-        (nn.LSTM(2, 1), "is a LSTM"),
-        (S(L(2, 3), L(3, 1)), "no activation"),
-        (S(L(2, 3), nn.ReLU(), L(3, 3), nn.Tanh(), L(3, 1)), "differs from the relu"),
-        (S(L(2, 3), nn.Dropout(), nn.Tanh(), L(3, 1)), "follows a Dropout"),
-        (S(L(2, 3), nn.GELU("tanh"), L(3, 1)), "approximate GELU"),
-        (S(L(2, 2), nn.Sigmoid()), "not end in a Linear"),
-        (S(L(2, 1), nn.Softmax(1)), "is constant"),
-        (S(with_another_forward(L(2, 1))), "forward replaced"),
-        (S(prune.identity(L(2, 1), "weight")), "hooks"),
-        (S(L(2, 3), nn.ReLU(), L(3, 1, bias=False)), "bias"),
-        (S(C(1, 2, (2, 3)), nn.Flatten(), L(2, 1)), "not the same on all sides"),
-        (S(C(1, 2, 2, dilation=2), nn.Flatten(), L(2, 1)), "dilation"),
-        (S(C(1, 2, 2), nn.MaxPool2d(3, 2), nn.Flatten(), L(2, 1)), "side by side"),
-        (S(C(1, 2, 2), nn.AvgPool2d(2), nn.ReLU(), nn.Flatten(), L(2, 1)), "follows a pooling"),
-        (S(nn.Dropout(), C(1, 2, 2), nn.Flatten(), L(2, 1)), "or a Dropout"),
-        (S(C(1, 2, 2), L(2, 1)), "no Flatten"),
+        S(L(2, 3), nn.BatchNorm1d(3), L(3, 1)),
+        S(S(L(2, 3), nn.LeakyReLU()), L(3, 1)),
+        S(Custom(2, 1)),
+        nn.LSTM(2, 1),
+        S(),
+        S(with_another_forward(L(2, 1))),
+        S(prune.identity(L(2, 1), "weight")),
+        S(C(1, 2, 2), nn.Flatten(), L(3, 1)),  # no image fits
+        S(C(1, 2, 2), nn.MaxPool2d(3, 2), nn.Flatten(), L(2, 1)),  # a graph is for one size
     ],
 )
-def test_any_other_network_needs_an_example(net, message):
-    with pytest.raises(pc.InputError, match=f"{message}.* give example="):
+def test_any_other_network_needs_an_example(net):
+    with pytest.raises(pc.InputError, match="give example="):
         pc.Model.from_torch(net)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        (L(4, 3), nn.Dropout(), nn.Tanh(), L(3, 1)),
+        (C(1, 2, (1, 2)), nn.Flatten(), L(4, 1)),
+        (C(1, 2, 1), nn.AvgPool2d(2), nn.ReLU(), nn.Flatten(), L(2, 1)),
+        (C(1, 2, 1), nn.Dropout(), nn.MaxPool2d(2), nn.Flatten(), L(2, 1)),
+    ],
+)
+def test_stock_layers_in_another_order_are_a_graph(layers):
+    imported, _ = read_module(S(*layers), None, (1, 2, 2), read_spec(None))
+    assert imported.settings["network"]["kind"] == "graph"
+
+
+def test_a_regression_keeps_its_final_sigmoid(line):
+    net = S(L(2, 1), nn.Sigmoid())
+    problem = Problem.pose(pc.Model.from_torch(net, likelihood="gaussian"), line)
+    weights = {"0.weight": np.array([[2.0, -1]]), "0.bias": np.array([0.5])}
+    found = problem.network.apply(NUMPY, weights, line.x)[:, 0]
+    np.testing.assert_allclose(found, expit(line.x @ [2, -1] + 0.5))
+
+
+def test_frozen_parameters_are_fixed(line):
+    net = S(L(2, 3).requires_grad_(False), nn.ReLU(), L(3, 1))
+    network = Problem.pose(pc.Model.from_torch(net), line).network
+    assert [*network.parameters] == ["2.weight", "2.bias"]
+    found = network.apply(NUMPY, {"2.weight": np.ones((1, 3)), "2.bias": np.zeros(1)}, line.x)
+    features = net[:2](torch.tensor(line.x).float())
+    np.testing.assert_allclose(found[:, 0], features.sum(1), atol=1e-5)
+
+
+def test_outputs_that_are_all_zero_are_not_taken_for_probabilities():
+    net = L(2, 1, bias=False)
+    nn.init.zeros_(net.weight)
+    assert pc.Model.from_torch(net).likelihood.kind is None
 
 
 def test_one_sigmoid_output_is_the_second_of_two_classes(line):

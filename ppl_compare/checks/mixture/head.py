@@ -19,10 +19,7 @@ def dense_head(
 ) -> tuple[Problem, Weights]:
     rows = np.unique(np.linspace(0, problem.rows - 1, ROWS).astype(int))
     x = graph.evaluate(NUMPY, {}, problem.x[None, rows], (), [chain.start])[chain.start]
-    x, named = x.reshape(len(rows), -1), dict[str, np.ndarray]()
-    for index, (w, *bias) in enumerate(chain.layers):
-        named |= {f"w{index}": weights[w].mT} | {f"b{index}": weights[b] for b in bias}
-    hidden = tuple(graph.parameters[layer[0]].shape[0] for layer in chain.layers[:-1])
-    layers = Layers(x.shape[1], graph.outputs, Prior(), hidden, chain.activation, "b0" in named)
+    x, named = x.reshape(len(rows), -1), chain.renamed(weights)
+    layers = Layers(x.shape[1], graph.outputs, Prior(), **chain.settings(graph))
     bound = replace(problem.bound, network=layers)
     return replace(problem, bound=bound, x=x, y=problem.y[rows]), named

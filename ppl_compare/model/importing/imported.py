@@ -1,12 +1,16 @@
 """What is read from a torch module, whichever kind of network it turns out to be."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ppl_compare.errors import InputError, listed
+from ppl_compare.model.networks.base import Weights
+from ppl_compare.model.networks.chain import Chain
+from ppl_compare.model.networks.graph import Graph
 from ppl_compare.model.recipe import Recipe
 
 
@@ -21,6 +25,31 @@ class Imported:
     def __post_init__(self) -> None:
         if bad := [name for name, values in self.weights.items() if not np.isfinite(values).all()]:
             raise InputError(f"The network's {bad[0]} is not finite; train it again.")
+
+    @classmethod
+    def as_layers(cls, graph: Graph, chain: Chain, weights: Weights, rates: list[float]) -> Self:
+        """M is torch's weight over the keep probability, for torch's masks are inverted."""
+        settings = chain.settings(graph) | {"single_logit": graph.outputs == 1}
+        if chain.conv:
+            first = next(node for node in graph.nodes if node.operator == "convolution")
+            settings["image"] = graph.nodes[first.inputs[0]].shape[1:]
+        own = [round(1.0 - math.prod(1 - rates[i] for i in sites), 12) for sites in chain.sites]
+        found = chain.renamed(weights)
+        found |= {f"w{i}": found[f"w{i}"] / (1 - rate) for i, rate in enumerate(own)}
+        fan_ins = [graph.settings["parameters"][w]["fan_in"] for w, *_ in chain.layers]
+        layers = [*zip(fan_ins, [0.0] * len(chain.conv) + own, strict=True)]
+        return cls(settings, found, own, layers, graph.outputs)
+
+    @classmethod
+    def as_graph(cls, settings: dict, outputs: int, weights: Weights, rates: list[float]) -> Self:
+        table = settings["parameters"]
+        layers = [
+            (row["fan_in"], rates[row["site"]] if "site" in row else 0.0)
+            for row in table.values()
+            if row["role"] == "weight"
+        ]
+        keys = {"network": {"kind": "graph", **settings}, "single_logit": outputs == 1}
+        return cls(keys, {name: weights[name] for name in table}, rates, layers, outputs)
 
     def implied_by(self, recipe: Recipe) -> dict[str, Any]:
         """The keys of its model that a recipe settles."""

@@ -31,7 +31,7 @@ def ending_of(values: np.ndarray, other: Callable[[int], np.ndarray]) -> str | N
         with suppress(Exception):  # the user's own checks may refuse these outputs
             found = np.nan_to_num(other(trial))
             low, high = min(low, found.min()), max(high, found.max())
-    return None if low < 0 else "sigmoid" if high <= 1 + 1e-4 else "positive"
+    return None if low < 0 or high == 0 else "sigmoid" if high <= 1 + 1e-4 else "positive"
 
 
 def linked_node(b: Builder, value: Value, link: str | None) -> Value:

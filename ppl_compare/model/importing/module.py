@@ -1,22 +1,18 @@
 """Any torch module, as plain layers where it amounts to those and otherwise as a graph."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import torch
 
 from ppl_compare.errors import InputError, listed, notify
-from ppl_compare.model.importing import links, modes, tracing
+from ppl_compare.model.importing import examples, links, tracing
 from ppl_compare.model.importing.agreement import require_agreement
 from ppl_compare.model.importing.borrowed import borrow
 from ppl_compare.model.importing.imported import Imported
 from ppl_compare.model.importing.masking import Masking
-from ppl_compare.model.importing.sequential import TorchLayers
 from ppl_compare.model.importing.tracing import UntraceableError
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
@@ -44,33 +40,7 @@ class TorchModule:
         if not all(np.isfinite(head).all() for head in heads):
             raise InputError(f"The {self.name}'s outputs are not finite; check it and its inputs.")
         self._endings: dict[int, str | None] = {}
-        self.layers: TorchLayers | None = None
-        if (
-            not self.borrowed.left_off
-            and len({each.requires_grad for each in module.parameters()}) == 1
-        ):
-            with suppress(InputError):
-                layers = TorchLayers.of(module)
-                if layers.conv or layers.dense[0].in_features == x.shape[1]:
-                    self.layers = layers
-
-    @classmethod
-    def of_example(cls, module: Any, example: Any, image: Any) -> Self:
-        if isinstance(example, tuple | dict):
-            raise InputError(
-                "example must be one array of rows; wrap a module that takes several in one that "
-                "slices them from a single tensor."
-            )
-        try:
-            rows = torch.as_tensor(example if torch.is_tensor(example) else np.array(example))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"example must hold numbers, such as x[:2]: {error}") from None
-        if rows.ndim < 1 or not rows.numel():
-            raise InputError("example must hold at least one row, as x[:2] does.")
-        x = rows[:BATCH].double().numpy(force=True).reshape(len(rows[:BATCH]), -1)
-        return cls(
-            module, x, [rows.shape[1:], *[image] * bool(image)], not rows.is_floating_point()
-        )
+        self.is_sequential = examples.is_sequential(module)
 
     @cached_property
     def sample(self) -> list[np.ndarray]:
@@ -91,8 +61,6 @@ class TorchModule:
 
     def ending(self, head: int = 0) -> str | None:
         """As from `links.ending_of`. Head 1 is the second half of a single head."""
-        if self.layers and not head:
-            return ("sigmoid" if self.width == 1 else "softmax") if self.layers.ended else None
 
         def part(heads: list[np.ndarray]) -> np.ndarray:
             return heads[0][..., self.width // 2 :] if head == len(heads) else heads[head]
@@ -132,8 +100,6 @@ class TorchModule:
                 f"In eval mode the {self.name} has only some of its dropout on, so that in "
                 f"{listed(off)} stays off. To use it all, give it after net.train()."
             )
-        if plain and self.layers and not any(wanted[1:]) and self.layers.ended == bool(wanted[0]):
-            return self.layers.imported(self.shape if len(self.shape) == 3 else None)
         if isinstance(trace := self._trace, UntraceableError):
             raise trace
         b, heads = trace.builder, trace.heads
@@ -149,22 +115,18 @@ class TorchModule:
             raise UntraceableError(f"The {self.name}'s output depends on none of its parameters.")
         settings = {"name": self.name, "input_shape": [*self.shape], **settings}
         graph = Graph.build(settings, self.x.shape[1], output.shape[0], Prior(), None)
-        rates, chain = [round(1 - draw.keep, 7) for draw in draws], dense_chain(graph)
+        rates = [1 - draw.keep for draw in draws]
+        chain = dense_chain(graph, convolves=self.is_sequential)
         is_plain = plain and isinstance(chain, Chain) and graph.nodes[chain.start][0] == "input"
         require_agreement(self.borrowed, trace, self.x[:CHECKED_ROWS], not is_plain)
+        # A rate sets the prior that a weight decay implies, on whose digits stored fits are keyed.
+        rates = rates if is_plain and self.is_sequential else [round(rate, 7) for rate in rates]
         if is_plain and isinstance(chain, Chain):
-            return _as_layers(chain, trace.weights, rates)
+            return Imported.as_layers(graph, chain, trace.weights, rates)
         settings["tokens"] = (
             [*range(graph.inputs)] if self.borrowed.whole else graph.find_tokens(self.x[0])
         )
-        table = settings["parameters"]
-        layers = [
-            (row["fan_in"], rates[row["site"]] if "site" in row else 0.0)
-            for row in table.values()
-            if row["role"] == "weight"
-        ]
-        keys = {"network": {"kind": "graph", **settings}, "single_logit": graph.outputs == 1}
-        return Imported(keys, {n: trace.weights[n] for n in table}, rates, layers, graph.outputs)
+        return Imported.as_graph(settings, graph.outputs, trace.weights, rates)
 
     def untraced(self) -> dict[str, Any]:
         """The keys of a model that stands in for it. Any whole number may be a token's id."""
@@ -189,37 +151,19 @@ def read_module(
     module: Any, example: Any, image: Any, likelihood: LikelihoodSpec
 ) -> tuple[Imported, LikelihoodSpec]:
     """With the likelihood that its outputs show, where that is not stated."""
-    if example is not None:
-        opened = TorchModule.of_example(module, example, image)
-        likelihood = opened.completed(likelihood)
-        return opened.imported(likelihood), likelihood
-    try:
-        layers = TorchLayers.of(module)
-        if modes.left_off(module):
-            raise InputError("The network has only some of its dropout on")
-    except InputError as error:
-        raise InputError(f"{error}, so it must be traced; give example=x[:2].") from None
-    if layers.ended and not likelihood.stated:
-        likelihood = replace(likelihood, kind="categorical")
-    return layers.imported(image), likelihood
+    is_guess = False
+    if example is None:
+        example, is_guess = examples.made_up(module, image)
+    rows = examples.as_rows(example)[:BATCH]
+    x, shapes = rows.double().numpy(force=True), [rows.shape[1:], *[image] * bool(image)]
+    opened = TorchModule(module, x.reshape(len(x), -1), shapes, not rows.is_floating_point())
+    imported = opened.imported(likelihood := opened.completed(likelihood))
+    if not is_guess:
+        return imported, likelihood
+    if "network" in imported.settings:
+        raise InputError("The network's graph depends on its images' size; give example=x[:2].")
+    return replace(imported, settings={**imported.settings, "image": None}), likelihood
 
 
 def _has_scale(likelihood: LikelihoodSpec) -> bool:
     return likelihood.stated is not None and "scale" in LIKELIHOODS[likelihood.stated].keys
-
-
-def _as_layers(chain: Chain, weights: dict[str, np.ndarray], rates: list[float]) -> Imported:
-    keeps = [math.prod(1 - rates[site] for site in sites) for sites in chain.sites]
-    found, widths = {}, [weights[layer[0]].shape for layer in chain.layers]
-    for index, ((w, *bias), keep) in enumerate(zip(chain.layers, keeps, strict=True)):
-        found[f"w{index}"] = weights[w].T / keep
-        found |= {f"b{index}": weights[name] for name in bias}
-    settings = {
-        "hidden": [width for width, _ in widths[:-1]],
-        "activation": chain.activation,
-        "bias": "b0" in found,
-        "single_logit": widths[-1][0] == 1,
-    }
-    own = [round(1 - keep, 12) for keep in keeps]
-    layers = [(fan_in, rate) for (_, fan_in), rate in zip(widths, own, strict=True)]
-    return Imported(settings, found, own, layers, widths[-1][0])

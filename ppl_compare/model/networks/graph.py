@@ -43,6 +43,10 @@ def packed(values: np.ndarray) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
+def unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(bytearray(base64.b64decode(text)), "<f4")
+
+
 @dataclass(frozen=True)
 class Graph(Network):
     """Its last node is the output. docs/format.md describes the JSON."""
@@ -158,7 +162,7 @@ class Graph(Network):
         if name == "parameter":
             return weights[settings["name"]][:, None]
         if name == "constant":
-            return xp.like(self._constants[index], x)
+            return xp.like(self.constants[index], x)
         if name == "mask":
             mask = masks[settings["site"]] if masks else None
             return xp.like(np.ones((1, 1, *shape)), x) if mask is None else xp.like(mask, x)
@@ -209,11 +213,10 @@ class Graph(Network):
         return sorted(found)
 
     @cached_property
-    def _constants(self) -> dict[int, np.ndarray]:
+    def constants(self) -> dict[int, np.ndarray]:
+        """By node, each with the two leading axes."""
         return {
-            index: np.frombuffer(bytearray(base64.b64decode(node.settings["values"])), "<f4")[
-                None, None
-            ]
+            index: unpacked(node.settings["values"]).reshape(1, 1, *node.shape)
             for index, node in enumerate(self.nodes)
             if node.operator == "constant"
         }

@@ -16,6 +16,7 @@ from ppl_compare.model.networks.convolution import Conv
 from ppl_compare.model.networks.dense import DenseBlocks
 from ppl_compare.model.priors import Prior
 
+ACTIVATIONS = ("relu", "tanh", "sigmoid", "gelu")
 HE_SD = math.sqrt(2)
 IMAGE_ROWS = 64  # that are convolved at once
 

@@ -170,7 +170,7 @@ __all__ = [
 
 def layers_of(model: pc.Model, inputs: int, outputs: int) -> Layers:
     """A model's dense network, before there are any data."""
-    return Layers.build(model.architecture[1], inputs, outputs, model.prior, None)
+    return Layers.build(model.architecture[1], inputs, outputs, model.prior)
 
 
 def halves(reference: pc.Posterior) -> list[pc.Posterior]:

@@ -208,7 +208,7 @@ def _require_positions(
 
 def _scale(module: "TorchModule", rows: Dataset) -> str:
     """The meaning of the second outputs under which the training errors have the stated size."""
-    if module.borrowed.gives_normal:
+    if module.runner.gives_normal:
         return "sd"
     outputs = np.dstack(module.sample)
     if outputs.shape[-1] != 2 * len(rows.targets):

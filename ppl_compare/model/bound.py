@@ -31,7 +31,8 @@ class BoundModel:
         """For so many `inputs`, and outputs in these `units`."""
         likelihood = kind.bind(spec.likelihood, units, spec.single_logit)
         name, settings = spec.architecture
-        network = NETWORKS[name].build(settings, inputs, likelihood.width, spec.prior, image)
+        settings |= {"image": image} if name == "layers" else {}
+        network = NETWORKS[name].build(settings, inputs, likelihood.width, spec.prior)
         return cls(network, likelihood, spec)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ppl_compare.errors import InputError, unknown
+from ppl_compare.errors import InputError, require_positive, unknown
 
 LEARNED = "learned"
 Section = TypeVar("Section")
@@ -14,6 +14,17 @@ Section = TypeVar("Section")
 
 def is_list(value: object) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def learned_or_positive(name: str, value: Any, per: str = "") -> Any:
+    """Or a list of numbers, if there may be one `per` layer or target."""
+    if isinstance(value, str) and value == LEARNED:
+        return value
+    if per and is_list(value):
+        return tuple(require_positive(f"Each {name}", each) for each in value)
+    return require_positive(
+        name, value, f", one such number a {per}," * bool(per) + ' or "learned"'
+    )
 
 
 def from_table(section: type[Section], table: object, name: str) -> Section:

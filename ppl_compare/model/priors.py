@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from ppl_compare.errors import require_positive
-from ppl_compare.model.fields import LEARNED, assign, is_list
+from ppl_compare.model.fields import assign, learned_or_positive
 from ppl_compare.model.namespace import Array, Namespace
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -27,12 +27,7 @@ class Prior:
     rows: float | None = None
 
     def __post_init__(self) -> None:
-        if is_list(self.weight_sd):
-            scales: Any = self.weight_sd
-            assign(self, weight_sd=tuple(require_positive("weight_sd", sd) for sd in scales))
-        elif self.weight_sd != LEARNED:
-            other = ', one such number a layer, or "learned"'
-            assign(self, weight_sd=require_positive("weight_sd", self.weight_sd, other))
+        assign(self, weight_sd=learned_or_positive("weight_sd", self.weight_sd, per="layer"))
         assign(self, bias_sd=require_positive("bias_sd", self.bias_sd))
         if self.rows is not None:
             assign(self, rows=require_positive("rows", self.rows))

@@ -158,7 +158,7 @@ def test_masks_made_by_hand_have_their_rates_and_their_means():
 
     found = opened(net := Module(forward, a=L(3, 1))).imported(GAUSSIAN)
     assert found.rates == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.6])
-    graph = Graph.build(found.settings["network"], 3, 1, Prior(), None)
+    graph = Graph.build(found.settings["network"], 3, 1, Prior())
     mean = own(net.a, X * 0.9 * 0.8 * 0.7 * 0.6 * 0.4)
     np.testing.assert_allclose(graph.apply(NUMPY, found.weights, X), mean, atol=1e-6)
 

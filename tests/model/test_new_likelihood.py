@@ -10,7 +10,7 @@ from torch import nn
 
 import ppl_compare as pc
 from ppl_compare.model.likelihoods.base import Likelihood
-from ppl_compare.model.likelihoods.numeric import NumericPredictive
+from ppl_compare.model.likelihoods.predictive import NumericPredictive
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 
 

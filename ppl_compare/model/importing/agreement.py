@@ -7,34 +7,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppl_compare.model.importing.borrowed import Borrowed
 from ppl_compare.model.importing.masking import Masking
+from ppl_compare.model.importing.runner import Runner
 from ppl_compare.model.importing.tracing import Trace, UntraceableError
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.graph import Graph
-from ppl_compare.model.priors import Prior
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
 TOLERANCE = 1e-4  # of the size of an output, beside which single precision's rounding is small
 DRAWS = 4  # of masks, which the rows share
 
 
-def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywhere: bool) -> None:
+def require_agreement(runner: Runner, trace: Trace, x: np.ndarray, everywhere: bool) -> None:
     """On the rows x, under the module's own masks: in NumPy, and `everywhere` in torch and JAX."""
-    output = trace.builder.concatenate(trace.heads, 0)
-    settings, draws = trace.finished(output)
-    graph = Graph.build(
-        settings | {"input_shape": borrowed.shape}, x.shape[1], output.shape[0], Prior(), None
-    )
+    graph, draws = trace.graph(trace.builder.concatenate(trace.heads, 0), runner)
     positions = [i for i, each in enumerate(trace.builder.draws) if any(each is d for d in draws)]
 
     def run(rows: np.ndarray, masking: Masking) -> np.ndarray:
-        return np.hstack(borrowed.heads(rows, masking))
+        return np.hstack(runner.heads(rows, masking))
 
     def refusal(fault: str) -> UntraceableError:
-        return UntraceableError(f"The {borrowed.name} cannot be traced: {fault}.")
+        return UntraceableError(f"The {runner.name} cannot be traced: {fault}.")
 
-    if borrowed.foreign:
+    if runner.foreign:
         raise refusal("it sets its own seed, or draws random numbers from NumPy or Python")
     alone = [run(np.tile(row, (trace.copies, 1)), Masking(fixed=True))[0] for row in x]
     if not _close(run(x, Masking(fixed=True)), np.array(alone)):
@@ -59,7 +54,7 @@ def require_agreement(borrowed: Borrowed, trace: Trace, x: np.ndarray, everywher
     ]
     weights = {name: trace.weights[name] for name in graph.parameters}
     for library, apply in [*LIBRARIES.items()][: None if everywhere else 1]:
-        with borrowed.running(), np.errstate(all="ignore"):
+        with runner.running(), np.errstate(all="ignore"):
             found = apply(graph, weights, rows, masks)
         if not _close(found, np.array(wanted)):
             gap = np.abs(found - wanted).max()

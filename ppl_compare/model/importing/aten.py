@@ -18,7 +18,6 @@ from ppl_compare.model.importing.builder import Builder, Random, UnsupportedErro
 from ppl_compare.model.importing.recurrent import CELLS, recurrent
 
 Shape = Sequence[int]
-F = torch.nn.functional
 # These only move entries about, so running one on the entries' positions shows what it does.
 MOVERS = (
     "flip", "repeat", "index", "index_select", "gather", "diagonal", "unfold", "as_strided",
@@ -130,7 +129,7 @@ def _where(b: Builder, shape: Shape, truth: Any, a: Any, other: Any) -> Value:
 
 def _floor(b: Builder, shape: Shape, a: Any) -> Any:
     """floor(keep + uniform noise) is a mask."""
-    if isinstance(a, Random) and a.draw.chance is None and a.slope == 1 and 0 <= a.level <= 1:
+    if isinstance(a, Random) and a.draw.probability is None and a.slope == 1 and 0 <= a.level <= 1:
         return _arithmetic("ge", b, shape, a, 1.0)
     return b.elementwise("floor", a)
 
@@ -316,14 +315,14 @@ def _arithmetic(name: str, b: Builder, _: Shape, a: Any, other: Any, *more: Any)
         sign = -1 if name in ("div", "sub") else 1
         return a.mapped(other**sign) if name in ("mul", "div") else a.mapped(1, sign * other)
     compare, draw = getattr(operator, name), a.draw
-    if draw.chance is not None:
+    if draw.probability is not None:
         off, on = (float(compare(a.level + a.slope * z, other)) for z in (0, 1))
         return replace(a, slope=on - off, level=off)
     draw.read = lambda u: compare(a.slope * u + a.level, other)
     below = float(np.clip((other - a.level) / a.slope, 0, 1))
-    draw.chance = below if compare(-a.slope, 0) else 1 - below
-    if draw.chance in (0, 1):
-        return torch.full(a.shape, draw.chance)
+    draw.probability = below if compare(-a.slope, 0) else 1 - below
+    if draw.probability in (0, 1):
+        return torch.full(a.shape, draw.probability)
     return replace(a, slope=1.0, level=0.0)
 
 

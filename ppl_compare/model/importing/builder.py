@@ -28,15 +28,15 @@ class Draw:
     """A tensor of random numbers that the module asks for."""
 
     shape: tuple[int, ...]
-    chance: float | None = None  # that an entry of z is 1; None while it is still uniform
+    probability: float | None = None  # that an entry of z is 1; None while it is still uniform
     read: Callable[[np.ndarray], np.ndarray] = np.asarray  # z, from the numbers
     mask: Value | None = None
     kept: int = 1  # the z for which a unit is kept
 
     @property
     def keep(self) -> float:
-        assert self.chance is not None
-        return self.chance if self.kept else 1 - self.chance
+        assert self.probability is not None
+        return self.probability if self.kept else 1 - self.probability
 
 
 @dataclass(frozen=True)
@@ -138,9 +138,9 @@ class Builder:
         shape[axis] = sum(each.shape[axis] for each in values)
         return self.emit("concatenate", values, shape, axis=axis % len(shape)) if others else first
 
-    def random(self, shape: Sequence[int], chance: float | None) -> Any:
-        self.draws.append(draw := Draw(tuple(shape), chance))
-        return torch.full(draw.shape, chance) if chance in (0, 1) else Random(draw, draw.shape)
+    def random(self, shape: Sequence[int], p: float | None) -> Any:
+        self.draws.append(draw := Draw(tuple(shape), p))
+        return torch.full(draw.shape, p) if p in (0, 1) else Random(draw, draw.shape)
 
     def dropout(self, given: Any, rate: float) -> Value:
         if rate == 1:
@@ -173,7 +173,7 @@ class Builder:
     def _of_random(self, given: Random) -> Value:
         """A graph's mask is inverted: 0, or 1 over the keep probability. With none, it is 1."""
         draw, slope, level = given.draw, given.slope, given.level
-        if draw.chance is None:
+        if draw.probability is None:
             raise UnsupportedError("uniform noise that is no plain mask, as in concrete dropout")
         if draw.mask is None:
             draw.kept = int(not math.isclose(slope, -level))

@@ -41,15 +41,18 @@ class Imported:
         return cls(settings, found, own, layers, graph.outputs)
 
     @classmethod
-    def as_graph(cls, settings: dict, outputs: int, weights: Weights, rates: list[float]) -> Self:
-        table = settings["parameters"]
+    def as_graph(
+        cls, graph: Graph, tokens: list[int], weights: Weights, rates: list[float]
+    ) -> Self:
+        table = graph.settings["parameters"]
         layers = [
             (row["fan_in"], rates[row["site"]] if "site" in row else 0.0)
             for row in table.values()
             if row["role"] == "weight"
         ]
-        keys = {"network": {"kind": "graph", **settings}, "single_logit": outputs == 1}
-        return cls(keys, {name: weights[name] for name in table}, rates, layers, outputs)
+        network = {"kind": "graph", **graph.settings, "tokens": tokens}
+        keys = {"network": network, "single_logit": graph.outputs == 1}
+        return cls(keys, {name: weights[name] for name in table}, rates, layers, graph.outputs)
 
     def implied_by(self, recipe: Recipe) -> dict[str, Any]:
         """The keys of its model that a recipe settles."""

@@ -47,15 +47,15 @@ class Masking(TorchDispatchMode):
             self.silenced = True
             torch.default_generator.set_state(state)
             return found.copy_(torch.as_tensor(mean_of(name, arguments)))
-        chance, (low, span) = chance_of(name, arguments), range_of(name, arguments)
+        p, (low, span) = probability_of(name, arguments), range_of(name, arguments)
         if self.fixed:
-            found.copy_(torch.as_tensor(low + 0.75 * span if chance is None else chance >= 0.5))
+            found.copy_(torch.as_tensor(low + 0.75 * span if p is None else p >= 0.5))
         elif self.shared_by:
             # As if for a single row, so that the size of a batch changes nothing.
             torch.default_generator.set_state(state)
             axis = [*found.shape, self.shared_by].index(self.shared_by)
             uniform = torch.rand([1 if i == axis else n for i, n in enumerate(found.shape)])
-            found.copy_(low + span * uniform if chance is None else uniform < chance)
+            found.copy_(low + span * uniform if p is None else uniform < p)
         if len(self.drawn) == self.spoiled:
             found.fill_(torch.nan) if found.is_floating_point() else found.logical_not_()
         if not self.shared_by:
@@ -68,7 +68,7 @@ def mean_of(name: str, arguments: Sequence[Any]) -> Any:
     return [*arguments[name != "normal" :], 0.0][0] if name.startswith("normal") else 0.0
 
 
-def chance_of(name: str, arguments: Sequence[Any]) -> Any:
+def probability_of(name: str, arguments: Sequence[Any]) -> Any:
     """That one of `MASKS` is 1; None if it is uniform."""
     if not name.startswith("bernoulli"):
         return None

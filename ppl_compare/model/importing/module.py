@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from ppl_compare.errors import InputError, listed, notify
-from ppl_compare.model.importing import examples, links, tracing
+from ppl_compare.model.importing import examples, outputs, tracing
 from ppl_compare.model.importing.agreement import require_agreement
-from ppl_compare.model.importing.borrowed import borrow
 from ppl_compare.model.importing.imported import Imported
 from ppl_compare.model.importing.masking import Masking
+from ppl_compare.model.importing.runner import runner_of
 from ppl_compare.model.importing.tracing import UntraceableError
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.networks.chain import Chain, dense_chain
-from ppl_compare.model.networks.graph import Graph
-from ppl_compare.model.priors import Prior
 
 CHECKED_ROWS, SAMPLED_DRAWS, BATCH = 4, 4, 509  # a prime, which no other axis is likely to equal
 MOST_PARAMETERS = 20_000_000
@@ -30,11 +28,11 @@ class TorchModule:
     def __init__(
         self, module: Any, x: np.ndarray, shapes: Sequence[Sequence[int]], whole: bool = False
     ) -> None:
-        self.x, self.borrowed = x, borrow(module, x[:CHECKED_ROWS], shapes, whole)
-        self.name, self.shape = self.borrowed.name, self.borrowed.shape
+        self.x, self.runner = x, runner_of(module, x[:CHECKED_ROWS], shapes, whole)
+        self.name, self.shape = self.runner.name, self.runner.shape
         self.size = sum(each.numel() for each in module.parameters())
         self.trainable = sum(p.numel() for p in module.parameters() if p.requires_grad) or self.size
-        heads = self.borrowed.heads(x[:CHECKED_ROWS], masking := Masking())
+        heads = self.runner.heads(x[:CHECKED_ROWS], masking := Masking())
         self.heads, self.width, self.silenced = len(heads), heads[0].shape[1], masking.silenced
         self.masked = bool(masking.drawn)
         if not all(np.isfinite(head).all() for head in heads):
@@ -45,7 +43,7 @@ class TorchModule:
     @cached_property
     def sample(self) -> list[np.ndarray]:
         """Each head's (draw, row, output) at `x`."""
-        return self.borrowed.draws(self.x, SAMPLED_DRAWS, 0, BATCH)
+        return self.runner.draws(self.x, SAMPLED_DRAWS, 0, BATCH)
 
     @cached_property
     def _trace(self) -> tracing.Trace | UntraceableError:
@@ -55,21 +53,21 @@ class TorchModule:
                 f"{MOST_PARAMETERS:,}."
             )
         try:
-            return tracing.trace(self.borrowed, self.x[0])
+            return tracing.trace(self.runner, self.x[0])
         except UntraceableError as error:
             return error
 
     def ending(self, head: int = 0) -> str | None:
-        """As from `links.ending_of`. Head 1 is the second half of a single head."""
+        """As from `outputs.ending_of`. Head 1 is the second half of a single head."""
 
         def part(heads: list[np.ndarray]) -> np.ndarray:
             return heads[0][..., self.width // 2 :] if head == len(heads) else heads[head]
 
         def other(trial: int) -> np.ndarray:
-            return part(self.borrowed.with_other_weights(self.x[:CHECKED_ROWS], trial))
+            return part(self.runner.with_other_weights(self.x[:CHECKED_ROWS], trial))
 
         if head not in self._endings:
-            found = links.ending_of(part(self.sample), other)
+            found = outputs.ending_of(part(self.sample), other)
             self._endings[head] = "positive" if head and found in ("sigmoid", "softmax") else found
         return self._endings[head]
 
@@ -83,7 +81,7 @@ class TorchModule:
                 likelihood = replace(likelihood, kind="heteroscedastic")
         if not _has_scale(likelihood) or "scale" in likelihood.settings:
             return likelihood
-        if self.borrowed.gives_normal:
+        if self.runner.gives_normal:
             return read_spec(likelihood.to_dict() | {"scale": "sd"})
         if self.ending(1) == "positive":
             raise InputError(
@@ -95,7 +93,7 @@ class TorchModule:
     def imported(self, likelihood: LikelihoodSpec, plain: bool = True) -> Imported:
         """Under this likelihood. Unless `plain`, even plain layers are kept as a graph."""
         wanted = self._links(likelihood)
-        if off := [*self.borrowed.left_off]:
+        if off := [*self.runner.left_off]:
             notify(
                 f"In eval mode the {self.name} has only some of its dropout on, so that in "
                 f"{listed(off)} stays off. To use it all, give it after net.train()."
@@ -108,38 +106,34 @@ class TorchModule:
                 b.slice(heads[0], 0, self.width // 2),
                 b.slice(heads[0], 0, self.width // 2, None),
             ]
-        parts = [links.linked_node(b, *each) for each in zip(heads, wanted, strict=False)]
+        parts = [outputs.linked_node(b, *each) for each in zip(heads, wanted, strict=False)]
         output = b.concatenate(parts, 0) if any(wanted) or self.heads > 1 else trace.heads[0]
-        settings, draws = trace.finished(output)
-        if not settings["parameters"]:
+        graph, draws = trace.graph(output, self.runner)
+        if not graph.size:
             raise UntraceableError(f"The {self.name}'s output depends on none of its parameters.")
-        settings = {"name": self.name, "input_shape": [*self.shape], **settings}
-        graph = Graph.build(settings, self.x.shape[1], output.shape[0], Prior(), None)
         rates = [1 - draw.keep for draw in draws]
         chain = dense_chain(graph, convolves=self.is_sequential)
         is_plain = plain and isinstance(chain, Chain) and graph.nodes[chain.start][0] == "input"
-        require_agreement(self.borrowed, trace, self.x[:CHECKED_ROWS], not is_plain)
+        require_agreement(self.runner, trace, self.x[:CHECKED_ROWS], not is_plain)
         # A rate sets the prior that a weight decay implies, on whose digits stored fits are keyed.
         rates = rates if is_plain and self.is_sequential else [round(rate, 7) for rate in rates]
         if is_plain and isinstance(chain, Chain):
             return Imported.as_layers(graph, chain, trace.weights, rates)
-        settings["tokens"] = (
-            [*range(graph.inputs)] if self.borrowed.whole else graph.find_tokens(self.x[0])
-        )
-        return Imported.as_graph(settings, graph.outputs, trace.weights, rates)
+        tokens = [*range(graph.inputs)] if self.runner.whole else graph.find_tokens(self.x[0])
+        return Imported.as_graph(graph, tokens, trace.weights, rates)
 
     def untraced(self) -> dict[str, Any]:
         """The keys of a model that stands in for it. Any whole number may be a token's id."""
-        embeds = any("Embedding" in type(each).__name__ for each in self.borrowed.modules())
-        tokens = np.flatnonzero(~(self.x % 1).any(axis=0) & (embeds or self.borrowed.whole))
+        embeds = any("Embedding" in type(each).__name__ for each in self.runner.modules())
+        tokens = np.flatnonzero(~(self.x % 1).any(axis=0) & (embeds or self.runner.whole))
         network = {"name": self.name, "input_shape": [*self.shape], "tokens": tokens.tolist()}
         return {"network": {"kind": "untraced", **network}, "single_logit": self.width == 1}
 
     def draws(self, x: np.ndarray, count: int, seed: int, likelihood: LikelihoodSpec) -> np.ndarray:
         """From the module itself: the outputs (draw, row, output) that its likelihood takes."""
-        heads, wanted = self.borrowed.draws(x, count, seed, BATCH), self._links(likelihood)
+        heads, wanted = self.runner.draws(x, count, seed, BATCH), self._links(likelihood)
         heads = np.split(heads[0], 2, axis=-1) if len(wanted) > len(heads) else heads
-        return np.dstack([*map(links.linked_values, heads, wanted)])
+        return np.dstack([*map(outputs.linked_values, heads, wanted)])
 
     def _links(self, likelihood: LikelihoodSpec) -> list[str | None]:
         """For the mean or the logits, and for any scale."""

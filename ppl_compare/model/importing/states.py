@@ -1,8 +1,9 @@
-"""Attributes of our own for each of a user's modules, swapped in while we run it."""
+"""The state in which a user's module is run: copies of its tensors, and its dropout on."""
 
 import copy
 import random
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -12,9 +13,17 @@ from torch import nn
 
 from ppl_compare.errors import InputError
 
+# Of torch's own modules, only these drop units in train mode.
+DROPPING = re.compile("Dropout|Attention|Transformer|RNN|LSTM|GRU")
+OTHER_NOISE = re.compile("StochasticDepth|DropPath|Augment|Masking")
+LAYERS = (nn.modules.dropout._DropoutNd, nn.RNNBase, nn.MultiheadAttention)
+
 
 class States:
-    """It finds tensors and modules in plain lists and dicts too, where torch does not look."""
+    """Attributes of our own for each of a user's modules, swapped in while we run it.
+
+    It finds tensors and modules in plain lists and dicts too, where torch does not look.
+    """
 
     def __init__(self, root: nn.Module) -> None:
         self.modules: list[nn.Module] = []
@@ -81,3 +90,50 @@ def _tensor(value: torch.Tensor) -> torch.Tensor:
     kind = torch.float32 if value.is_floating_point() else value.dtype
     found = value.detach().to("cpu", kind, copy=True)
     return nn.Parameter(found, value.requires_grad) if isinstance(value, nn.Parameter) else found
+
+
+def may_drop(module: nn.Module) -> bool:
+    if hasattr(module, "running_mean") or OTHER_NOISE.search(_name(module)):
+        return False
+    return bool(DROPPING.search(_name(module))) or not _is_torch(module)
+
+
+def own_classes(modules: Iterable[nn.Module]) -> list[list[nn.Module]]:
+    """The user's own, by class, but for those whose name says that they drop units."""
+    groups: dict[str, list[nn.Module]] = {}
+    for each in modules:
+        if not (_is_torch(each) or _name(each).endswith("Dropout")):
+            groups.setdefault(_name(each), []).append(each)
+    return [*groups.values()]
+
+
+def left_off(module: nn.Module) -> dict[str, nn.Module]:
+    """The dropout that is off beside some that was switched on, by hand or by its own `eval`."""
+
+    def chosen() -> dict[str, nn.Module] | None:
+        children = [c for each in module.modules() if not each.training for c in each.children()]
+        if not any(_rate(each) and each.training for each in children):
+            return None
+        return {
+            name: each for name, each in module.named_modules() if _rate(each) and not each.training
+        }
+
+    found = chosen()
+    kinds = {type(each) for each in module.modules() if not _is_torch(each)}
+    if found is None and any((k.train, k.eval) != (nn.Module.train, nn.Module.eval) for k in kinds):
+        with States(module).swapped():
+            module.eval()
+            found = chosen()
+    return found or {}
+
+
+def _rate(module: nn.Module) -> float:
+    return getattr(module, "p", getattr(module, "dropout", 0)) if isinstance(module, LAYERS) else 0
+
+
+def _name(module: nn.Module) -> str:
+    return getattr(module, "original_name", type(module).__name__)
+
+
+def _is_torch(module: nn.Module) -> bool:
+    return type(module).__module__.startswith(("torch.nn", "torch.ao"))

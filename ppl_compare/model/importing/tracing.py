@@ -17,12 +17,13 @@ from torch.utils import _pytree as pytree
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.importing import aten
-from ppl_compare.model.importing.borrowed import Borrowed, brief
 from ppl_compare.model.importing.builder import Builder, Draw, Random, UnsupportedError, Value
-from ppl_compare.model.importing.masking import MASKS, NOISES, chance_of, mean_of, range_of
+from ppl_compare.model.importing.masking import MASKS, NOISES, mean_of, probability_of, range_of
 from ppl_compare.model.importing.recurrent import CELLS
-from ppl_compare.model.networks.graph import Node
+from ppl_compare.model.importing.runner import Runner, brief
+from ppl_compare.model.networks.graph import Graph, Node
 from ppl_compare.model.networks.operators import ELEMENTWISE
+from ppl_compare.model.priors import Prior
 
 OF_SHAPE_ALONE = ("full_like", "empty_like")
 KEPT_WHOLE = {
@@ -42,8 +43,8 @@ class Trace:
     weights: dict[str, np.ndarray]
     copies: int  # of a row, that the module was traced on
 
-    def finished(self, output: Value) -> tuple[dict[str, Any], list[Draw]]:
-        """The settings of a `Graph` with only what `output` needs, and the draw at each site."""
+    def graph(self, output: Value, runner: Runner) -> tuple[Graph, list[Draw]]:
+        """With only what `output` needs, and the draw at each of its sites."""
         nodes, needed = self.builder.nodes, {output.index}
         for index in reversed(range(output.index + 1)):
             needed.update(nodes[index].inputs if index in needed else ())
@@ -63,33 +64,35 @@ class Trace:
 
         draws = [self.builder.draws[index] for index in drawn]
         sites = [math.prod(draw.shape) for draw in draws]
-        return {"parameters": table, "sites": sites, "nodes": [*map(renumbered, kept)]}, draws
+        settings: dict[str, Any] = {"name": runner.name, "input_shape": [*runner.shape]}
+        settings |= {"parameters": table, "sites": sites, "nodes": [*map(renumbered, kept)]}
+        return Graph.build(settings, math.prod(runner.shape), output.shape[0], Prior()), draws
 
 
-def trace(borrowed: Borrowed, row: np.ndarray) -> Trace:
+def trace(runner: Runner, row: np.ndarray) -> Trace:
     """On one row; or on two copies of it, for a module that a single row confuses."""
     errors = []
     for copies in (1, 2):
         x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32)
-        with borrowed.running():
+        with runner.running():
             try:
                 with _quiet(), _Modernised():
-                    program = torch.export.export(borrowed, (x,), strict=False)
+                    program = torch.export.export(runner, (x,), strict=False)
                     program = program.run_decompositions(_decompositions())
             except Exception as error:  # torch's, of many kinds
                 errors.append(error)
                 continue
-            return _read(program, borrowed, x)
+            return _read(program, runner, x)
     cause = brief(errors[0])
     if "DataDependent" in cause:
         cause = "its control flow depends on the data"
-    raise UntraceableError(f"The {borrowed.name} cannot be traced: {cause}.") from errors[0]
+    raise UntraceableError(f"The {runner.name} cannot be traced: {cause}.") from errors[0]
 
 
-def _read(program: Any, borrowed: Borrowed, x: torch.Tensor) -> Trace:
+def _read(program: Any, runner: Runner, x: torch.Tensor) -> Trace:
     b, weights, copies = Builder(), {}, len(x)
     stored = {**program.state_dict, **program.constants}
-    own = dict(borrowed.named_parameters(remove_duplicate=False))
+    own = dict(runner.named_parameters(remove_duplicate=False))
     # Some people freeze a whole network before they predict.
     frozen = not any(each.requires_grad for each in own.values())
     values: dict[Any, Any] = {}
@@ -115,7 +118,7 @@ def _read(program: Any, borrowed: Borrowed, x: torch.Tensor) -> Trace:
                 # The last three are of a form of an operator that its reader does not know.
                 what = error if isinstance(error, UnsupportedError) else f"a form of {node.target}"
                 raise UntraceableError(
-                    f"The {borrowed.name} uses {what} in {_owner(node)}, and that is not supported."
+                    f"The {runner.name} uses {what} in {_owner(node)}, and that is not supported."
                 ) from error
     outputs = zip(node.args[0], program.graph_signature.output_specs, strict=True)
     heads = [values[each] for each, spec in outputs if spec.kind.name == "USER_OUTPUT"]
@@ -181,12 +184,12 @@ def _named(function: Any, given: Sequence[Any], keywords: Any) -> dict[str, Any]
 
 
 def _random(b: Builder, shape: Sequence[int], name: str, given: Sequence[Any]) -> Any:
-    if (chance := chance_of(name, given)) is None:
+    if (p := probability_of(name, given)) is None:
         low, span = range_of(name, given)
         return b.random(shape, None).mapped(span, low)
-    if isinstance(chance, Value | Random) or len(torch.as_tensor(chance).unique()) > 1:
+    if isinstance(p, Value | Random) or len(torch.as_tensor(p).unique()) > 1:
         raise UnsupportedError("a drop rate that is learned, or differs between units")
-    return b.random(shape, chance if isinstance(chance, float) else float(chance.ravel()[0]))
+    return b.random(shape, p if isinstance(p, float) else float(p.ravel()[0]))
 
 
 def _converted(b: Builder, a: Any, before: torch.dtype, after: torch.dtype) -> Any:

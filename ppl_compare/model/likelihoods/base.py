@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from ppl_compare.model.priors import PositivePrior
 
 CONSTANT_ROWS = 5_000  # to which a constant is fitted
 Parameters = Mapping[str, Array]
+Declared = dict[str, PositivePrior | tuple[float, ...]]
 Symptom = Literal["uneven", "tails", "narrow", "skew", "negative"]
 
 
@@ -46,7 +48,7 @@ class Likelihood(ABC):
     keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}  # its own fields, each with its check
     mends: ClassVar[tuple[Symptom, ...]] = ()  # of other likelihoods' fits, the likeliest first
     takes: ClassVar[str] = "numbers"  # what `suits` accepts, in words
-    # Only the data layer reads these two. All else asks an `Encoding` for its `labels`.
+    # These two say how its targets are read. Code above the data layer asks `Encoding.labels`.
     takes_labels: ClassVar[bool] = False
     one_hot: ClassVar[bool] = False  # whether its outputs are the classes of a single target
     has_noise: ClassVar[bool] = False  # whether it takes noise_sd, which scales with the target
@@ -151,14 +153,17 @@ class Likelihood(ABC):
 
     # Its own parameters
 
-    @property
-    def priors(self) -> Mapping[str, PositivePrior]:
-        """Of those that are learned."""
+    def declare(self) -> Declared:
+        """For each, its prior if it is learned, or else its value for each output."""
         return {}
 
-    @property
+    @cached_property
+    def priors(self) -> Mapping[str, PositivePrior]:
+        return {name: own for name, own in self.declare().items() if not isinstance(own, tuple)}
+
+    @cached_property
     def fixed(self) -> Mapping[str, tuple[float, ...]]:
-        return {}
+        return {name: own for name, own in self.declare().items() if isinstance(own, tuple)}
 
     @property
     def size(self) -> int:

@@ -1,17 +1,17 @@
-"""A label has the probabilities softmax(f), with a logit for each class."""
+"""The likelihoods of labels: one of several classes, or a yes or a no for each target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
-from scipy.special import entr, log_softmax, softmax
+from scipy.special import entr, expit, log_softmax, softmax
 
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
-from ppl_compare.model.likelihoods.predictive import Columns, Predictive
+from ppl_compare.model.likelihoods.predictive import Columns, Predictive, by_target
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.namespace import Array, Namespace
 
@@ -26,8 +26,8 @@ HALVES = np.array([-0.5, 0.5], np.float32)  # from the log odds of the second cl
 class Labels(Likelihood):
     """Each target is a question, and y is the position of its answer."""
 
-    takes_labels: ClassVar[bool] = True
-    error_score: ClassVar[str] = "accuracy"
+    takes_labels = True
+    error_score = "accuracy"
 
     @classmethod
     def suits(cls, y: np.ndarray) -> np.ndarray:
@@ -45,13 +45,13 @@ class Labels(Likelihood):
 
 @dataclass(frozen=True)
 class Categorical(Labels):
-    kind: ClassVar[str] = "categorical"
+    """A label has the probabilities softmax(f), with a logit for each class."""
+
+    kind = "categorical"
     # How many there are, if the labels count them from 0 and the rows need not have them all.
-    keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {
-        "classes": partial(require_count, "classes", minimum=2, most=MAX_CLASSES)
-    }
-    one_hot: ClassVar[bool] = True
-    judged_name: ClassVar[str] = "centred logits"
+    keys: ClassVar = {"classes": partial(require_count, "classes", minimum=2, most=MAX_CLASSES)}
+    one_hot = True
+    judged_name = "centred logits"
 
     single_logit: bool = False  # the network gives only the log odds of the second of two classes
 
@@ -245,3 +245,60 @@ def _quoted(label: object) -> str:
     """As in CSV, and only where a reader would otherwise take the label apart."""
     text = str(label)
     return '"' + text.replace('"', '""') + '"' if SEPARATOR in text or text[:1] == '"' else text
+
+
+@dataclass(frozen=True)
+class Bernoulli(Labels):
+    """Each target is a yes or a no, with the log odds f. Given f they are independent."""
+
+    kind = "bernoulli"
+    takes = "0 and 1, or yes and no"
+    judged_name = "the logit"
+
+    @classmethod
+    def suits(cls, y: np.ndarray) -> np.ndarray:
+        return np.isin(y, (0, 1))
+
+    @classmethod
+    def encode(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        return y.reshape(len(y), -1).astype(float)
+
+    def read_draws(self, given: np.ndarray) -> np.ndarray:
+        if given.min() >= 0 and 0 < given.max() <= 1:
+            raise InputError("The draws are probabilities; give logits, log(p / (1 − p)).")
+        return given
+
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return -xp.softplus((1 - 2 * y) * f)
+
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.Bernoulli(logits=f)
+
+    def constant(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.log(((y == 1).sum(axis=0) + 0.5) / ((y == 0).sum(axis=0) + 0.5)), np.zeros(0)
+
+    def predictive(self, f: np.ndarray, parameters: Parameters) -> "BernoulliLabels":
+        return BernoulliLabels(f)
+
+
+@dataclass(frozen=True)
+class BernoulliLabels(CategoricalMixture):
+    @property
+    def logits(self) -> np.ndarray:
+        return self.f[..., None] * HALVES
+
+    @property
+    def means(self) -> np.ndarray:
+        return expit(self.f)
+
+    def columns(self, outputs: Sequence[Any], level: float) -> Columns:
+        if self.f.shape[-1] == 1:  # `outputs` are then the two classes
+            return super().columns(outputs, level)
+        yes = self.probabilities[..., 1]
+        values = {"label": (yes > 0.5).astype(int), "p": yes, "entropy": self.entropy}
+        return by_target(values | {"mutual_information": self.mutual_information}, outputs)
+
+    def row_scores(self, y: np.ndarray) -> Columns:
+        """The Brier score of a label is by custom that of its yes alone."""
+        scores = super().row_scores(y)
+        return scores | {"brier": scores["brier"] / 2}

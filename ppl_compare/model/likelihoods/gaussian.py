@@ -1,14 +1,15 @@
-"""y ~ N(f, noise_sd²), with a noise for each output that is fixed or learned."""
+"""Gaussian noise, on the target or on its logarithm."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ppl_compare.model.likelihoods.base import Parameters
+from ppl_compare.model.likelihoods.base import Parameters, Units
 from ppl_compare.model.likelihoods.location import LocationScale
-from ppl_compare.model.likelihoods.numeric import NumericPredictive
+from ppl_compare.model.likelihoods.predictive import NumericPredictive
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.priors import HALF_LOG_2PI
@@ -21,10 +22,13 @@ def normal_log_density(xp: Namespace, y: Array, mean: Array, sd: Array) -> Array
 
 @dataclass(frozen=True)
 class Gaussian(LocationScale):
-    """The tuned paths take a subclass too, so one may only add a term in y to the density."""
+    """y ~ N(f, noise_sd²), with a noise for each output that is fixed or learned.
 
-    kind: ClassVar[str] = "gaussian"
-    quadratic: ClassVar[bool] = True
+    The tuned paths take a subclass too, so one may only add a term in y to the density.
+    """
+
+    kind = "gaussian"
+    quadratic = True
 
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return normal_log_density(xp, y, f, self.value(xp, parameters, NOISE))
@@ -114,3 +118,73 @@ def _mean_absolute(mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
     """E|X| for X ~ N(mean, sd²)."""
     z = mean / sd
     return 2 * sd * np.exp(-0.5 * z * z - HALF_LOG_2PI) + mean * (2 * ndtr(z) - 1)
+
+
+@dataclass(frozen=True)
+class LogNormal(Gaussian):
+    """log y ~ N(f, noise_sd²), for a positive target whose errors are in proportion to its size.
+
+    An encoded target is the standardised log y. The density is that of its exponential.
+    """
+
+    kind = "log-normal"
+    mends = ("skew", "negative", "uneven")
+    takes = "positive numbers"
+    judged_name = "the mean logarithm"
+
+    @classmethod
+    def suits(cls, y: np.ndarray) -> np.ndarray:
+        return y > 0
+
+    @classmethod
+    def standard_units(cls, y: np.ndarray) -> Units:
+        return super().standard_units(np.log(y))
+
+    @classmethod
+    def encode(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        return super().encode(np.log(y), units)
+
+    @classmethod
+    def log_jacobian(cls, y: np.ndarray, units: Units) -> np.ndarray:
+        return super().log_jacobian(y, units) + y - (y * units.sd + units.mean)
+
+    def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
+        return super().log_densities(xp, f, y, parameters) - y
+
+    def distribution(self, dist: Any, xp: Namespace, f: Array, parameters: Parameters) -> Any:
+        return dist.LogNormal(f, parameters[NOISE])
+
+    def predictive(self, f: np.ndarray, parameters: Parameters) -> Any:
+        return LogNormalMixture(f, parameters[NOISE])
+
+
+@dataclass(frozen=True)
+class LogNormalMixture(NumericPredictive):
+    noise: np.ndarray  # (draw, 1, output)
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return np.exp(self.f + self.noise**2 / 2)
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.means**2 * np.expm1(self.noise**2)
+
+    def log_densities(self, y: np.ndarray) -> np.ndarray:
+        return self._of_logs.log_densities(np.log(y)) - np.log(y)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._of_logs.cdf(np.log(y))
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return np.exp(self._of_logs.quantile(probability))
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return np.exp(self.f + self.noise * rng.standard_normal(self.f.shape))
+
+    def comparable(self, rng: np.random.Generator, reference: Any) -> np.ndarray:
+        return self._of_logs.sample(rng)
+
+    @property
+    def _of_logs(self) -> GaussianMixture:
+        return GaussianMixture(self.f, self.noise)

@@ -1,13 +1,13 @@
 """y ~ N(μ(x), σ(x)²). The network gives every target's μ, and then every target's scale."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ppl_compare.errors import InputError, unknown
-from ppl_compare.model.likelihoods.base import Parameters, Symptom, Units, diagonal_root
+from ppl_compare.model.likelihoods.base import Parameters, Units, diagonal_root
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 from ppl_compare.model.likelihoods.location import Location
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
@@ -28,9 +28,9 @@ def _scale(name: Any) -> str:
 class Heteroscedastic(Location):
     """f holds each μ, and then each log σ."""
 
-    kind: ClassVar[str] = "heteroscedastic"
-    keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {"scale": _scale}
-    mends: ClassVar[tuple[Symptom, ...]] = ("uneven", "tails")
+    kind = "heteroscedastic"
+    keys: ClassVar = {"scale": _scale}
+    mends = ("uneven", "tails")
 
     scale: str = "log-variance"
 

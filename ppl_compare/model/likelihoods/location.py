@@ -1,15 +1,14 @@
 """Likelihoods of y = f + noise, whose targets are centred and scaled."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.likelihoods.base import Likelihood, Units
+from ppl_compare.model.likelihoods.base import Declared, Likelihood, Units
 from ppl_compare.model.likelihoods.spec import NOISE, LikelihoodSpec
-from ppl_compare.model.priors import HalfNormal, PositivePrior
+from ppl_compare.model.priors import HalfNormal
 
 
 def moments(values: np.ndarray) -> Units:
@@ -61,7 +60,7 @@ class Location(Likelihood):
 class LocationScale(Location):
     """With a scale `noise_sd` for each output, which is fixed or learned."""
 
-    has_noise: ClassVar[bool] = True
+    has_noise = True
 
     fixed_noise: tuple[float, ...] | None = None  # in the network's units
     noise_prior_sd: float = 1.0
@@ -77,13 +76,8 @@ class LocationScale(Location):
         fixed = None if isinstance(noise, str) else tuple(np.divide(noise, units.sd).tolist())
         return cls(outputs, fixed, spec.noise_prior_sd, **spec.settings)
 
-    @property
-    def priors(self) -> Mapping[str, PositivePrior]:
-        return {} if self.fixed_noise else {NOISE: HalfNormal(self.noise_prior_sd)}
-
-    @property
-    def fixed(self) -> Mapping[str, tuple[float, ...]]:
-        return {NOISE: self.fixed_noise} if self.fixed_noise else {}
+    def declare(self) -> Declared:
+        return {NOISE: self.fixed_noise or HalfNormal(self.noise_prior_sd)}
 
     def largest_noise(self, y: np.ndarray) -> np.ndarray:
         return np.array(self.fixed_noise) if self.fixed_noise else self.spread(y)

@@ -7,16 +7,7 @@ import numpy as np
 
 from ppl_compare.errors import InputError, unknown
 from ppl_compare.model.fields import LEARNED
-from ppl_compare.model.likelihoods import (
-    bernoulli,
-    categorical,
-    gaussian,
-    heteroscedastic,
-    log_normal,
-    negative_binomial,
-    poisson,
-    student_t,
-)
+from ppl_compare.model.likelihoods import categorical, counts, gaussian, heteroscedastic, student_t
 from ppl_compare.model.likelihoods.base import Likelihood, Symptom
 from ppl_compare.model.likelihoods.spec import COMMON_KEYS, LikelihoodSpec
 
@@ -24,11 +15,11 @@ KINDS: tuple[type[Likelihood], ...] = (
     gaussian.Gaussian,
     heteroscedastic.Heteroscedastic,
     student_t.StudentT,
-    log_normal.LogNormal,
-    poisson.Poisson,
-    negative_binomial.NegativeBinomial,
+    gaussian.LogNormal,
+    counts.Poisson,
+    counts.NegativeBinomial,
     categorical.Categorical,
-    bernoulli.Bernoulli,
+    categorical.Bernoulli,
 )
 LIKELIHOODS = {each.kind: each for each in KINDS}
 DEFAULTS = {"regression": "gaussian", "classification": "categorical"}  # by task

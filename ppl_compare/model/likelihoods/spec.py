@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ppl_compare.errors import require_positive
-from ppl_compare.model.fields import LEARNED, assign, is_list
+from ppl_compare.errors import InputError, require_positive
+from ppl_compare.model.fields import LEARNED, assign, learned_or_positive
 
 NOISE = "noise_sd"
 COMMON_KEYS = ("kind", NOISE, "noise_prior_sd")
@@ -28,12 +28,9 @@ class LikelihoodSpec:
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        noise: Any = self.noise_sd
-        if is_list(noise) and len(noise):
-            assign(self, noise_sd=tuple(require_positive("Each noise_sd", sd) for sd in noise))
-        elif is_list(noise) or noise != LEARNED:
-            other = ', one such number a target, or "learned"'
-            assign(self, noise_sd=require_positive(NOISE, noise, other))
+        assign(self, noise_sd=learned_or_positive(NOISE, self.noise_sd, per="target"))
+        if self.noise_sd == ():
+            raise InputError("noise_sd is an empty list; give a number, or one for each target.")
         assign(self, noise_prior_sd=require_positive("noise_prior_sd", self.noise_prior_sd))
 
     @property

@@ -4,31 +4,28 @@ Its degrees of freedom are 2 + `excess_df`, which keeps every predictive sd fini
 """
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import stdtr
 
-from ppl_compare.errors import InputError, require_positive
-from ppl_compare.model.fields import LEARNED
-from ppl_compare.model.likelihoods.base import Parameters, Symptom, diagonal_root
+from ppl_compare.errors import InputError
+from ppl_compare.model.fields import LEARNED, learned_or_positive
+from ppl_compare.model.likelihoods.base import Declared, Parameters, diagonal_root
 from ppl_compare.model.likelihoods.counts import stirling_error
 from ppl_compare.model.likelihoods.location import LocationScale
-from ppl_compare.model.likelihoods.numeric import NumericPredictive
+from ppl_compare.model.likelihoods.predictive import NumericPredictive
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
-from ppl_compare.model.priors import HALF_LOG_2PI, Gamma, PositivePrior
+from ppl_compare.model.priors import HALF_LOG_2PI, Gamma
 
 EXCESS = "excess_df"
 EXCESS_PRIOR = Gamma(2.0, 0.1)  # Juárez and Steel (2010)
 
 
 def _df(value: Any) -> Any:
-    if isinstance(value, str) and value == LEARNED:
-        return value
-    if (df := require_positive("df", value, ' or "learned"')) <= 2:
+    if (df := learned_or_positive("df", value)) != LEARNED and df <= 2:
         raise InputError(f"df must be above 2, or the noise has no finite sd; not {value!r}.")
     return df
 
@@ -42,20 +39,15 @@ def student_log_density(xp: Namespace, y: Array, f: Array, scale: Array, df: Arr
 
 @dataclass(frozen=True)
 class StudentT(LocationScale):
-    kind: ClassVar[str] = "student-t"
-    keys: ClassVar[Mapping[str, Callable[[Any], Any]]] = {"df": _df}
-    mends: ClassVar[tuple[Symptom, ...]] = ("tails",)
+    kind = "student-t"
+    keys: ClassVar = {"df": _df}
+    mends = ("tails",)
 
     df: Any = LEARNED
 
-    @property
-    def priors(self) -> Mapping[str, PositivePrior]:
-        return {**super().priors, **({EXCESS: EXCESS_PRIOR} if self.df == LEARNED else {})}
-
-    @property
-    def fixed(self) -> Mapping[str, tuple[float, ...]]:
-        own = {} if self.df == LEARNED else {EXCESS: (self.df - 2,) * self.outputs}
-        return {**super().fixed, **own}
+    def declare(self) -> Declared:
+        excess = EXCESS_PRIOR if self.df == LEARNED else (self.df - 2,) * self.outputs
+        return super().declare() | {EXCESS: excess}
 
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         scale, excess = (self.value(xp, parameters, name) for name in (NOISE, EXCESS))

@@ -78,14 +78,7 @@ class Network(ABC):
     prior: Prior
 
     @classmethod
-    def build(
-        cls,
-        settings: Mapping[str, Any],
-        inputs: int,
-        outputs: int,
-        prior: Prior,
-        image: Image | None,
-    ) -> Self:
+    def build(cls, settings: Mapping[str, Any], inputs: int, outputs: int, prior: Prior) -> Self:
         """From its JSON `settings`, for data of this shape."""
         return cls(inputs, outputs, prior, **settings)
 

@@ -46,12 +46,9 @@ def dense_chain(graph: Graph, convolves: bool = False) -> Chain | str:
     If it `convolves`, plain convolutions may come before them. The graph is read from its end.
     """
     nodes, layers, sites, activations = graph.nodes, list[list[str]](), list[list[int]](), []
-    fixed: list[bool] = []
-    for node in nodes:
-        own = node.operator not in ("parameter", "mask")
-        fixed.append(own and all(fixed[each] for each in node.inputs))
+    varying = graph.downstream(lambda node: node.operator in ("parameter", "mask"))
     at, activated, conv, pool = _source(graph, len(nodes) - 1), True, list[Conv](), {}
-    while not fixed[at]:
+    while at in varying:
         name, inputs, shape, settings = nodes[at]
         first, *others = [nodes[_source(graph, each)] for each in inputs] or [nodes[at]]
         kinds, size = [each.operator for each in others], math.prod(shape)

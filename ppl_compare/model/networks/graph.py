@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -15,7 +15,6 @@ from ppl_compare.model.fields import LEARNED
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.base import (
     Blocks,
-    Image,
     Masks,
     Network,
     Parameter,
@@ -54,14 +53,7 @@ class Graph(Network):
     program: str = field(default="{}", repr=False)  # text, so that equal graphs hash alike
 
     @classmethod
-    def build(
-        cls,
-        settings: Mapping[str, Any],
-        inputs: int,
-        outputs: int,
-        prior: Prior,
-        image: Image | None,
-    ) -> Self:
+    def build(cls, settings: Mapping[str, Any], inputs: int, outputs: int, prior: Prior) -> Self:
         graph = cls(inputs, outputs, prior, json.dumps(settings))
         if unknown := {node.operator for node in graph.nodes} - {*OPERATORS, *LEAVES}:
             raise InputError(f"The graph has the operator {min(unknown)}; upgrade ppl-compare.")
@@ -81,6 +73,14 @@ class Graph(Network):
     @cached_property
     def nodes(self) -> list[Node]:
         return [Node(*each) for each in self.settings["nodes"]]
+
+    def downstream(self, is_source: Callable[[Node], bool]) -> set[int]:
+        """The nodes that are sources, and all that depend on one."""
+        found: set[int] = set()
+        for index, node in enumerate(self.nodes):
+            if is_source(node) or not found.isdisjoint(node.inputs):
+                found.add(index)
+        return found
 
     def declare(self) -> Iterator[Parameter]:
         """Under torch's names and shapes. A learned scale has its weights' name, and `_sd`."""
@@ -172,13 +172,15 @@ class Graph(Network):
         """In single precision, as the module is. What all draws share is worked out once."""
         kind = np.float64 if double else np.float32
         own = {n: weights[n].astype(kind, copy=False) for n in self.settings["parameters"]}
-        drawn: list[bool] = []
-        for name, inputs, _, settings in self.nodes:
-            masked = name == "mask" and bool(masks) and masks[settings["site"]] is not None
-            varies = name == "parameter" and len(own[settings["name"]]) > 1
-            drawn.append(masked or varies or any(drawn[each] for each in inputs))
-        last, later = len(self.nodes) - 1, [n for n, d in zip(self.nodes, drawn, strict=True) if d]
-        shared = sorted({i for node in later for i in node.inputs if not drawn[i]} or {last})
+
+        def varies(node: Node) -> bool:
+            if node.operator == "mask":
+                return bool(masks) and masks[node.settings["site"]] is not None
+            return node.operator == "parameter" and len(own[node.settings["name"]]) > 1
+
+        drawn, last = self.downstream(varies), len(self.nodes) - 1
+        later = [self.nodes[index] for index in drawn]
+        shared = sorted({i for node in later for i in node.inputs} - drawn or {last})
         widest = max((math.prod(n.shape) for n in later if n.operator not in LEAVES), default=1)
 
         def at(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -200,11 +202,9 @@ class Graph(Network):
 
     def find_tokens(self, row: np.ndarray) -> list[int]:
         """The inputs that reach an embedding or become integers, which a NaN in each reveals."""
-        plain: list[bool] = []
-        for name, inputs, *_ in self.nodes:
-            plain.append(name not in ("parameter", "embedding") and all(plain[i] for i in inputs))
+        learned = self.downstream(lambda node: node.operator in ("parameter", "embedding"))
         users = [node for node in self.nodes if node.operator in ("embedding", "trunc")]
-        wanted, found = [node.inputs[0] for node in users if plain[node.inputs[0]]], set()
+        wanted, found = [node.inputs[0] for node in users if node.inputs[0] not in learned], set()
         for first in range(0, self.inputs if wanted else 0, 256):
             columns = np.arange(first, min(first + 256, self.inputs))
             x = np.where(columns[:, None] == np.arange(self.inputs), np.nan, row)
@@ -224,11 +224,7 @@ class Graph(Network):
     @cached_property
     def _of_rows(self) -> list[Node]:
         """The nodes that depend on the input."""
-        found: dict[int, Node] = {}
-        for index, node in enumerate(self.nodes):
-            if node.operator == "input" or any(each in found for each in node.inputs):
-                found[index] = node
-        return [*found.values()]
+        return [self.nodes[i] for i in self.downstream(lambda node: node.operator == "input")]
 
     @property
     def row_values(self) -> int:
@@ -267,3 +263,25 @@ class Graph(Network):
             row = self.parameters[name]
             units[row.span] = own.get("unit", 1.0) * size / row.sd
         return units
+
+
+@dataclass(frozen=True)
+class Untraced(Network):
+    """The place of a torch module that no graph stands for. Only its draws are kept."""
+
+    name: str = "module"
+    input_shape: Sequence[int] = ()
+    tokens: Sequence[int] = ()
+
+    def declare(self) -> Iterable[Parameter]:
+        return ()
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return ()
+
+    def apply(self, xp: Namespace, weights: Weights, x: Array, masks: Masks = ()) -> Array:
+        raise InputError(f"The {self.name} has no graph, so it cannot be fitted.")
+
+    def describe(self) -> str:
+        return f"an untraced {self.name}"

@@ -1,11 +1,10 @@
 """The network of a TOML file: convolutions, then dense layers, with one activation."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.base import Blocks, Image, Masks, Network, Parameter, Site, Weights
 from ppl_compare.model.networks.convolution import Conv
 from ppl_compare.model.networks.dense import DenseBlocks
-from ppl_compare.model.priors import Prior
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "gelu")
 HE_SD = math.sqrt(2)
@@ -28,17 +26,6 @@ class Layers(Network):
     bias: bool = True
     conv: tuple[Conv, ...] = ()
     image: Image | None = None  # of the inputs, if there are convolutions
-
-    @classmethod
-    def build(
-        cls,
-        settings: Mapping[str, Any],
-        inputs: int,
-        outputs: int,
-        prior: Prior,
-        image: Image | None,
-    ) -> Self:
-        return cls(inputs, outputs, prior, **settings, image=image)
 
     @property
     def depth(self) -> int:

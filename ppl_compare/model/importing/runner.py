@@ -13,14 +13,14 @@ from torch import nn
 from torch.distributions import Distribution
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.importing import modes, outputs
+from ppl_compare.model.importing import outputs
 from ppl_compare.model.importing.masking import Masking, foreign_state, generators_kept
-from ppl_compare.model.importing.states import States
+from ppl_compare.model.importing.states import States, left_off, may_drop, own_classes
 
 _one_at_a_time = threading.RLock()  # the swap of attributes, and torch's settings, are shared
 
 
-class Borrowed(nn.Module):
+class Runner(nn.Module):
     """It takes flat rows, and gives a list of flat outputs. Use it only within `running`.
 
     There each of the user's modules has attributes of its own: its dropout is on, all else is as at
@@ -39,10 +39,10 @@ class Borrowed(nn.Module):
         self.name, self.gives_normal, self.has_scale = type(module).__name__, False, True
         self.foreign = False  # as by `foreign_state`
         self.mask_axes: set[int] = set()  # the lengths of those that are not of the rows
-        self.left_off = modes.left_off(module)
+        self.left_off = left_off(module)
         self.states = States(module)
         for each in self.states.modules:
-            self.states.train(each, modes.may_drop(each) and each not in self.left_off.values())
+            self.states.train(each, may_drop(each) and each not in self.left_off.values())
 
     def settle(self, x: np.ndarray) -> None:
         """Learn its outputs and masks from two sizes of batch, which tell the rows' axis apart."""
@@ -54,7 +54,7 @@ class Borrowed(nn.Module):
         heads, masks = run(2)
         # Train mode may do more than drop units, so only a class that needs it keeps it.
         if masks or np.array_equal(heads[0], run(2, seed=1)[0][0]):
-            for group in modes.own_classes(self.states.training()):
+            for group in own_classes(self.states.training()):
                 needed = True
                 for each in group:
                     self.states.train(each, False)
@@ -128,21 +128,21 @@ class Borrowed(nn.Module):
             return self.heads(x, Masking(seed=seed))
 
 
-def borrow(module: Any, x: np.ndarray, shapes: Sequence[Sequence[int]], whole: bool) -> Borrowed:
+def runner_of(module: Any, x: np.ndarray, shapes: Sequence[Sequence[int]], whole: bool) -> Runner:
     """With the first of these shapes of a row on which it runs, as floats or else as integers."""
-    borrowed, errors = Borrowed(module, shapes[0]), []
+    runner, errors = Runner(module, shapes[0]), []
     for shape in dict.fromkeys(map(tuple, shapes)):
         for kind in [whole, not whole][: 1 if (x % 1).any() else 2]:
-            borrowed.shape, borrowed.whole = shape, kind
+            runner.shape, runner.whole = shape, kind
             try:
-                borrowed.settle(x)
-                return borrowed
+                runner.settle(x)
+                return runner
             except InputError:
                 raise
             except Exception as error:  # the user's own code, which may raise anything
                 errors.append(error)
     raise InputError(
-        f"The {borrowed.name} fails on {len(x)} rows of shape {tuple(shapes[0])}, with "
+        f"The {runner.name} fails on {len(x)} rows of shape {tuple(shapes[0])}, with "
         f"{brief(errors[0])}. Give the columns that it was trained on, in their shape; if it takes "
         "several arguments, wrap it in a module that takes one."
     ) from errors[0]

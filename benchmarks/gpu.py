@@ -17,7 +17,6 @@ from scale import generated
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.kernels.replay import replayed
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.guides import GuideStack
@@ -57,7 +56,7 @@ def training_step(method: str, problem: Problem, device: str) -> float:
         else:
             stack = GuideStack(problem)
             values = 0.5 * torch.randn(options.restarts, 2 * len(stack.units))
-        gradient = stack.gradient if method == "dropout" else replayed(stack.gradient, 0)
+        gradient = stack.gradient if method == "dropout" else stack.quickest_gradient()
         batch = torch.arange(options.batch_size)
 
         def run(count: int) -> None:

@@ -1,19 +1,39 @@
-"""A scope that keeps a fit in torch apart from its caller's settings."""
+"""A scope that keeps a fit in torch apart from its caller's settings and random numbers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from ppl_compare import parallel
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.randomness import seeded
 from ppl_compare.model.networks.base import Network
 
 THREADS_PAY_FROM = 20_000  # parameters; below this, waking a second thread costs what it saves
 MOST_THREADS = 8
+
+# A fit has its own, for torch's global generator is shared with every other thread.
+_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
+
+def draw(sampler: Callable[..., torch.Tensor], size: Any) -> torch.Tensor:
+    """From the generator in use. The `sampler` is one of torch's, such as `torch.rand`."""
+    return sampler(size, generator=_generator.get())
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """`draw` from a new generator on the default device."""
+    device = _default_device()
+    generator = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+    token = _generator.set(generator)
+    try:
+        yield
+    finally:
+        _generator.reset(token)
 
 
 def torch_device(device: Device) -> torch.device:

@@ -8,7 +8,7 @@ from support import one_weight, random_problem
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.randomness import seeded
+from ppl_compare.methods.torch_scope import seeded
 from ppl_compare.methods.training import balance, loop
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.factors import FactorStack

@@ -16,7 +16,7 @@ from pyro import poutine
 import ppl_compare as pc
 from ppl_compare.methods import registry
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.training import elbo, loop, tuning
+from ppl_compare.methods.training import loop, tuning
 
 MODEL = pc.Model([16, 16])
 TRAINED = ["dropout", "meanfield", "mixture"]
@@ -146,8 +146,7 @@ def test_three_threads_give_the_serial_answer(method, line):
 
 
 @pytest.mark.parametrize("method", TRAINED)
-def test_another_thread_may_use_torchs_generator_meanwhile(method, line, monkeypatch):
-    monkeypatch.setattr(elbo, "PLAIN_STEPS", 5)
+def test_another_thread_may_use_torchs_generator_meanwhile(method, line):
     expected, done = draws(line, method), threading.Event()
 
     def meddle():

@@ -7,7 +7,7 @@ from support import VARIANTS, matches, random_problem
 
 import ppl_compare as pc
 from ppl_compare.methods import mixture, torch_scope
-from ppl_compare.methods.kernels import replay, surrogate
+from ppl_compare.methods.kernels import surrogate
 from ppl_compare.methods.registry import METHODS
 from ppl_compare.methods.training import guides, loop, tuning
 from ppl_compare.model import torch_namespace
@@ -86,7 +86,6 @@ def test_a_gpu_fit_turns_rounding_off_and_gives_the_callers_settings_back(caller
         with torch_scope.repeatable_in_full_precision("cuda"):
             assert settings() == ("ieee", "ieee", True) != before
             pc.fit(problem.bound.spec, problem.data, "meanfield", max_steps=2, draws=5)
-            assert replay.recorded(lambda a, _: a @ a, torch.ones(2, 2), torch.arange(2))
         assert settings() == before
         assert (torch.get_float32_matmul_precision(), cudnn.allow_tf32) == (callers, True)
     finally:

@@ -12,10 +12,9 @@ from torch import nn
 import ppl_compare as pc
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.joint import Joint
-from ppl_compare.methods.kernels import replay
 from ppl_compare.methods.sampling.model import jax_device, running_on
 from ppl_compare.methods.torch_scope import isolated
-from ppl_compare.methods.training import elbo, loop, tuning
+from ppl_compare.methods.training import loop, tuning
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
@@ -84,19 +83,15 @@ def test_products_keep_single_precision_whatever_the_caller_has_set(library, rng
 
 @pytest.mark.parametrize("method", TRAINED)
 @pytest.mark.parametrize("variant", [*VARIANTS, "wide-conv"])
-def test_a_seed_gives_one_fit_whether_or_not_steps_are_replayed(variant, method, rng, monkeypatch):
+def test_a_seed_gives_one_fit(variant, method, rng, monkeypatch):
     problem = random_problem(rng, *VARIANTS[variant]) if variant in VARIANTS else images(rng)
     monkeypatch.setattr(loop, "FULL_DATA_ROWS", 1)
     for name in ("HALVING_DRAWS", "FINAL_DRAWS"):
         monkeypatch.setattr(tuning, name, 2)
-    state, fits, records, recorded = torch.cuda.get_rng_state(), [], [], replay.recorded
-    monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
-    for plain_steps in (100, 3):
-        monkeypatch.setattr(elbo, "PLAIN_STEPS", plain_steps)
+    state, fits = torch.cuda.get_rng_state(), []
+    for _ in range(2):
         options = {"max_steps": 12, "draws": 5, "device": "gpu"}
         fits.append(dict(pc.fit(problem.bound.spec, problem.data, method, **options).take().draws))
-    assert records or method == "dropout"
-    assert all(records) or problem.network.conv  # whose gradient torch cannot record
     np.testing.assert_equal(*fits)
     assert torch.equal(torch.cuda.get_rng_state(), state)
     assert torch.empty(0).is_cpu

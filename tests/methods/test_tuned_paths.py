@@ -12,14 +12,13 @@ from pyro.infer import Trace_ELBO
 from support import OTHER_LIKELIHOODS, VARIANTS, agree, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods import meanfield, mixture
-from ppl_compare.methods.kernels import coordinates, fused, guide_backprop, replay, surrogate
-from ppl_compare.methods.randomness import seeded
+from ppl_compare.methods.kernels import coordinates, fused, surrogate
 from ppl_compare.methods.sampling import transition
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.sampler import Sampler
 from ppl_compare.methods.sampling.unadjusted import Langevin
-from ppl_compare.methods.training import elbo, guides
+from ppl_compare.methods.torch_scope import seeded
+from ppl_compare.methods.training import guides
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.methods.training.rates import Candidate
@@ -200,31 +199,6 @@ def test_the_local_elbo_is_pyros_plain_elbo_on_average(variant, rng):
         local = [float(stack.loss(values.expand(20, -1), rows).mean()) for _ in range(3 * repeats)]
         assert agree(local, plain(values))
         assert not agree(local, plain(torch.cat([values[:size], values[size:] - 1])))
-
-
-@pytest.mark.parametrize("method", [meanfield, mixture], ids=lambda m: m.__name__.split(".")[-1])
-@pytest.mark.parametrize("variant", [*VARIANTS, "heteroscedastic", "negative-binomial"])
-@pytest.mark.slow
-def test_replayed_steps_give_the_same_fit_to_the_last_bit(variant, method, rng, monkeypatch):
-    problem, records, recorded = random_problem(rng, *EVERY[variant]), [], replay.recorded
-    options = method.Options(max_steps=12, draws=5)
-    monkeypatch.setattr(guide_backprop, "for_guides", lambda _: None)
-    plain = method.fit(problem, 0, options.checked(problem))
-    monkeypatch.setattr(elbo, "PLAIN_STEPS", 3)
-    monkeypatch.setattr(replay, "recorded", lambda *a: records.append(recorded(*a)) or records[-1])
-    fast = method.fit(problem, 0, options.checked(problem))
-    assert records
-    assert all(records) or problem.network.conv  # whose gradient torch cannot record
-    np.testing.assert_equal(dict(fast.draws), dict(plain.draws))
-
-
-def test_a_gradient_that_cannot_be_replayed_runs_as_it_is(monkeypatch):
-    values, batch = torch.ones(2, 3), torch.arange(4)
-    # A record would keep the number that Python read, whatever the values.
-    reads_a_value = replay.replayed(lambda values, batch: values * values.max().item(), 0)
-    assert [reads_a_value(k * values, batch).max() for k in (1, 2)] == [1, 4]
-    monkeypatch.delattr(torch.jit, "trace")
-    assert replay.replayed(lambda values, batch: 2 * values, 0)(values, batch).max() == 2
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ppl_compare.methods.kernels.backprop import BACKWARD, at_outputs
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor

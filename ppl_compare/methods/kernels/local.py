@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.model.networks.layers import Layers

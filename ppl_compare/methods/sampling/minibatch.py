@@ -14,8 +14,7 @@ import torch
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import deadline
-from ppl_compare.methods.randomness import draw
-from ppl_compare.methods.torch_scope import isolated
+from ppl_compare.methods.torch_scope import draw, isolated
 from ppl_compare.methods.training.optimiser import Adam
 from ppl_compare.methods.training.starts import first_log_parameters, natural_units
 from ppl_compare.model.torch_namespace import TORCH, array, tensor

@@ -9,7 +9,7 @@ from torch.distributions import Independent, constraints, register_kl
 from torch.nn.functional import logsigmoid
 
 from ppl_compare.methods.kernels.local import output_moments, row_log_likelihoods
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.model import divergence
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.model.networks.base import Parameter

@@ -17,7 +17,7 @@ import torch
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import backprop
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.balance import rescaling
 from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
 from ppl_compare.methods.training.options import TrainingOptions

@@ -12,8 +12,7 @@ from pyro import poutine
 from torch.distributions import kl_divergence
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.kernels.replay import Gradient, replayed
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
 from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.methods.training.starts import first_log_parameters, natural_units
@@ -23,9 +22,8 @@ from ppl_compare.model.priors import HALF_LOG_2PI
 from ppl_compare.model.torch_namespace import TORCH, tensor
 
 FIRST_SD = 0.01  # in natural units; a narrow start lets the means find the data first
-PLAIN_STEPS = 2_800  # from here on, the next cycle alone repays a record of the gradient
 
-
+Gradient = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 # From u, the likelihood's parameters, x and y to an estimate of the summed log-likelihood.
 Estimator = Callable[..., torch.Tensor]
 
@@ -87,7 +85,7 @@ class ElboStack(ABC):
         return values, torch.zeros(len(values))
 
     def quickest_gradient(self) -> Gradient:
-        return replayed(self.gradient, PLAIN_STEPS)
+        return self.gradient
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """Of `loss`."""

@@ -10,8 +10,8 @@ import math
 import torch
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.kernels.replay import Gradient
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
+from ppl_compare.methods.training.elbo import Gradient
 from ppl_compare.methods.training.guides import GuideStack
 
 

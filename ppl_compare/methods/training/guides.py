@@ -11,10 +11,9 @@ import pyro.distributions as dist
 import torch
 
 from ppl_compare.methods.kernels import guide_backprop, local
-from ppl_compare.methods.kernels.replay import Gradient
-from ppl_compare.methods.randomness import draw
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.balance import rescaling
-from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, Estimator
+from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, Estimator, Gradient
 from ppl_compare.methods.training.loop import Schedule, Trained, tolerance
 from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.torch_namespace import TORCH, array

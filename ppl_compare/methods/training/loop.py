@@ -15,8 +15,7 @@ import xarray as xr
 from ppl_compare import progress
 from ppl_compare.errors import InputError
 from ppl_compare.methods import deadline
-from ppl_compare.methods.randomness import draw, seeded
-from ppl_compare.methods.torch_scope import without_subnormals
+from ppl_compare.methods.torch_scope import draw, seeded, without_subnormals
 from ppl_compare.methods.training.optimiser import Adam
 from ppl_compare.methods.training.options import TrainingOptions
 from ppl_compare.model.networks.base import Network

@@ -335,7 +335,6 @@ def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(
         stack.enter_context(client).wait_for_workers(2, timeout=120)
         names = {at: info["name"] for at, info in client.scheduler_info()["workers"].items()}
         where = {"folder": tmp_path / "grid", "scheduler": client.scheduler.address}
-        assert_lends_an_idle_worker_to_a_reference(client, line, tmp_path)
         table = background.submit(pc.grid, {"line": line}, **where, **SETTINGS)
         wait_until(lambda: table.done() or list(tmp_path.glob("grid/cells/*.json")))
         busy = wait_until(lambda: [at for at, work in client.processing().items() if work], 30)
@@ -345,26 +344,6 @@ def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(
         )
         assert len(client.nthreads()) == 1
         assert_runs_a_method_from_a_module_that_it_cannot_import(line, where, tmp_path, monkeypatch)
-
-
-def assert_lends_an_idle_worker_to_a_reference(client, line, folder):
-    def send_any_job():
-        from ppl_compare.api.grids import borrowing
-
-        borrowing.WORTH_SENDING, borrowing.PATIENCE, borrowing.cores = 0, 1e5, lambda: 1
-
-    def has_moved_chains():
-        from ppl_compare.methods.sampling import spread
-
-        return bool(spread._latest)
-
-    client.run(send_any_job)
-    settings = {"models": MODEL, "methods": ["hmc"], "options": {"hmc": {"draws": 60}}}
-    rows = pc.grid(line, folder=folder / "lent", scheduler=client.scheduler.address, **settings)
-    assert sorted(client.run(has_moved_chains).values()) == [False, True]
-    alone = pc.fit(MODEL, pc.published_split(line, 0)[0], "hmc", draws=60)
-    lent = pc.load_posterior(folder / "lent/fits" / f"{rows['key'][0]}.nc")
-    assert lent.weights().equals(alone.weights())
 
 
 def assert_runs_a_method_from_a_module_that_it_cannot_import(line, where, folder, monkeypatch):

@@ -12,12 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ppl_compare.api.grids.borrowing import Borrowing
 from ppl_compare.api.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
 from ppl_compare.api.process import one_process
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
-from ppl_compare.methods.sampling.spread import spreading
 from ppl_compare.store.files import write_bytes
 from ppl_compare.version import __version__
 
@@ -70,7 +68,7 @@ class Processes:
 
 
 def _run_packed(content: bytes) -> Row:
-    with user_code.unpacked(content) as cell, spreading(Borrowing()):
+    with user_code.unpacked(content) as cell:
         return run_cell(cell)
 
 

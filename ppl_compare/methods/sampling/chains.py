@@ -11,8 +11,8 @@ import numpy as np
 from ppl_compare.data.probes import MAX_POINTS, most_points
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.sampling.sampler import MAX_STEPS, WINDOW, Sampler, step_of
-from ppl_compare.methods.sampling.spread import each_chain
 from ppl_compare.methods.sampling.state import Clock, State
+from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.evaluation import Evaluator
 
@@ -37,8 +37,10 @@ def advance(sampler: Sampler, state: State, iterations: int) -> State:
     """Every chain moved on, stopping early at the end of a window."""
     clock = state.clock
     iterations = min(iterations, WINDOW - clock.elapsed % WINDOW)
-    jobs = [(index, chain, clock, iterations) for index, chain in enumerate(state.chains)]
-    chains, runs = zip(*each_chain(sampler, jobs), strict=True)
+    moved = thread_map(
+        lambda job: sampler.moved(*job, clock, iterations), [*enumerate(state.chains)]
+    )
+    chains, runs = zip(*moved, strict=True)
     new = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
     new |= sampler.landscape.named(new.pop("values"))
     chosen = slice(-clock.elapsed % clock.thinning, None, clock.thinning)

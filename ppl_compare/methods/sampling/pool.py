@@ -15,7 +15,6 @@ import xarray as xr
 from ppl_compare.methods.sampling import starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.reach import FIRST_STEPS, starts_for
-from ppl_compare.methods.sampling.spread import each_chain
 from ppl_compare.methods.sampling.state import Kept
 from ppl_compare.methods.sampling.unadjusted import (
     LONGEST_STRETCH,
@@ -116,7 +115,7 @@ class Pool:
     def advance(self, state: PoolState) -> PoolState:
         """By one draw."""
         jobs = [(index, walker, state.drawn) for index, walker in enumerate(state.walkers)]
-        walkers, ends = zip(*each_chain(self, jobs), strict=True)
+        walkers, ends = zip(*thread_map(lambda job: self.moved(*job), jobs), strict=True)
         columns = zip(Trace._fields, zip(*ends, strict=True), strict=True)
         draw = {name: np.stack(column)[:, None] for name, column in columns}
         draw |= self.landscape.named(draw.pop("values"))

@@ -1,7 +1,7 @@
 """One exact chain's moves, as a function of where it stands.
 
 Every random number is named by its chain and iteration. So the draws do not depend on the speed of
-the machine, on where a run was paused, or on which process moved the chain.
+the machine, on where a run was paused, or on which thread moved the chain.
 """
 
 import math

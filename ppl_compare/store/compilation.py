@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from ppl_compare.data.download import cache_folder
@@ -31,9 +32,8 @@ def remove_damaged(folder: Path) -> None:
 
 
 def _is_whole(entry: Path) -> bool:
-    from jax._src.compilation_cache import decompress_executable
-
-    try:
-        return bool(decompress_executable(entry.read_bytes()))
-    except Exception:  # zlib's or zstd's own, whichever JAX has
-        return False
+    content = entry.read_bytes()
+    for codec in ("zlib", "compression.zstd", "zstandard"):  # JAX uses the best that is installed
+        with suppress(Exception):  # each has errors of its own
+            return bool(import_module(codec).decompress(content))
+    return False

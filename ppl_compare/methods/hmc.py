@@ -16,8 +16,7 @@ from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast, stored
 from ppl_compare.methods.sampling.challenge import MISSED, challenged, mode_to_sample
 from ppl_compare.methods.sampling.exact import ExactRun
-from ppl_compare.methods.sampling.landscape import Landscape
-from ppl_compare.methods.sampling.model import jax_device
+from ppl_compare.methods.sampling.landscape import Landscape, jax_device
 from ppl_compare.methods.sampling.pool import Pool, PoolState
 from ppl_compare.methods.sampling.reach import duration
 from ppl_compare.methods.sampling.sampler import WINDOW

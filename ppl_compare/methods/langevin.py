@@ -13,9 +13,14 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods import deadline
 from ppl_compare.methods.devices import Device
+from ppl_compare.methods.sampling import mass
+from ppl_compare.methods.sampling.landscape import Landscape, jax_device
+from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.search import Search
+from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, ROOM, Langevin, Trace, Walker
 from ppl_compare.methods.training.options import MOST_VALUES, TrainingOptions
 from ppl_compare.model.namespace import NUMPY
-from ppl_compare.parallel import one_blas_thread
+from ppl_compare.parallel import one_blas_thread, thread_map
 from ppl_compare.posterior.certificate import MIN_DRAWS, RHAT_ALL, places_of
 from ppl_compare.posterior.floor import floor
 from ppl_compare.posterior.monitor import monitored
@@ -23,6 +28,7 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.screening import screened
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.seeds import derive, generator
 
 REVISION = 2
 COSTLY = 1e8  # rows × multiplications, above which a gradient takes a mini-batch
@@ -31,7 +37,41 @@ WATCHED = 40  # probe points in each region
 WARM_UP, FIRST_CHECK, CHECK_GROWTH = 0.15, 96, 1.25  # a share of the draws; draws a chain
 MIN_ESS, USUAL_ESS = 200, 600  # of the slowest quantity, and of the median one
 MOST_FLOOR = 0.2  # between the halves of the chains, which on all rows differ in their step
+PHASES = (1.4, 0.7)  # of the earlier half of the chains, and of the later
+SETTLING = 20  # steps in each of the first stretches, while the step size is found
+TIME_APART = 1.0  # of two draws; the prior's period is 2π
 MISSED = "Not converged: the chains miss a mode whose log-likelihood is higher by {:,.0f}."
+
+
+@dataclass(frozen=True)
+class Options:
+    chains: int = 0  # 0: 8, or 4 on mini-batches
+    batch_size: int = 0  # 0: all the rows, unless that is costly
+    max_steps: int = 0  # of each chain; 0: by the cost of a step
+    draws: int = 0  # the most that are kept; 0: 4,000, or fewer where they would pass 200 MB
+    start: Any = None  # a z, as a `Joint` takes it; by default each chain has an optimised one
+    device: str = "cpu"
+
+    def checked(self, problem: Problem) -> Self:
+        network, rows = problem.network, problem.rows
+        batch = min(require_count("batch_size", self.batch_size, 0), rows)
+        batch = batch or min(rows, rows if rows * network.row_cost <= COSTLY else 256)
+        if batch < rows:
+            device = TrainingOptions(device=self.device).checked(problem).device
+        else:
+            jax_device(Device.parse(device := str(Device.parse(self.device))))
+        chains = require_count("chains", self.chains or (8 if batch == rows else 4), 2, 1_000)
+        affordable = int(np.clip(WORK / (chains * batch * network.row_cost), *STEPS))
+        draws = require_count("draws", self.draws, 0, MOST_VALUES // network.size)
+        return replace(
+            self,
+            chains=chains,
+            batch_size=batch,
+            max_steps=require_count("max_steps", self.max_steps, 0) or affordable,
+            draws=draws or network.affordable_draws,
+            start=None if self.start is None else problem.vector(self.start, "start"),
+            device=device,
+        )
 
 
 class Chains(Protocol):
@@ -46,6 +86,48 @@ class Chains(Protocol):
 
     def shorten(self) -> None:
         """Halve the step."""
+
+
+class FullBatchChains:
+    """On all the rows. The later half take shorter steps, to show the error."""
+
+    def __init__(self, langevin: Langevin, seed: int, options: Options) -> None:
+        self.langevin, chains, start = langevin, range(options.chains), options.start
+        self.rngs = [generator(seed, "langevin", index) for index in chains]
+        self.phases = [PHASES[2 * index >= options.chains] for index in chains]
+        self.steps = min(OPTIMISER_STEPS, options.max_steps // 2) * (start is None)
+        given = [None] if start is None else [*np.atleast_2d(start)]
+
+        def walker(index: int) -> Walker:
+            rng = self.rngs[index]
+            return Walker.at(langevin.start(rng, given[index % len(given)], self.steps), rng)
+
+        self.walkers, self.step_size = thread_map(walker, chains), math.nan
+        self._move(ROOM, min(SETTLING, options.max_steps // (4 * ROOM)))
+
+    def spacing(self) -> int:
+        return math.ceil(TIME_APART / self.step_size)
+
+    def advance(self, draws: int, spacing: int) -> tuple[np.ndarray, np.ndarray]:
+        each, values, fits = math.ceil(spacing / LONGEST_STRETCH), [], []
+        for first in range(0, draws, ROOM):
+            deadline.check()
+            trace = self._move(min(ROOM, draws - first) * each, spacing // each)
+            values.append(trace.values[:, each - 1 :: each])
+            fits.append(trace.log_likelihood[:, each - 1 :: each])
+        self.fits = np.hstack(fits)
+        return self.langevin.landscape.z_of(np.hstack(values)), self.fits
+
+    def shorten(self) -> None:
+        self.phases = [phase / 2 for phase in self.phases]
+
+    def _move(self, stretches: int, steps: int) -> Trace:
+        self.walkers, trace = self.langevin.advance(
+            self.walkers, self.rngs, stretches, steps, self.phases
+        )
+        self.steps += stretches * steps
+        self.step_size = float(np.median(trace.step_size[:, -1]))
+        return trace
 
 
 class Diagnostics(NamedTuple):
@@ -67,65 +149,22 @@ class Diagnostics(NamedTuple):
         return self.agreed and self.ess_bulk_median >= USUAL_ESS
 
 
-@dataclass(frozen=True)
-class Options:
-    chains: int = 0  # 0: 8, or 4 on mini-batches
-    batch_size: int = 0  # 0: all the rows, unless that is costly
-    max_steps: int = 0  # of each chain; 0: by the cost of a step
-    draws: int = 0  # the most that are kept; 0: 4,000, or fewer where they would pass 200 MB
-    start: Any = None  # a z, as a `Joint` takes it; by default each chain has an optimised one
-    device: str = "cpu"
-
-    def checked(self, problem: Problem) -> Self:
-        network, rows = problem.network, problem.rows
-        batch = min(require_count("batch_size", self.batch_size, 0), rows)
-        batch = batch or min(rows, rows if rows * network.row_cost <= COSTLY else 256)
-        if batch < rows:
-            device = TrainingOptions(device=self.device).checked(problem).device
-        else:
-            from ppl_compare.methods.sampling.model import jax_device
-
-            jax_device(Device.parse(device := str(Device.parse(self.device))))
-        chains = require_count("chains", self.chains or (8 if batch == rows else 4), 2, 1_000)
-        affordable = int(np.clip(WORK / (chains * batch * network.row_cost), *STEPS))
-        draws = require_count("draws", self.draws, 0, MOST_VALUES // network.size)
-        return replace(
-            self,
-            chains=chains,
-            batch_size=batch,
-            max_steps=require_count("max_steps", self.max_steps, 0) or affordable,
-            draws=draws or network.affordable_draws,
-            start=None if self.start is None else problem.vector(self.start, "start"),
-            device=device,
-        )
-
-
 @one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
-    settings = (problem, seed, options.chains, options.max_steps)
     chains: Chains
-    missed = ""
     if options.batch_size < problem.rows:
-        from ppl_compare.methods.sampling.minibatch import minibatch_chains
+        from ppl_compare.methods.sampling.minibatch import MinibatchChains
+        from ppl_compare.methods.torch_scope import isolated
 
-        began = time.monotonic()
-        with minibatch_chains(
-            *settings, options.start, options.device, options.batch_size
-        ) as chains:
+        began, missed = time.monotonic(), ""
+        with isolated(problem.network, derive(seed, "langevin"), options.device):
+            chains = MinibatchChains(
+                problem, options.chains, options.max_steps, options.start, options.batch_size
+            )
             z, found = _sample(problem, seed, options, chains)
     else:
-        from ppl_compare.methods.sampling.full_batch import FullBatchChains
-
         began = time.monotonic()
-        chains = full = FullBatchChains(*settings, options.start, options.device)
-        z, found = _sample(problem, seed, options, chains)
-        if found and found.converged and (better := full.better_mode(z)):
-            mode, holds_the_mass = better
-            if holds_the_mass:
-                chains = FullBatchChains(*settings, mode.z, options.device)
-                z, found = _sample(problem, seed, options, chains)
-            else:
-                missed = MISSED.format(mode.gain)
+        chains, z, found, missed = _on_all_rows(problem, seed, options)
     if not np.isfinite(z).all():
         raise InputError(
             "langevin diverged; set standardize = true, or choose a prior and noise on the scale "
@@ -143,6 +182,22 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     record = Record("langevin", seed, converged, status, facts, None, seconds)
     draws = problem.bound.parameters(NUMPY, z)
     return WeightPosterior(problem.bound, problem.encoding, draws, record)
+
+
+def _on_all_rows(
+    problem: Problem, seed: int, options: Options
+) -> tuple[Chains, np.ndarray, Diagnostics | None, str]:
+    """Draws that leave room for a better mode are held against wide starts, and may move to it."""
+    landscape = Landscape.of(problem, jax_device(Device.parse(options.device)))
+    chains = FullBatchChains(Langevin.of(landscape), seed, options)
+    z, found = _sample(problem, seed, options, chains)
+    last, mode = problem.bound.parameters(NUMPY, z[:, -1:]), None
+    if found and found.converged and mass.leaves_structure(problem, last):
+        mode = Search(landscape, seed).better_mode([], chains.fits, chains.steps, widely=True)
+    if mode and mode.outweighs(chains.fits.mean()):
+        chains = FullBatchChains(chains.langevin, seed, replace(options, start=mode.z))
+        return chains, *_sample(problem, seed, options, chains), ""
+    return chains, z, found, MISSED.format(mode.gain) if mode else ""
 
 
 def _sample(

@@ -15,7 +15,7 @@ import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import langevin, laplace
 from ppl_compare.methods.kernels import coordinates, surrogate
-from ppl_compare.methods.sampling import full_batch, landscape, minibatch
+from ppl_compare.methods.sampling import landscape, minibatch
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.methods.training.factors import FactorStack
@@ -77,22 +77,22 @@ def test_langevin_on_mini_batches_is_within_the_heat_that_it_allows(monkeypatch)
         1 - error / 2**0.5
         < ratio.min()
         <= ratio.max()
-        < (1 + minibatch.HEAT) ** 0.5 + error / 2**0.5
+        < (1 + minibatch.EXCESS_TEMPERATURE) ** 0.5 + error / 2**0.5
     )
-    monkeypatch.setattr(minibatch, "HEAT", 5.0)
+    monkeypatch.setattr(minibatch, "EXCESS_TEMPERATURE", 5.0)
     assert errors(max_steps=2_000)[2].max() > 1.5
 
 
 def test_langevin_shortens_a_step_whose_error_it_can_see(monkeypatch):
     data, mean, sd, _ = regression(50)
-    advance = full_batch.FullBatchChains.advance
+    advance = langevin.FullBatchChains.advance
 
     def biased(self, draws, spacing):
         z, fits = advance(self, draws, spacing)
         return z + 0.025 * np.square(self.phases, dtype=z.dtype)[:, None, None], fits
 
     usual = pc.fit(linear(3, NOISE), data, "langevin").record.settings["step_size"]
-    monkeypatch.setattr(full_batch.FullBatchChains, "advance", biased)
+    monkeypatch.setattr(langevin.FullBatchChains, "advance", biased)
     posterior = pc.fit(linear(3, NOISE), data, "langevin")
     assert posterior.converged
     assert posterior.record.settings["step_size"] < 0.6 * usual
@@ -101,7 +101,7 @@ def test_langevin_shortens_a_step_whose_error_it_can_see(monkeypatch):
 
 def test_langevin_keeps_its_step_when_it_only_lacks_draws(monkeypatch):
     monkeypatch.setattr(langevin, "USUAL_ESS", 1e9)
-    monkeypatch.setattr(full_batch.FullBatchChains, "shorten", None)  # fails if it is called
+    monkeypatch.setattr(langevin.FullBatchChains, "shorten", None)  # fails if it is called
     posterior = pc.fit(linear(3, NOISE), regression(50)[0], "langevin", max_steps=10_000)
     assert not posterior.converged
     assert posterior.record.settings["floor"] < langevin.MOST_FLOOR

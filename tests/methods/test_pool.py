@@ -146,9 +146,23 @@ def test_unadjusted_steps_sample_a_gaussian_without_bias(phase, rng):
     plain = landscape.plain._replace(coordinates=replace(landscape.plain.coordinates, root=None))
     langevin = unadjusted.Langevin.of(replace(landscape, plain=plain, target=jax.device_put(plain)))
     walker, count = unadjusted.Walker.at(np.zeros(1, np.float32), rng), 4_000
-    seeds = unadjusted.stretch_seeds(rng, count)
-    u = langevin.moved(walker, seeds, np.ones(count), 400, phase)[1].values[10:, 0]
+    u = langevin.advance([walker], [rng], count, 400, [phase])[1].values[0, 10:, 0]
     assert u.std() == pytest.approx((1 + 20 * 30**2) ** -0.5, rel=4 / np.sqrt(2 * count))
+
+
+def test_a_chain_moves_alike_alone_and_among_others(line):
+    landscape = Landscape.of(Problem.pose(MODEL, line), jax.devices("cpu")[0])
+    langevin, stretches = unadjusted.Langevin.of(landscape), unadjusted.ROOM + 3
+
+    def values(seeds, phases):
+        rngs = [*map(np.random.default_rng, seeds)]
+        walkers = [unadjusted.Walker.at(landscape.dispersed(rng), rng) for rng in rngs]
+        return langevin.advance(walkers, rngs, stretches, 5, phases)[1].values
+
+    together = values([0, 1, 2], [1.0, 0.5])
+    assert together.shape[:2] == (3, stretches)
+    np.testing.assert_equal(together[1:], [values([1], [0.5])[0], values([2], [1.0])[0]])
+    assert not np.allclose(together[1], values([1], [1.0])[0])
 
 
 def test_the_steps_between_draws_double_as_the_kept_draws_pass():

@@ -10,7 +10,7 @@ from scipy import signal, special, stats
 from support import VARIANTS, random_problem
 
 import ppl_compare as pc
-from ppl_compare.methods.sampling.model import numpyro_model
+from ppl_compare.methods.sampling.transition import numpyro_model
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import NUMPY

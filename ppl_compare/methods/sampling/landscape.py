@@ -1,6 +1,7 @@
 """What every sampler shares: the posterior in its coordinates, and where a chain may start."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import notify
+from ppl_compare.methods.devices import Device
 from ppl_compare.methods.kernels import coordinates, surrogate
 from ppl_compare.methods.kernels.surrogate import Target
-from ppl_compare.methods.sampling.model import running_on
 from ppl_compare.model.namespace import NUMPY
 
 CORNER_STEPS = 3  # a typical pre-activation takes this many steps to cross a rounded corner
@@ -77,6 +78,11 @@ class Landscape:
         weights = network.weights(NUMPY, values[..., : network.size])
         return weights | self.problem.likelihood.split(values[..., network.size :])
 
+    def z_of(self, values: np.ndarray) -> np.ndarray:
+        """As a `Joint` takes it, from the same."""
+        u, own = np.split(values, [self.problem.network.size], axis=-1)
+        return np.concatenate([u, np.log(own)], axis=-1)
+
     def run(self, program: Callable[..., Any], *arguments: Any) -> Any:
         with running_on(self.device):
             return jax.device_get(program(self.target, *arguments))
@@ -103,3 +109,29 @@ class Landscape:
         z, corner = self.dispersed(np.random.default_rng(0)), self.rounding * CHECK_STEP
         found = gradient(smoothed, z)
         return surrogate.is_gradient(found, z.astype(float), self.problem.bound, self.plain, corner)
+
+
+def jax_device(device: Device) -> jax.Device:
+    try:
+        return jax.devices(device.kind)[device.index]
+    except (RuntimeError, IndexError):
+        raise device.missing("JAX", 'its CUDA build (pip install "jax[cuda12]")') from None
+
+
+@contextmanager
+def running_on(device: jax.Device) -> Iterator[None]:
+    """Full single precision and JAX's own defaults, whatever the caller has set."""
+    with (
+        jax.default_device(device),
+        jax.enable_x64(False),
+        jax.default_matmul_precision("highest"),  # a GPU would otherwise round products
+        jax.threefry_partitionable(True),
+        jax.default_prng_impl("threefry2x32"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.debug_nans(False),  # a divergent trajectory is simply rejected
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+    ):
+        yield

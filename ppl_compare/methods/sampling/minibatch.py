@@ -1,12 +1,11 @@
 """`langevin`'s chains on mini-batches: SGHMC (Chen et al. 2014), with a diagonal mass.
 
 A mini-batch's noise heats a chain, most of all along the directions that the data constrain. That
-noise is measured from successive gradients, and the step is the longest that keeps it under `HEAT`.
+noise is measured from successive gradients, and the step is the longest that keeps it under
+`EXCESS_TEMPERATURE`.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -14,38 +13,25 @@ import torch
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import deadline
-from ppl_compare.methods.torch_scope import draw, isolated
+from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.optimiser import Adam
 from ppl_compare.methods.training.starts import first_log_parameters, natural_units
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
-from ppl_compare.seeds import derive
 
-HEAT = 0.15  # that the mini-batches add, as a share of the temperature
+EXCESS_TEMPERATURE = 0.15  # that the mini-batches add to the posterior's own, which is 1
 DAMPING, LONGEST_STEP = 0.1, 0.3  # of the momentum in a step; in conditional sds
 MEMORY, RAMP = 500, 50  # steps: over which the noise is averaged, and the step first grows
 RATE, OPTIMISER_STEPS, OPTIMISER_EPOCHS = 0.05, 1_000, 3
 FIT_ROWS = 512  # whose log-likelihood is monitored
 
 
-@contextmanager
-def minibatch_chains(
-    problem: Problem,
-    seed: int,
-    count: int,
-    max_steps: int,
-    start: np.ndarray | None,
-    device: str,
-    batch_size: int,
-) -> Iterator["MinibatchChains"]:
-    with isolated(problem.network, derive(seed, "langevin"), device):
-        yield MinibatchChains(problem, count, max_steps, start, batch_size)
-
-
 class MinibatchChains:
+    """For use within `torch_scope.isolated`."""
+
     def __init__(
         self, problem: Problem, count: int, max_steps: int, start: np.ndarray | None, batch: int
     ) -> None:
-        self.problem, self.batch, self.heat, self.steps = problem, batch, HEAT, 0
+        self.problem, self.batch, self.excess, self.steps = problem, batch, EXCESS_TEMPERATURE, 0
         self.x, self.y = tensor(problem.x), tensor(problem.y)
         if start is None:
             wanted = max(OPTIMISER_STEPS, OPTIMISER_EPOCHS * problem.rows // batch)
@@ -59,7 +45,7 @@ class MinibatchChains:
         self.sampled, self.step_size = 0, math.nan
 
     def spacing(self) -> int:
-        return math.ceil(self.problem.rows / self.batch / self.heat / 4)
+        return math.ceil(self.problem.rows / self.batch / self.excess / 4)
 
     def advance(self, draws: int, spacing: int) -> tuple[np.ndarray, np.ndarray]:
         values, fits = [], []
@@ -73,7 +59,7 @@ class MinibatchChains:
         return np.stack(values, 1), np.stack(fits, 1)
 
     def shorten(self) -> None:
-        self.heat /= 4
+        self.excess /= 4
 
     def _step(self) -> torch.Tensor:
         gradient, self.sampled = self._gradient(self.z), self.sampled + 1
@@ -86,7 +72,9 @@ class MinibatchChains:
         older, self.noises = self.noises[0], [self.noises[1], noise.mul_(sd)]
         self.overlap.lerp_(torch.linalg.vecdot(noise, older)[:, None].square(), rate)
         self.power.lerp_(torch.linalg.vecdot(noise, noise)[:, None], rate)
-        step = (2 * DAMPING * self.heat * self.power / self.overlap).sqrt().nan_to_num(LONGEST_STEP)
+        step = (
+            (2 * DAMPING * self.excess * self.power / self.overlap).sqrt().nan_to_num(LONGEST_STEP)
+        )
         step = step.clamp_max(LONGEST_STEP) * min(1, self.sampled / RAMP) ** 2
         self.momentum.mul_(1 - DAMPING).addcmul_(sd.mul_(step), gradient, value=-1)
         self.momentum.add_(draw(torch.randn, sd.shape), alpha=math.sqrt(2 * DAMPING))

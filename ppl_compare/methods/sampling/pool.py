@@ -12,22 +12,15 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ppl_compare.methods.sampling import starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.reach import FIRST_STEPS, starts_for
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import (
-    LONGEST_STRETCH,
-    PHASE,
-    Langevin,
-    Trace,
-    Walker,
-    stretch_seeds,
-)
+from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, PHASE, Langevin, Walker
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.grading import KEPT
 from ppl_compare.seeds import generator
 
+PHASES = (PHASE, PHASE / 2)  # of the two chains from each start
 STATISTICS = ("log_likelihood", "step_size", "diverging")
 
 
@@ -93,42 +86,27 @@ class Pool:
     def of(cls, landscape: Landscape, seed: int) -> Self:
         return cls(Langevin.of(landscape), seed)
 
-    @property
-    def landscape(self) -> Landscape:
-        return self.langevin.landscape
-
     def start(self, given: Sequence[np.ndarray] = ()) -> PoolState:
         """From the `given` z, if there are any. The two halves of the pool share one at most."""
 
         def pair(index: int) -> list[Walker]:
             rng = generator(self.seed, "pool start", index)
-            if len(given):
-                z = self.landscape.packed(given[index * len(given) // count])
-            else:
-                z = starts.optimised(self.landscape, self.langevin.smoothed, rng)
+            z = self.langevin.start(rng, given[index * len(given) // count] if len(given) else None)
             return [Walker.at(z, rng), Walker.at(z, rng)]
 
-        count = starts_for(self.landscape.problem.network.row_cost, self.landscape.problem.rows)
+        problem = self.langevin.landscape.problem
+        count = starts_for(problem.network.row_cost, problem.rows)
         pairs = thread_map(pair, range(count))
         return PoolState(0, tuple(walker for each in pairs for walker in each))
 
     def advance(self, state: PoolState) -> PoolState:
         """By one draw."""
-        jobs = [(index, walker, state.drawn) for index, walker in enumerate(state.walkers)]
-        walkers, ends = zip(*thread_map(lambda job: self.moved(*job), jobs), strict=True)
-        columns = zip(Trace._fields, zip(*ends, strict=True), strict=True)
-        draw = {name: np.stack(column)[:, None] for name, column in columns}
-        draw |= self.landscape.named(draw.pop("values"))
-        return PoolState(state.drawn + 1, walkers, (*state.draws, draw)[-2 * KEPT :])
-
-    def moved(self, index: int, walker: Walker, draw: int) -> tuple[Walker, Trace]:
-        count, steps = stretches(draw)
-        seeds = stretch_seeds(generator(self.seed, "pool", index, draw), count)
-        phase = PHASE / (1 + index % 2)
-        walker, trace = self.langevin.moved(walker, seeds, np.ones(count), steps, phase)
-        return walker, Trace(*(rows[-1] for rows in trace))._replace(
-            diverging=trace.diverging.any()
-        )
+        rngs = [generator(self.seed, "pool", i, state.drawn) for i in range(len(state.walkers))]
+        walkers, trace = self.langevin.advance(state.walkers, rngs, *stretches(state.drawn), PHASES)
+        draw = {name: rows[:, -1:].copy() for name, rows in trace._asdict().items()}
+        draw["diverging"] = trace.diverging.any(axis=1, keepdims=True)
+        draw |= self.langevin.landscape.named(draw.pop("values"))
+        return PoolState(state.drawn + 1, (*walkers,), (*state.draws, draw)[-2 * KEPT :])
 
 
 def stretches(draw: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -17,13 +17,7 @@ from scipy.special import softmax
 from ppl_compare.methods.sampling import mass, starts
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import (
-    LONGEST_STRETCH,
-    Langevin,
-    Trace,
-    Walker,
-    stretch_seeds,
-)
+from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, Langevin, Trace, Walker
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior.certificate import MIN_CHAINS
 from ppl_compare.seeds import generator
@@ -35,7 +29,7 @@ LEAST_WEIGHT, MOST_SUSPECTS = 0.02, 4
 PATIENCE = 0.25  # of a chain's length, for which a suspect is followed
 WIDE_STARTS = 8
 WORK, MOST_STEPS = 2e9, 50_000  # multiplications for a run, where the chains themselves are short
-Stays = Callable[[Sequence[Trace]], np.ndarray]  # for each run, whether it is still apart
+Stays = Callable[[Trace], np.ndarray]  # for each run, whether it is still apart
 
 
 class Mode(NamedTuple):
@@ -48,6 +42,13 @@ class Mode(NamedTuple):
     def outweighs(self, log_likelihood: float) -> bool:
         """Another mode, with this mean. No mode's log mass exceeds its mean log-likelihood."""
         return self.log_mass > log_likelihood + mass.FAR
+
+
+class _End(NamedTuple):
+    """Of a run."""
+
+    z: np.ndarray
+    log_likelihood: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,26 +70,21 @@ class Search:
         which began in the mode `own`, if in any. The last of the quantities is the log-likelihood.
         A run is a suspect if it has importance weight (Neal 2001), or fits as well as the chains.
         """
-        landscape = self.landscape
-        if landscape.problem.network.is_linear:  # its likelihood has one mode
-            return 0, self._ends([])
-        langevin, length = self._langevin, max(round(STRETCH * steps), 10)
-
-        def run(index: int) -> tuple[Walker, Trace]:
-            rng = generator(self.seed, "search", index)
-            start = Walker.at(landscape.dispersed(rng), rng)
-            return langevin.moved(start, stretch_seeds(rng, len(betas)), betas, length)
-
-        betas = np.r_[landscape.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
+        if self.landscape.problem.network.is_linear:  # its likelihood has one mode
+            return 0, self._z([])
+        betas = np.r_[self.landscape.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
         count = int(np.clip(SHARE * len(values) * transitions / (len(betas) * STRETCH), *RUNS))
-        walkers, traces = zip(*thread_map(run, range(count)), strict=True)
-        fits = np.nan_to_num([trace.log_likelihood for trace in traces], nan=-1e30, neginf=-1e30)
+        rngs = [generator(self.seed, "search", index) for index in range(count)]
+        walkers = [Walker.at(self.landscape.dispersed(rng), rng) for rng in rngs]
+        length = max(round(STRETCH * steps), 10)
+        walkers, trace = self._langevin.advance(walkers, rngs, len(betas), length, betas=betas)
+        fits = np.nan_to_num(trace.log_likelihood, nan=-1e30, neginf=-1e30)
         weights, outside = softmax(fits[:, :-1] @ np.diff(betas)), self._outside(values, monitor)
-        weighty = (weights >= LEAST_WEIGHT) & [not (own and own.outweighs(f)) for f in _fit(traces)]
-        suspect = outside(traces) & (weighty | _as_good(traces, values))
+        weighty = (weights >= LEAST_WEIGHT) & [not (own and own.outweighs(f)) for f in _fit(trace)]
+        suspect = outside(trace) & (weighty | (_fit(trace) >= _as_good(values)))
         chosen = [walkers[i] for i in np.argsort(-weights, kind="stable") if suspect[i]]
         total = PATIENCE * transitions / STRETCH
-        return count, self._ends(self._follow(chosen[:MOST_SUSPECTS], outside, total, length))
+        return count, self._z(self._follow(chosen[:MOST_SUSPECTS], outside, total, length))
 
     def from_rivals(
         self,
@@ -98,9 +94,9 @@ class Search:
         length: float,
     ) -> np.ndarray:
         """The z of the runs that stay apart from chains of `length` steps, and fit as well."""
-        outside = self._outside(values, monitor)
-        traces = self._from(rivals, lambda own: outside(own) & _as_good(own, values), length)
-        return self._ends(self._not_on_the_way_down(traces, np.quantile(values[..., -1], 0.05)))
+        outside, bar = self._outside(values, monitor), _as_good(values)
+        ends = self._from(rivals, lambda trace: outside(trace) & (_fit(trace) >= bar), length, bar)
+        return self._z(ends)
 
     def better_mode(
         self, rivals: Sequence[np.ndarray], fits: np.ndarray, length: float, widely: bool
@@ -108,9 +104,8 @@ class Search:
         """Than that of chains of `length` steps, whose draws have the log-likelihoods `fits`."""
         problem, bar = self.landscape.problem, fits.max() + mass.FAR
 
-        def staying(z: Sequence[np.ndarray]) -> list[Trace]:
-            traces = self._from(z, lambda own: _fit(own) > bar, length)
-            return self._not_on_the_way_down(traces, bar)
+        def staying(z: Sequence[np.ndarray]) -> list[_End]:
+            return self._from(z, lambda trace: _fit(trace) > bar, length, bar)
 
         found = staying(rivals)
         # Chains need several starts that owe nothing to one another, so a find prompts more tries.
@@ -119,44 +114,47 @@ class Search:
                 found += staying(thread_map(self._wide, range(first, first + WIDE_STARTS)))
         if not found:
             return None
-        found.sort(key=lambda trace: -_fit([trace])[0])
-        log_mass = float(np.median([mass.log_mass(problem, z) for z in self._ends(found[:3])]))
-        mode = Mode(self._ends(found), float(_fit(found)[0] - fits.mean()), log_mass)
-        lesser = sum(map(mode.outweighs, _fit(found[1:])))
+        found.sort(key=lambda end: -end.log_likelihood)
+        log_mass = float(np.median([mass.log_mass(problem, end.z) for end in found[:3]]))
+        mode = Mode(self._z(found), float(found[0].log_likelihood - fits.mean()), log_mass)
+        lesser = sum(mode.outweighs(end.log_likelihood) for end in found[1:])
         return mode._replace(z=mode.z[: len(found) - lesser])
 
     def _wide(self, index: int) -> np.ndarray:
         rng = generator(self.seed, "wide start", index)
         return starts.wide(self.landscape, self._langevin.smoothed, rng, self._affordable_steps)
 
-    def _from(self, z: Sequence[np.ndarray], stays: Stays, length: float) -> list[Trace]:
+    def _from(self, z: Sequence[np.ndarray], stays: Stays, length: float, bar: float) -> list[_End]:
         """A wide network's step is tiny, so a run is followed for as long as is cheap, at least."""
         rng, total = generator(self.seed, "rivals"), max(PATIENCE * length, self._affordable_steps)
         walkers = [Walker.at(self.landscape.packed(each), rng) for each in z]
         steps = int(np.clip(total / (4 * (ANNEALED + AT_REST)), 10, LONGEST_STRETCH))
-        return self._follow(walkers, stays, total / steps, steps)
+        ends, problem = self._follow(walkers, stays, total / steps, steps), self.landscape.problem
+        # Weights far larger than the prior allows fit well only until they have shrunk.
+        return [end for end in ends if end.log_likelihood - mass.least_cost(problem, end.z) > bar]
 
     def _follow(
         self, walkers: Sequence[Walker], stays: Stays, stretches: float, steps: int
-    ) -> list[Trace]:
-        """The last traces of those that stay apart for so many `stretches` of so many `steps`."""
-        followed, rng = 0, generator(self.seed, "suspects")
-        runs: list[tuple[Walker, Any]] = [(walker, None) for walker in walkers]
-        while runs and followed < stretches:
+    ) -> list[_End]:
+        """Those that stay apart for so many `stretches` of so many `steps`."""
+        followed, rng, ends = 0, generator(self.seed, "suspects"), []
+        while walkers and followed < stretches:
             # Each round is as long as an annealed run, or a quarter of all the rounds before it.
-            ones = np.ones(more := max(ANNEALED + AT_REST, followed // 4))
-            jobs = [(walker, stretch_seeds(rng, more), ones, steps) for walker, _ in runs]
-            moved = thread_map(lambda job: self._langevin.moved(*job), jobs)
-            runs = [*compress(moved, stays([trace for _, trace in moved]))]
+            more = max(ANNEALED + AT_REST, followed // 4)
+            walkers, trace = self._langevin.advance(walkers, [rng] * len(walkers), more, steps)
+            apart, z = stays(trace), self.landscape.z_of(trace.values[:, -1])
+            walkers, ends = (
+                [*compress(walkers, apart)],
+                [*compress(map(_End, z, _fit(trace)), apart)],
+            )
             followed += more
-        return [trace for _, trace in runs]
+        return ends
 
     def _outside(self, values: np.ndarray, monitor: Callable[[Kept], np.ndarray]) -> Stays:
         low, high = values.min(axis=(0, 1)), values.max(axis=(0, 1))
 
-        def outside(traces: Sequence[Trace]) -> np.ndarray:
-            columns = zip(*traces, strict=True)
-            ends = Trace(*(np.stack([rows[-SEEN:] for rows in each]) for each in columns))
+        def outside(trace: Trace) -> np.ndarray:
+            ends = Trace(*(rows[:, -SEEN:] for rows in trace))
             draws = self.landscape.named(ends.values) | {"log_likelihood": ends.log_likelihood}
             # Among hundreds of quantities, a true draw is often outside in one; a median is not.
             found = np.median(monitor(draws), axis=1)
@@ -164,15 +162,8 @@ class Search:
 
         return outside
 
-    def _not_on_the_way_down(self, traces: list[Trace], bar: float) -> list[Trace]:
-        """Weights far larger than the prior allows fit well only until they have shrunk."""
-        costs = [mass.least_cost(self.landscape.problem, z) for z in self._ends(traces)]
-        return [*compress(traces, _fit(traces) - costs > bar)]
-
-    def _ends(self, traces: Sequence[Trace]) -> np.ndarray:
-        problem = self.landscape.problem
-        z = np.reshape([trace.values[-1] for trace in traces], (-1, problem.bound.size))
-        return np.hstack([z[:, : problem.network.size], np.log(z[:, problem.network.size :])])
+    def _z(self, ends: Sequence[_End]) -> np.ndarray:
+        return np.reshape([end.z for end in ends], (-1, self.landscape.problem.bound.size))
 
     @cached_property
     def _langevin(self) -> Langevin:
@@ -184,11 +175,11 @@ class Search:
         return int(min(WORK / (problem.rows * problem.network.row_cost), MOST_STEPS))
 
 
-def _fit(traces: Sequence[Trace]) -> np.ndarray:
-    """Each one's log-likelihood, as it ends."""
-    fits = [trace.log_likelihood[-SEEN:].mean(dtype=float) for trace in traces]
-    return np.nan_to_num(fits, nan=-np.inf)
+def _fit(trace: Trace) -> np.ndarray:
+    """Each run's log-likelihood, as it ends."""
+    return np.nan_to_num(trace.log_likelihood[:, -SEEN:].mean(axis=1, dtype=float), nan=-np.inf)
 
 
-def _as_good(traces: Sequence[Trace], values: np.ndarray) -> np.ndarray:
-    return _fit(traces) >= np.quantile(values[..., -1], 0.05)
+def _as_good(values: np.ndarray) -> float:
+    """The log-likelihood from which a run fits as well as the chains."""
+    return np.quantile(values[..., -1], 0.05)

@@ -17,12 +17,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
 from numpyro.handlers import block
 from numpyro.infer.hmc_util import IntegratorState, velocity_verlet
 from numpyro.infer.util import potential_energy
 
 from ppl_compare.methods.kernels.surrogate import Target
-from ppl_compare.methods.sampling.model import numpyro_model
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import Array
@@ -93,6 +94,17 @@ Transitions = Callable[[Target, Point, Array, Moves], Outcome]
 def compiled(bound: BoundModel, smoothed: Callable) -> Transitions:
     """`smoothed` is `surrogate.plain`, or `surrogate.compiled`."""
     return jax.jit(partial(_run, bound, smoothed))
+
+
+def numpyro_model(bound: BoundModel, x: Array, y: Array, beta: Array = 1.0) -> None:
+    """The log joint, which alone defines what HMC samples. `beta` is below 1 in early warm-up."""
+    u = numpyro.sample("u", dist.Normal().expand([bound.network.size]).to_event(1))
+    parameters = {}
+    for name, prior in bound.likelihood.priors.items():
+        each = getattr(dist, type(prior).__name__)(**vars(prior))
+        parameters[name] = numpyro.sample(name, each.expand([bound.likelihood.outputs]).to_event(1))
+    parameters |= bound.network.weights(JAX, u)
+    numpyro.factor("y", beta * bound.log_likelihood(JAX, parameters, x, y).sum())
 
 
 def exact_point(bound: BoundModel, target: Target, beta: Array, z: Array) -> Point:

@@ -5,7 +5,7 @@ any stable step. Friction acts once in a few steps, for random numbers cost as m
 The step follows the fastest oscillation. Whoever uses the draws must measure the step's error.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple, Self
@@ -17,11 +17,14 @@ import numpy as np
 from ppl_compare.errors import InputError
 from ppl_compare.methods.kernels import surrogate
 from ppl_compare.methods.kernels.surrogate import Target
+from ppl_compare.methods.sampling import starts
 from ppl_compare.methods.sampling.landscape import CHECK_STEP, Landscape
+from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
 from ppl_compare.methods.sampling.transition import fastest_oscillation
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import Array
+from ppl_compare.parallel import thread_map
 
 ROOM = 16  # stretches in one call
 LONGEST_STRETCH = 200  # steps, after which the step size is set again
@@ -59,7 +62,7 @@ class Stretches(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """At the end of each stretch."""
+    """At the end of each stretch; for several chains, (chain, stretch, ...)."""
 
     values: Array  # u, then the likelihood's parameters
     log_likelihood: Array
@@ -86,16 +89,42 @@ class Langevin:
             raise InputError("JAX gives this model a wrong gradient here; use another version.")
         return cls(landscape, smoothed)
 
-    def moved(
-        self, walker: Walker, seeds: np.ndarray, betas: np.ndarray, steps: int, phase: float = PHASE
-    ) -> tuple[Walker, Trace]:
-        """After one stretch of `steps` for each of the `betas` and `seeds` (stretch, 2)."""
-        traces = []
-        for first in range(0, len(betas), ROOM):
-            some = slice(first, first + ROOM)
-            walker, trace, _ = self._run(walker, seeds[some], betas[some], steps, phase)
-            traces.append([rows[: len(betas[some])] for rows in trace])
-        return walker, Trace(*map(np.concatenate, zip(*traces, strict=True)))
+    def start(
+        self, rng: np.random.Generator, given: np.ndarray | None, steps: int = OPTIMISER_STEPS
+    ) -> np.ndarray:
+        """In the sampler's coordinates: the `given` z, or else so many `steps` from the prior."""
+        if given is None:
+            return starts.optimised(self.landscape, self.smoothed, rng, steps)
+        return self.landscape.packed(given)
+
+    def advance(
+        self,
+        walkers: Sequence[Walker],
+        rngs: Sequence[np.random.Generator],
+        stretches: int,
+        steps: int,
+        phases: Sequence[float] = (PHASE,),
+        betas: np.ndarray | float = 1.0,
+    ) -> tuple[list[Walker], Trace]:
+        """All the chains, after so many `stretches` of so many `steps`.
+
+        They take the `phases` in turn. Each stretch may have its own inverse temperature.
+        """
+        seeds = [rng.integers(2**32, size=(stretches, 2)) for rng in rngs]
+        each_beta = np.broadcast_to(betas, stretches)
+
+        def moved(index: int) -> tuple[Walker, list[np.ndarray]]:
+            walker, phase, traces = walkers[index], phases[index % len(phases)], []
+            for first in range(0, stretches, ROOM):
+                some = slice(first, first + ROOM)
+                walker, trace, _ = self._run(
+                    walker, seeds[index][some], each_beta[some], steps, phase
+                )
+                traces.append(trace)
+            return walker, [np.concatenate(rows)[:stretches] for rows in zip(*traces, strict=True)]
+
+        after, traces = zip(*thread_map(moved, range(len(walkers))), strict=True)
+        return [*after], Trace(*map(np.stack, zip(*traces, strict=True)))
 
     def _run(
         self, walker: Walker, seeds: np.ndarray, betas: np.ndarray, steps: int, phase: float
@@ -110,10 +139,6 @@ class Langevin:
         )
         program = _compiled(self.landscape.problem.bound, self.smoothed)
         return self.landscape.run(program, walker, stretches)
-
-
-def stretch_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
-    return rng.integers(2**32, size=(count, 2))
 
 
 @lru_cache(maxsize=16)

@@ -70,7 +70,7 @@ def sghmc(name: str) -> Rows:
     judge = pc.Judge(pc.fit(model, train, "hmc"), test)
     short = ModeOptions(max_steps=400).checked(problem).training(SGHMC_CHAINS)
     for seed, own in zip(SEEDS, ours, strict=True):
-        entries, starts = {"langevin": judge(own)}, modes(problem, seed, short, "starts").z
+        entries, starts = {"langevin": judge(own)}, modes(problem, seed, short, "starts")[0]
         for step in SGHMC_STEPS:
             z = posteriors_sghmc(pc.Joint(model, train), starts, step, seconds, seed)
             if np.abs(z).max() < DIVERGED:
@@ -93,7 +93,7 @@ def laplace(name: str) -> Rows:
         )[0]
 
     for seed in (SEEDS[0], *SEEDS):  # the first time loads both libraries
-        z = modes(problem, seed, options.training(1), "map").z[0]
+        z = modes(problem, seed, options.training(1), "map")[0][0]
         seconds, f = timed(partial(ours, z, seed))
         theirs, (mean, sd) = laplace_torch(problem, z, test, options.draws)
         errors = {

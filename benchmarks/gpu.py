@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator
 
 import numpy as np
-import pyro
 import torch
 from common import in_a_new_process, leapfrog, milliseconds, record
 from scale import generated
@@ -20,8 +19,7 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.guides import GuideStack
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.options import Candidate, TrainingOptions
 from ppl_compare.parallel import cores, thread_map
 
 DEVICES, CHAINS = ("cpu", "gpu"), 4
@@ -47,21 +45,20 @@ def hmc_step(problem: Problem, device: str) -> float:
 def training_step(method: str, problem: Problem, device: str) -> float:
     """The gradient of all the restarts on a default batch, as late in a fit."""
     options, network = TrainingOptions().checked(problem), problem.network
-    with isolated(network, 0, device), pyro.validation_enabled(False):
+    with isolated(network, 0, device):
         stack: DropoutStack | GuideStack
         if method == "dropout":
             choices = [Candidate((0.0, *[0.1] * (len(network.sites) - 1)))] * options.restarts
-            stack = DropoutStack(problem, choices, torch.arange(problem.rows)[None])
+            stack = DropoutStack(problem, choices)
             values = stack.start()
         else:
             stack = GuideStack(problem)
             values = 0.5 * torch.randn(options.restarts, 2 * len(stack.units))
-        gradient = stack.gradient if method == "dropout" else stack.quickest_gradient()
         batch = torch.arange(options.batch_size)
 
         def run(count: int) -> None:
             for _ in range(count):
-                found = gradient(values, batch)
+                found = stack.gradient(values, batch)
             found[0, 0].item()
 
         return milliseconds(run)

@@ -26,7 +26,8 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods import dropout
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.dropout_stack import DropoutStack
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.loop import train
+from ppl_compare.methods.training.options import Candidate
 from ppl_compare.methods.training.tuning import SCHEDULE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.seeds import stratified_normal
@@ -86,7 +87,7 @@ def tuning(problem: Problem, seed: int) -> Iterator[dict]:
     def ours() -> None:
         with isolated(problem.network, seed, "cpu"):
             stack = DropoutStack(problem, [Candidate((0, rate)) for rate in dropout.RATES], folds)
-            assert stack.train(options, SCHEDULE).settings["steps"] == TUNING_STEPS
+            assert train(stack, options, SCHEDULE).settings["steps"] == TUNING_STEPS
 
     def theirs() -> None:
         for rows in folds:

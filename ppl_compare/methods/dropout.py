@@ -4,7 +4,6 @@ The drop rate, and a prior scale that the model leaves open, are chosen on valid
 The choice is then refitted on all the rows. The objective is `DropoutStack.loss`.
 """
 
-import itertools
 import time
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,13 +13,12 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import FOLDS
 from ppl_compare.errors import InputError, require_count, require_flag
-from ppl_compare.methods.training.rates import WEIGHT_SDS, Candidate, RateOptions
+from ppl_compare.methods.training.options import Candidate, RateOptions, candidates_at
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import derive, generator
 
 REVISION = 2
@@ -59,11 +57,10 @@ class Options(RateOptions):
 
 
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:
-    import torch
-
     from ppl_compare.methods.torch_scope import isolated
     from ppl_compare.methods.training.dropout_stack import SCHEDULE, DropoutStack
-    from ppl_compare.methods.training.tuning import Search
+    from ppl_compare.methods.training.loop import train
+    from ppl_compare.methods.training.tuning import SuccessiveHalving
     from ppl_compare.model.torch_namespace import array
 
     began, network = time.monotonic(), problem.network
@@ -72,21 +69,18 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     if len(choices) > 1:
         with isolated(network, derive(seed, "dropout", "tuning"), options.device):
             rng = generator(seed, "dropout", "validation")
-            chosen, groups["tuning"], search = Search(
-                problem, choices, rng, options.tune_freely
-            ).run(options)
+            halving = SuccessiveHalving(problem, choices, rng, options.tune_freely)
+            chosen, groups["tuning"], search = halving.run(options)
     with isolated(network, derive(seed, "dropout", "training"), options.device):
-        stack = DropoutStack(problem, [chosen] * options.restarts, torch.arange(problem.rows)[None])
-        trained = stack.train(options, SCHEDULE)
+        stack = DropoutStack(problem, [chosen] * options.restarts)
+        trained = train(stack, options, SCHEDULE).after(search, "tuning")
         u, own = stack.z(trained.values)[trained.best].tensor_split([network.size])
         fitted = network.weights(NUMPY, array(u)) | problem.likelihood.split(array(own.exp()))
     if chosen.noise:
         fitted[NOISE] = np.array(chosen.noise, np.float32)
-    converged, status = trained.converged, trained.status
-    if converged and search and not search.converged:
-        converged, status = False, f"The tuning was cut short. {search.status}"
     if not any(chosen.rates):
-        status += " Nothing is dropped, so every draw is the same; drop_inputs would change that."
+        remark = "Nothing is dropped, so every draw is the same; drop_inputs would change that."
+        trained = replace(trained, status=f"{trained.status} {remark}")
     settings = {
         "drop_rate": [*[0.0] * network.undropped_layers, *chosen.rates],
         "tuned": len(choices) > 1,
@@ -94,12 +88,11 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         **trained.settings,
         "objective": trained.lowest,
     }
-    record = Record("dropout", seed, converged, status, settings, None, time.monotonic() - began)
     return MaskPosterior.of(
         problem.bound,
         problem.encoding,
         fitted,
-        record,
+        trained.record("dropout", seed, began, settings),
         {**groups, "training": trained.trace},
         rates=chosen.rates,
         mask_seed=derive(seed, "dropout", "masks"),
@@ -113,5 +106,4 @@ def candidates(problem: Problem, options: Options) -> list[Candidate]:
     if options.tune_freely:
         with_inputs = replace(options, drop_inputs=True)
         rates += [with_inputs.rates(network, rate) for rate in INPUT_RATES]
-    scales = WEIGHT_SDS if network.scales else (1.0,)
-    return [Candidate(*pair) for pair in itertools.product(dict.fromkeys(rates), scales)]
+    return candidates_at(network, dict.fromkeys(rates))

@@ -9,10 +9,7 @@ import numpy as np
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import require_count
 from ppl_compare.methods.training.options import MOST_RESTARTS, MOST_VALUES, ModeOptions
-from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior
 
 REVISION = 1
 
@@ -31,12 +28,8 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     from ppl_compare.methods.training.modes import modes
 
     began = time.monotonic()
-    found = modes(problem, seed, options.training(options.members), "ensemble", np.mean)
-    trained, seconds = found.trained, time.monotonic() - began
-    draws, settings = problem.bound.parameters(NUMPY, found.z[None]), dict(found.settings)
+    z, trained = modes(problem, seed, options.training(options.members), "ensemble", np.mean)
+    settings = dict(trained.settings)
     settings["members"] = settings.pop("restarts")
-    record = Record(
-        "ensemble", seed, trained.converged, trained.status, settings, None, seconds, finite=True
-    )
-    groups = {"training": trained.trace}
-    return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
+    record = replace(trained.record("ensemble", seed, began, settings), finite=True)
+    return trained.posterior(problem, z, record)

@@ -73,10 +73,11 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     from ppl_compare.methods.training.modes import modes
 
     began = time.monotonic()
-    found = modes(problem, seed, options.training(options.restarts), "laplace")
-    trained, settings = found.trained, {"curvature": options.curvature, **found.settings}
-    record = Record("laplace", seed, trained.converged, trained.status, settings)
-    posterior = around(problem, found.z[trained.best], options, record)
+    z, trained = modes(problem, seed, options.training(options.restarts), "laplace")
+    record = trained.record(
+        "laplace", seed, began, {"curvature": options.curvature, **trained.settings}
+    )
+    posterior = around(problem, z[trained.best], options, record)
     record = replace(record, seconds=time.monotonic() - began)
     return replace(posterior, record=record, groups={"training": trained.trace})
 

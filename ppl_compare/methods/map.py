@@ -7,10 +7,7 @@ from typing import Self
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import require_count
 from ppl_compare.methods.training.options import MOST_RESTARTS, ModeOptions
-from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior
 
 REVISION = 1
 
@@ -28,11 +25,6 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     from ppl_compare.methods.training.modes import modes
 
     began = time.monotonic()
-    found = modes(problem, seed, options.training(options.restarts), "map")
-    trained, seconds = found.trained, time.monotonic() - began
-    draws = problem.bound.parameters(NUMPY, found.z[None, [trained.best]])
-    record = Record(
-        "map", seed, trained.converged, trained.status, found.settings, None, seconds, finite=True
-    )
-    groups = {"training": trained.trace}
-    return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
+    z, trained = modes(problem, seed, options.training(options.restarts), "map")
+    record = replace(trained.record("map", seed, began, trained.settings), finite=True)
+    return trained.posterior(problem, z[[trained.best]], record)

@@ -18,7 +18,7 @@ from ppl_compare.methods.kernels import coordinates, surrogate
 from ppl_compare.methods.sampling import landscape, minibatch
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.elbo import pyro_model
-from ppl_compare.methods.training.factors import FactorStack
+from ppl_compare.methods.training.guides import FactorStack
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.torch_namespace import TORCH, tensor
 from ppl_compare.posterior.record import Record
@@ -255,7 +255,7 @@ def test_the_low_rank_elbo_and_its_gradient_are_those_of_pyros_own_guide(rng):
     start = np.r_[rng.normal(size=size) / 2, np.full(size, -1.5), 2 * rng.normal(size=2 * size)]
     with isolated(problem.network, 0, "cpu"):
         stack = FactorStack(problem, 2)
-        few, gradient = tensor(start).repeat(repeats // calls, 1), stack.quickest_gradient()
+        few, gradient = tensor(start).repeat(repeats // calls, 1), stack.gradient
         # The replicas of one call share some random numbers, so only calls are independent.
         each = ([stack.loss(few, batch)[:, None], gradient(few, batch)] for _ in range(calls))
         ours = torch.stack([torch.cat(parts, 1).mean(0) for parts in each])

@@ -9,12 +9,10 @@ from support import one_weight, random_problem
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.torch_scope import seeded
-from ppl_compare.methods.training import balance, loop
+from ppl_compare.methods.training import loop, optimiser
 from ppl_compare.methods.training.dropout_stack import DropoutStack
-from ppl_compare.methods.training.factors import FactorStack
-from ppl_compare.methods.training.guides import GuideStack
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.guides import FactorStack, GuideStack
+from ppl_compare.methods.training.options import Candidate, TrainingOptions
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 MODELS = {
@@ -43,7 +41,7 @@ def stack_and_values(method, model, rng):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("method", ["dropout", "meanfield", "lowrank"])
 def test_the_objective_falls_by_what_is_promised(method, model, rng, monkeypatch):
-    monkeypatch.setattr(balance, "SHARE", 1)
+    monkeypatch.setattr(optimiser, "SHARE", 1)
     stack, values = stack_and_values(method, MODELS[model], rng)
     moved, saved = stack.balance(values)
     losses, repeats = [], 200 if method == "lowrank" else 2  # only its KL term is an estimate
@@ -62,7 +60,7 @@ def test_the_moves_end_where_no_scale_has_a_slope(model, with_entropy, rng):
     network = random_problem(rng, MODELS[model], 1, 0).network
     penalty = torch.tensor(rng.exponential(size=(1, network.size)))
     for _ in range(500):
-        penalty *= balance.rescaling(network, penalty, with_entropy)[0] ** 2
+        penalty *= optimiser.rescaling(network, penalty, with_entropy)[0] ** 2
     slopes = {
         name: (2 * penalty[0, row.span] - int(with_entropy)).view(row.shape)
         for name, row in network.parameters.items()
@@ -89,17 +87,14 @@ def test_dead_units_stay_finite(rng):
 def test_a_fit_that_has_stalled_out_of_balance_has_not_converged():
     problem = Problem.pose(*one_weight(20))
 
+    stack = DropoutStack(problem, [Candidate((0.0,))])
+    stack.start, stack.gradient = lambda: torch.full((1, 1), 5.0), lambda values, _: 0 * values
+    stack.objective = lambda values: values[:, 0]
+    stack.balance = lambda values: (values / 2, values[:, 0])
+
     def trained(max_steps):
-        return loop.train(
-            torch.full((1, 1), 5.0),
-            lambda values, _: 0 * values,
-            lambda values: values[:, 0],
-            problem.network,
-            20,
-            TrainingOptions(max_steps=max_steps).checked(problem),
-            loop.Schedule("", 0.1),
-            lambda values: (values / 2, values[:, 0]),
-        )
+        options = TrainingOptions(max_steps=max_steps).checked(problem)
+        return loop.train(stack, options, loop.Schedule("", 0.1))
 
     # NumPy's booleans could not be stored.
     assert trained(2_800).converged is False

@@ -11,8 +11,7 @@ from ppl_compare.methods import dropout
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training import guides, loop, tuning
 from ppl_compare.methods.training.dropout_stack import DropoutStack
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.options import WEIGHT_SDS, Candidate, TrainingOptions
 
 MODEL = pc.Model([3])
 
@@ -21,9 +20,9 @@ def test_tuning_scores_held_out_rows_and_refits_on_all(line, monkeypatch):
     trained_on, scored_on = [], []
     start, likelihood = DropoutStack.__init__, DropoutStack.log_likelihood
 
-    def spy_on_start(self, problem, choices, rows):
-        trained_on.append(rows.tolist())
-        start(self, problem, choices, rows)
+    def spy_on_start(self, problem, *arguments):
+        start(self, problem, *arguments)
+        trained_on.append(self.folds.tolist())
 
     def spy_on_likelihood(self, values, rows, masks):
         if masks[1].shape[-2] == 1:
@@ -51,11 +50,11 @@ def test_halving_keeps_each_candidate_with_its_own_weights(line, monkeypatch):
     choices = [Candidate((0.0, rate)) for rate in (0.7, 0.01, 0.5, 0.05, 0.6, 0.1, 0.8)]
     monkeypatch.setattr(tuning, "HALVING_DRAWS", 400)
     with isolated(problem.network, 0, "cpu"):
-        search = tuning.Search(problem, choices, np.random.default_rng(0))
+        search = tuning.SuccessiveHalving(problem, choices, np.random.default_rng(0))
         options = dropout.Options(max_steps=200).checked(problem)
-        values = search.stack.train(options, tuning.SCHEDULE).values
-        assert search._halve(values, cycles=1) is None
-        going_on = search._halve(values, cycles=2)
+        values = loop.train(search, options, tuning.SCHEDULE).values
+        assert search.narrow(values, cycles=1) is None
+        going_on = search.narrow(values, cycles=2)
         before = search.scores.copy()
         assert sorted(search.live) == sorted(np.argsort(-before)[:4])
         np.testing.assert_allclose(
@@ -84,7 +83,7 @@ def test_a_learned_scale_is_chosen_for_dropout_and_has_a_factor_in_vi(line):
     assert np.unique(chosen.weights()["weight_sd0"]).item() == pytest.approx(
         chosen.record.settings["weight_sd"]
     )
-    assert chosen.groups["tuning"].sizes["candidate"] == len(dropout.WEIGHT_SDS)
+    assert chosen.groups["tuning"].sizes["candidate"] == len(WEIGHT_SDS)
     assert pc.fit(model, line, "meanfield", max_steps=100).weights()["weight_sd1"].std() > 0.01
 
 
@@ -136,13 +135,9 @@ def test_a_cycle_that_blows_up_or_ends_worse_is_not_convergence():
     def converged(*objectives):
         values, problem = iter(objectives), Problem.pose(*one_weight(20))
         options = TrainingOptions(max_steps=400 * (2 ** len(objectives) - 1)).checked(problem)
-        arguments = (
-            lambda v, _: 0 * v,
-            lambda _: torch.tensor([next(values)]),
-            problem.network,
-            20,
-        )
-        return loop.train(torch.zeros(1, 1), *arguments, options, loop.Schedule("", 0.1)).converged
+        stack = DropoutStack(problem, [Candidate((0.0,))])
+        stack.gradient, stack.objective = lambda v, _: 0 * v, lambda _: torch.tensor([next(values)])
+        return loop.train(stack, options, loop.Schedule("", 0.1)).converged
 
     assert converged(5.0, 5.0)
     assert converged(5.0, np.nan, 4.0, 4.0)
@@ -185,7 +180,9 @@ def test_training_leaves_subnormal_numbers_as_the_caller_had_them(line, flushing
 
 
 def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
-    monkeypatch.setattr("ppl_compare.methods.dropout.WEIGHT_SDS", (12.0,))  # so that it overfits
+    monkeypatch.setattr(
+        "ppl_compare.methods.training.options.WEIGHT_SDS", (12.0,)
+    )  # so that it overfits
     x = rng.normal(size=(100, 30))
     data, model = (
         pc.Dataset(x, x[:, 0] + rng.normal(size=100)),

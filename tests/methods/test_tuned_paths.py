@@ -21,7 +21,8 @@ from ppl_compare.methods.torch_scope import seeded
 from ppl_compare.methods.training import guides
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.elbo import pyro_model
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.loop import Stack
+from ppl_compare.methods.training.options import Candidate
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.evaluation import Evaluator
 
@@ -156,7 +157,7 @@ def test_the_guides_written_gradient_is_autograds_through_pyro(variant, rng):
     size, batch = len(stack.units), torch.arange(7)
     start = np.c_[0.5 * rng.normal(size=(3, size)), rng.uniform(-2, -1, (3, size))]
     found = []
-    for gradient in (stack.gradient, stack.quickest_gradient()):
+    for gradient in (partial(Stack.gradient, stack), stack.gradient):
         with seeded(0), pyro.validation_enabled(False):
             found.append(gradient(torch.tensor(start, dtype=torch.float32), batch))
     np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-5 * float(found[0].abs().max()))

@@ -7,14 +7,13 @@ arithmetic. The tests hold this path equal to autograd on `BoundModel.log_likeli
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
-from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.categorical import Categorical
 from ppl_compare.model.likelihoods.gaussian import Gaussian
-from ppl_compare.model.networks.base import Masks
+from ppl_compare.model.networks.base import Masks, Network
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor
 
@@ -30,11 +29,9 @@ BACKWARD = {
 }
 
 
-def for_stack(bound: BoundModel, replicas: int) -> "Backprop | None":
-    """For dense layers, under any likelihood."""
-    if type(network := bound.network) is Layers and not network.conv:
-        return Backprop(network, bound.likelihood, replicas)
-    return None
+def is_dense(network: Network) -> TypeGuard[Layers]:
+    """Whether its gradients are written out, under any likelihood."""
+    return type(network) is Layers and not network.conv
 
 
 class Backprop:
@@ -70,18 +67,6 @@ class Backprop:
             for at, group in groups
         )
         return torch.cat([*each])
-
-    def less_own_prior(self, gradient: torch.Tensor) -> torch.Tensor:
-        """With that of the likelihood's own log prior taken off, in place."""
-        logs = self.weights[:, (size := self.network.size) :]
-        for prior, own, of in zip(
-            self.likelihood.priors.values(),
-            self.likelihood.split(logs).values(),
-            self.likelihood.split(gradient[:, size:]).values(),
-            strict=True,
-        ):
-            of.sub_(prior.slope_of_log(TORCH, own))
-        return gradient
 
     def _groups_for(self, rows: int) -> list[tuple[slice, "_Group"]]:
         count, widest = len(self.weights), max(self.network.widths[1:])
@@ -192,6 +177,12 @@ def at_outputs(
         return (residual.mul_(_precision(likelihood.fixed_noise, h.device)),)
     gradient = residual * (logs[..., None] * -2).exp_()
     return gradient, residual.mul_(gradient).sum(-1).sub_(count)
+
+
+def prior_slope(likelihood: Any, logs: torch.Tensor) -> torch.Tensor:
+    """The gradient of the log prior of its log parameters."""
+    each = zip(likelihood.priors.values(), likelihood.split(logs).values(), strict=True)
+    return torch.cat([prior.slope_of_log(TORCH, own) for prior, own in each], -1)
 
 
 @lru_cache(maxsize=8)

@@ -15,7 +15,7 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods import deadline
 from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.optimiser import Adam
-from ppl_compare.methods.training.starts import first_log_parameters, natural_units
+from ppl_compare.methods.training.options import first_log_parameters, units_of_z
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
 EXCESS_TEMPERATURE = 0.15  # that the mini-batches add to the posterior's own, which is 1
@@ -84,9 +84,7 @@ class MinibatchChains:
     def _optimised(self, count: int, steps: int) -> torch.Tensor:
         """Learned scales stay at 1, for their optimum is degenerate."""
         problem, size = self.problem, self.problem.network.size
-        units = np.concatenate(
-            [natural_units(problem).clip(max=1), np.ones(problem.likelihood.size)]
-        )
+        units = units_of_z(problem)
         units[: len(problem.network.scales)] = 0
         start, scale = 0.5 * draw(torch.randn, (count, len(units))), tensor(units)
         start[:, size:] = tensor(first_log_parameters(problem))

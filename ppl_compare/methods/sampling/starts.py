@@ -10,7 +10,7 @@ import numpy as np
 from ppl_compare.methods.kernels.surrogate import Target
 from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
-from ppl_compare.methods.training.starts import natural_units
+from ppl_compare.methods.training.options import units_of_z
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.namespace import NUMPY, Array
 
@@ -52,11 +52,8 @@ def wide(
 
 
 def _units(landscape: Landscape) -> np.ndarray:
-    problem = landscape.problem
-    units = np.ones(problem.bound.size, np.float32)
-    if not landscape.whitened:
-        units[: problem.network.size] = np.minimum(natural_units(problem), 1)
-    return units
+    units = units_of_z(landscape.problem).astype(np.float32)
+    return np.ones_like(units) if landscape.whitened else units
 
 
 def _descended(

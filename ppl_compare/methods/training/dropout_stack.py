@@ -16,13 +16,14 @@ import numpy as np
 import torch
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.kernels import backprop
+from ppl_compare.methods.kernels.backprop import Backprop, is_dense, prior_slope
 from ppl_compare.methods.torch_scope import draw
-from ppl_compare.methods.training.balance import rescaling
-from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import Candidate
-from ppl_compare.methods.training.starts import first_log_parameters, natural_units
+from ppl_compare.methods.training.loop import Schedule, Stack, full_data_loss
+from ppl_compare.methods.training.optimiser import rescaling
+from ppl_compare.methods.training.options import (
+    Candidate,
+    natural_units,
+)
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor
@@ -30,16 +31,22 @@ from ppl_compare.model.torch_namespace import TORCH, tensor
 SCHEDULE = Schedule("dropout", rate=0.12)
 
 
-class DropoutStack:
+class DropoutStack(Stack):
     """One network for each fold and candidate. A row of `values` holds u in natural units, then
     the logarithms of the likelihood's parameters."""
 
-    def __init__(self, problem: Problem, choices: Sequence[Candidate], rows: torch.Tensor) -> None:
-        """`rows` (fold, row) lists what each fold trains on."""
-        self.problem, self.rows, self.per_fold = problem, rows, len(choices)
-        self.bound, network = problem.bound, problem.network
-        self.x, self.y = tensor(problem.x), tensor(problem.y)
-        replicas = [*choices] * len(rows)
+    def __init__(
+        self, problem: Problem, choices: Sequence[Candidate], folds: torch.Tensor | None = None
+    ) -> None:
+        """`folds` (fold, row) lists what each trains on; by default, one has all the rows."""
+        super().__init__(problem)
+        self.folds = torch.arange(problem.rows)[None] if folds is None else folds
+        self.rows = self.folds.shape[1]
+        self._hold(choices)
+
+    def _hold(self, choices: Sequence[Candidate]) -> None:
+        problem, network, self.per_fold = self.problem, self.network, len(choices)
+        replicas = [*choices] * len(self.folds)
         keep = 1 - np.array([replica.rates for replica in replicas])
         scale = np.array([[replica.weight_sd] for replica in replicas])
         # One probability where all replicas share it, so that they share one mask too.
@@ -54,11 +61,8 @@ class DropoutStack:
         units = np.tile(natural_units(problem), (len(replicas), 1))
         for row in network.parameters.values():
             if row.positive:
-                log_scales[:, row.span], units[:, row.span], decay[:, row.span] = (
-                    np.log(scale),
-                    0,
-                    0,
-                )
+                log_scales[:, row.span] = np.log(scale)
+                units[:, row.span] = decay[:, row.span] = 0
             else:
                 sd[:, row.span] = row.sd * (scale if row.scale else 1)
                 units[:, row.span] *= row.sd / sd[:, row.span]
@@ -74,27 +78,17 @@ class DropoutStack:
         own = np.ones((len(replicas), problem.likelihood.size))
         self.to_weights = tensor(np.hstack([units * sd, own]))
         self.penalty = tensor(np.hstack([units**2 * decay, 0 * own]))
-        self.tuned = backprop.for_stack(self.bound, len(replicas))
+        self.written = (
+            Backprop(network, problem.likelihood, len(replicas)) if is_dense(network) else None
+        )
 
     def start(self) -> torch.Tensor:
         start = 0.5 * draw(torch.randn, self.penalty.shape)
-        start[:, self.bound.network.size :] = tensor(first_log_parameters(self.problem))
+        start[:, self.network.size :] = self.first_logs
         return start
 
-    def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
-        return train(
-            self.start(),
-            self.gradient,
-            self.objective,
-            self.bound.network,
-            self.rows.shape[1],
-            options,
-            schedule,
-            self.balance,
-        )
-
     def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        factors, saved = rescaling(self.bound.network, 0.5 * self.penalty * values.square())
+        factors, saved = rescaling(self.network, 0.5 * self.penalty * values.square())
         return factors * values, saved
 
     def parameters(self, values: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -102,35 +96,35 @@ class DropoutStack:
         return self.bound.parameters(TORCH, self.z(values))
 
     def z(self, values: torch.Tensor) -> torch.Tensor:
-        u, own = values.tensor_split([self.bound.network.size], -1)
+        u, own = values.tensor_split([self.network.size], -1)
         return torch.cat([self.log_scales + self.units * u, own], -1)
 
     def loss(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """The objective of each replica, estimated on one batch with a mask for each row."""
-        u, own = self.z(values).tensor_split([self.bound.network.size], -1)
+        u, own = self.z(values).tensor_split([self.network.size], -1)
         masks = self.masks(self._uniforms(len(batch)))
         estimate = self.log_likelihood if self.averaged is None else self._averaged_log_likelihood
-        fit = estimate(values, self.rows[:, batch], masks).sum(-1)
-        loss = 0.5 * (self.decay * u * u).sum(-1) - self.rows.shape[1] / len(batch) * fit
+        fit = estimate(values, self.folds[:, batch], masks).sum(-1)
+        loss = 0.5 * (self.decay * u * u).sum(-1) - self.rows / len(batch) * fit
         return loss - self.bound.likelihood.log_prior(TORCH, own)
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        """Of `loss`."""
-        if self.tuned is None:
-            with torch.enable_grad():
-                values = values.detach().requires_grad_()
-                return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
-        torch.mul(values, self.to_weights, out=self.tuned.weights)
+        if self.written is None:
+            return super().gradient(values, batch)
+        torch.mul(values, self.to_weights, out=self.written.weights)
         masks = partial(self._unit_masks, self._uniforms(len(batch)))
-        fit = self.tuned.of_likelihood(*self._take(self.rows[:, batch]), masks, self.averaged)
+        fit = self.written.of_likelihood(*self._take(self.folds[:, batch]), masks, self.averaged)
         gradient = (self.penalty * values).addcmul_(
-            fit, self.to_weights, value=-self.rows.shape[1] / len(batch)
+            fit, self.to_weights, value=-self.rows / len(batch)
         )
-        return self.tuned.less_own_prior(gradient)
+        if (likelihood := self.bound.likelihood).size:
+            own = slice(self.network.size, None)
+            gradient[:, own].sub_(prior_slope(likelihood, self.written.weights[:, own]))
+        return gradient
 
     def objective(self, values: torch.Tensor) -> torch.Tensor:
         drawn = any(keep is not None and keep is not self.averaged for keep in self.keep)
-        return full_data_loss(partial(self.loss, values), self.rows.shape[1], drawn)
+        return full_data_loss(partial(self.loss, values), self.rows, drawn)
 
     def log_likelihood(
         self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
@@ -147,7 +141,7 @@ class DropoutStack:
 
     def masks(self, uniforms: Iterable[torch.Tensor | None]) -> Masks:
         """(replica, row, unit) for each site, from uniform numbers (unit, row)."""
-        found = zip(self._unit_masks(uniforms), self.keep, self.bound.network.sites, strict=True)
+        found = zip(self._unit_masks(uniforms), self.keep, self.network.sites, strict=True)
         return [
             None if mask is None else (mask / keep if site.inverted else mask).mT
             for mask, keep, site in found
@@ -156,7 +150,7 @@ class DropoutStack:
     def _averaged_log_likelihood(
         self, values: torch.Tensor, rows: torch.Tensor, masks: Masks
     ) -> torch.Tensor:
-        network: Any = self.bound.network
+        network: Any = self.network
         keep: Any = self.averaged
         weights, (x, y), last = self.parameters(values), self._take(rows), network.depth - 1
         h = network.last_inputs(TORCH, weights, x, masks)
@@ -178,7 +172,7 @@ class DropoutStack:
     def _uniforms(self, rows: int) -> list[torch.Tensor | None]:
         return [
             None if keep is None or keep is self.averaged else draw(torch.rand, (site.units, rows))
-            for keep, site in zip(self.keep, self.bound.network.sites, strict=True)
+            for keep, site in zip(self.keep, self.network.sites, strict=True)
         ]
 
     def _take(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,10 +1,9 @@
 """The model in Pyro, and the ELBO of a stack of guides, one for each restart."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache, partial
 
-import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -13,17 +12,16 @@ from torch.distributions import kl_divergence
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.torch_scope import draw
-from ppl_compare.methods.training.loop import Schedule, Trained, full_data_loss, train
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.starts import first_log_parameters, natural_units
+from ppl_compare.methods.training.loop import Stack
+from ppl_compare.methods.training.options import (
+    units_of_z,
+)
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.priors import HALF_LOG_2PI
 from ppl_compare.model.torch_namespace import TORCH, tensor
 
 FIRST_SD = 0.01  # in natural units; a narrow start lets the means find the data first
 
-Gradient = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 # From u, the likelihood's parameters, x and y to an estimate of the summed log-likelihood.
 Estimator = Callable[..., torch.Tensor]
 
@@ -56,56 +54,30 @@ def pyro_model(
     pyro.factor("y", weight * fit)
 
 
-def named_draws(bound: BoundModel, z: np.ndarray) -> dict[str, np.ndarray]:
-    """As one chain."""
-    return bound.parameters(NUMPY, z.astype(np.float32)[None])
-
-
-class ElboStack(ABC):
+class ElboStack(Stack):
     """A row of `values` holds one guide: its means in natural units, then whatever else it has."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.bound, self.network = problem, problem.bound, problem.network
-        self.x, self.y = tensor(problem.x), tensor(problem.y)
-        own = np.ones(problem.likelihood.size)
-        self.units = tensor(np.concatenate([np.minimum(natural_units(problem), 1), own]))
+    def __init__(self, problem: Problem, restarts: int = 1) -> None:
+        super().__init__(problem)
+        self.restarts, self.units = restarts, tensor(units_of_z(problem))
 
-    def train(self, options: TrainingOptions, schedule: Schedule) -> Trained:
-        mean = 0.5 * draw(torch.randn, (options.restarts, len(self.units)))
-        mean[:, self.network.size :] = tensor(first_log_parameters(self.problem))
-        start, rows = torch.cat([mean, self._first_spreads(mean)], -1), self.problem.rows
-        gradient = self.quickest_gradient()
-        # The caller's own Pyro handlers must not see, or change, these sites.
-        with pyro.validation_enabled(False), poutine.block():
-            return train(
-                start, gradient, self.objective, self.network, rows, options, schedule, self.balance
-            )
+    def start(self) -> torch.Tensor:
+        mean = 0.5 * draw(torch.randn, (self.restarts, len(self.units)))
+        mean[:, self.network.size :] = self.first_logs
+        return torch.cat([mean, self._first_spreads(mean)], -1)
 
-    def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return values, torch.zeros(len(values))
-
-    def quickest_gradient(self) -> Gradient:
-        return self.gradient
-
-    def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        """Of `loss`."""
-        with torch.enable_grad():
-            values = values.detach().requires_grad_()
-            return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
-
+    @pyro.validation_enabled(False)
     def loss(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         """Minus the ELBO of each restart. Pyro's own would sum them, and score the draws of z."""
         guide, estimator = self._guide(values)
-        weight = self.problem.rows / len(batch)
+        weight = self.rows / len(batch)
         model = partial(pyro_model, self.bound, self.x[batch], self.y[batch], weight, estimator)
-        drawn = poutine.trace(guide).get_trace()
-        joint = poutine.trace(poutine.replay(model, drawn)).get_trace()
+        with poutine.block():  # the caller's own Pyro handlers must not see, or change, these sites
+            drawn = poutine.trace(guide).get_trace()
+            joint = poutine.trace(poutine.replay(model, drawn)).get_trace()
         joint.compute_log_prob(lambda _, site: site["is_observed"])
         divergence = kl_divergence(drawn.nodes["z"]["fn"], joint.nodes["z"]["fn"])
         return divergence - sum(joint.nodes[name]["log_prob"] for name in joint.observation_nodes)
-
-    def objective(self, values: torch.Tensor) -> torch.Tensor:
-        return full_data_loss(partial(self.loss, values), self.problem.rows)
 
     @abstractmethod
     def _first_spreads(self, mean: torch.Tensor) -> torch.Tensor:

@@ -5,21 +5,29 @@ a small network is nearly all overhead, so they cost little more than one.
 """
 
 import math
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 import xarray as xr
 
 from ppl_compare import progress
+from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.methods import deadline
 from ppl_compare.methods.torch_scope import draw, seeded, without_subnormals
 from ppl_compare.methods.training.optimiser import Adam
-from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.options import TrainingOptions, first_log_parameters
+from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network
-from ppl_compare.model.torch_namespace import array
+from ppl_compare.model.torch_namespace import array, tensor
+from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.weights import WeightPosterior
 
 FIRST_CYCLE = 400
 COOLING = 0.7  # each cycle's highest learning rate, over the last one's
@@ -27,8 +35,40 @@ PLAIN_CYCLES = 3  # after which steps are rotated, and cost more
 BALANCED_EVERY = 100  # steps
 FULL_DATA_ROWS = 30_000  # at least this many, repeats included, lie behind `full_data_loss`
 
-# From values to better ones with the same f, and the nats that repeating this would save each row.
-Balance = Callable[[torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+
+class Stack(ABC):
+    """Replicas that are trained together. Each is one row of `values`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.bound, self.network = problem, problem.bound, problem.network
+        self.x, self.y = tensor(problem.x), tensor(problem.y)
+        self.first_logs = tensor(first_log_parameters(problem))
+        self.rows = problem.rows  # that each replica trains on; a batch holds their numbers
+
+    @abstractmethod
+    def start(self) -> torch.Tensor:
+        """The first values."""
+
+    @abstractmethod
+    def loss(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        """An unbiased estimate of each replica's objective."""
+
+    def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        """Of `loss`. A stack that has a quicker way overrides this."""
+        with torch.enable_grad():
+            values = values.detach().requires_grad_()
+            return torch.autograd.grad(self.loss(values, batch).sum(), values)[0]
+
+    def objective(self, values: torch.Tensor) -> torch.Tensor:
+        return full_data_loss(partial(self.loss, values), self.rows)
+
+    def balance(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Better values with the same f, and the nats that repeating this would save each."""
+        return values, torch.zeros(len(values))
+
+    def narrow(self, values: torch.Tensor, cycles: int) -> np.ndarray | None:
+        """After so many cycles, it may name the only replicas that are to go on."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -47,27 +87,36 @@ class Trained:
     lowest: float
     converged: bool
     status: str
-    settings: dict[str, int]
+    settings: dict[str, Any]
     trace: xr.Dataset
 
+    def after(self, search: "Trained | None", name: str) -> Self:
+        """It has converged only if the search that chose its settings has too."""
+        if self.converged and search and not search.converged:
+            return replace(
+                self, converged=False, status=f"The {name} was cut short. {search.status}"
+            )
+        return self
 
-def train(
-    start: torch.Tensor,
-    gradient: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
-    objective: Callable[[torch.Tensor], torch.Tensor],
-    network: Network,
-    rows: int,
-    options: TrainingOptions,
-    schedule: Schedule,
-    balance: Balance = lambda values: (values, torch.zeros(len(values))),
-    narrow: Callable[[torch.Tensor, int], np.ndarray | None] = lambda values, cycles: None,
-) -> Trained:
-    """Minimise each row of `start`, and keep the best that each reached at the end of a cycle.
+    def record(self, method: str, seed: int, began: float, settings: dict[str, Any]) -> Record:
+        seconds = time.monotonic() - began
+        return Record(method, seed, self.converged, self.status, settings, None, seconds)
 
-    `gradient(values, batch)` is an unbiased estimate; `objective(values)` uses all the rows.
-    `balance` is applied once it would gain more than the tolerance.
-    Between cycles, `narrow(values, cycles so far)` may name the only replicas that are to go on.
+    def posterior(
+        self, problem: Problem, z: np.ndarray, record: Record, **groups: xr.Dataset
+    ) -> WeightPosterior:
+        """With the draws z as one chain."""
+        draws = problem.bound.parameters(NUMPY, z.astype(np.float32)[None])
+        groups = {"training": self.trace, **groups}
+        return WeightPosterior(problem.bound, problem.encoding, draws, record, groups)
+
+
+def train(stack: Stack, options: TrainingOptions, schedule: Schedule) -> Trained:
+    """Minimise each replica's objective, and keep the best that it had at the end of a cycle.
+
+    The stack is balanced once that would gain more than the tolerance.
     """
+    start, network, rows = stack.start(), stack.network, stack.rows
     adam, batches = Adam(start), _batches(rows, options.batch_size)
     cycle, rate = FIRST_CYCLE, schedule.rate
     # Doubled, so that the default max_steps never cuts a long cycle short.
@@ -79,7 +128,7 @@ def train(
     imbalance, balancing = 0.0, False
     with progress.bar(schedule.label) as bar:
         while not converged and adam.steps < options.max_steps:
-            if trace and (chosen := narrow(kept, len(trace))) is not None:
+            if trace and (chosen := stack.narrow(kept, len(trace))) is not None:
                 adam.select(index := torch.as_tensor(chosen))
                 kept, lowest, previous = kept[index], lowest[chosen], previous[chosen]
             if len(trace) >= PLAIN_CYCLES and not adam.matrices:
@@ -93,13 +142,13 @@ def train(
             with without_subnormals():
                 for step in range(length):
                     if balancing and step % BALANCED_EVERY == 0:
-                        adam.values = balance(adam.values)[0]
+                        adam.values = stack.balance(adam.values)[0]
                     rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
-                    adam.step(gradient(adam.values, next(batches)), rate * rise * fall)
+                    adam.step(stack.gradient(adam.values, next(batches)), rate * rise * fall)
                     deadline.check()
                     if step % 50 == 0:
                         bar.update(adam.steps, goal, f"step {adam.steps:,}")
-            reached = array(objective(adam.values))
+            reached = array(stack.objective(adam.values))
             reached = np.where(np.isfinite(reached), reached, math.inf)
             kept = torch.where(torch.as_tensor(reached < lowest)[:, None], adam.values, kept)
             lowest = np.minimum(lowest, reached)
@@ -113,7 +162,7 @@ def train(
             # A cycle that ends much worse is no more a sign of convergence than one that gains.
             ends = [float(schedule.summarise(values[alive])) for values in (previous, reached)]
             change = abs(ends[0] - ends[1]) if max(ends) < math.inf else math.inf
-            balanced = lowest - array(balance(kept)[1])
+            balanced = lowest - array(stack.balance(kept)[1])
             now, best = (float(schedule.summarise(values[alive])) for values in (lowest, balanced))
             imbalance = now - best
             converged = length == cycle and max(change, imbalance) < allowed

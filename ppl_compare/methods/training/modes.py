@@ -5,8 +5,7 @@ can interpolate, and its scale runs off to zero or infinity.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,18 +15,14 @@ from ppl_compare.data.splits import validation_folds
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training import dropout_stack, tuning
 from ppl_compare.methods.training.dropout_stack import DropoutStack
-from ppl_compare.methods.training.loop import Trained, full_data_loss, train
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import WEIGHT_SDS, Candidate
+from ppl_compare.methods.training.loop import Stack, Trained, full_data_loss, train
+from ppl_compare.methods.training.options import (
+    Candidate,
+    TrainingOptions,
+    candidates_at,
+)
 from ppl_compare.model.torch_namespace import array
 from ppl_compare.seeds import derive, generator
-
-
-@dataclass(frozen=True)
-class Modes:
-    z: np.ndarray  # (restart, size)
-    trained: Trained
-    settings: dict[str, Any]
 
 
 def modes(
@@ -36,77 +31,62 @@ def modes(
     options: TrainingOptions,
     label: str,
     summarise: Callable[[np.ndarray], float] = np.min,
-) -> Modes:
-    """One for each restart. They have converged when `summarise` of their objectives has."""
-    network, size = problem.network, problem.network.size
-    scales = WEIGHT_SDS if network.scales else (1.0,)
-    choices = [Candidate((0.0,) * len(network.sites), scale) for scale in scales]
-    chosen, logs, search = choices[0], None, None
+) -> tuple[np.ndarray, Trained]:
+    """A z for each restart. They have converged when `summarise` of their objectives has."""
+    network = problem.network
+    choices = candidates_at(network, [(0.0,) * len(network.sites)])
+    chosen, search = choices[0], None
     if network.scales or problem.likelihood.size:
         with isolated(network, derive(seed, "modes", "validation"), options.device):
-            chosen, logs, search = _validated(problem, choices, seed, options, label)
+            validation = _Validation(problem, choices, generator(seed, "modes", "folds"))
+            schedule = replace(tuning.SCHEDULE, label=f"{label}: validating", summarise=np.min)
+            search = train(validation, options, schedule)
+            chosen = choices[search.best % len(choices)]
     with isolated(network, derive(seed, "modes", "training"), options.device):
-        stack = DropoutStack(problem, [chosen] * options.restarts, torch.arange(problem.rows)[None])
-
-        def gradient(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-            found = stack.gradient(values, batch)
-            found[:, size:] = 0
-            return found
-
-        start = stack.start()
-        if logs is not None:
-            start[:, size:] = logs
+        stack = _WeightsAlone(problem, [chosen] * options.restarts)
+        if search:
+            stack.first_logs = search.values[search.best, network.size :]
         schedule = replace(dropout_stack.SCHEDULE, label=label, summarise=summarise)
-        trained = train(
-            start,
-            gradient,
-            stack.objective,
-            network,
-            problem.rows,
-            options,
-            schedule,
-            stack.balance,
-        )
+        trained = train(stack, options, schedule).after(search, "validation")
         z = array(stack.z(trained.values))
-    if trained.converged and search and not search.converged:
-        status = f"The validation was cut short. {search.status}"
-        trained = replace(trained, converged=False, status=status)
     scale = {"weight_sd": chosen.weight_sd} if network.scales else {}
-    return Modes(z, trained, {**scale, **trained.settings, "objective": trained.lowest})
+    return z, replace(trained, settings={**scale, **trained.settings, "objective": trained.lowest})
 
 
-def _validated(
-    problem: Problem, choices: list[Candidate], seed: int, options: TrainingOptions, label: str
-) -> tuple[Candidate, torch.Tensor, Trained]:
-    """The best choice, its likelihood's log parameters, and how the training went.
+class _WeightsAlone(DropoutStack):
+    """The likelihood's parameters stay where they start."""
 
-    The weights follow each fold's training rows, and those parameters its validation rows.
-    """
-    rng, size = generator(seed, "modes", "folds"), problem.network.size
-    held, rows = map(
-        torch.as_tensor, validation_folds(problem.data, tuning.ENOUGH_FOR_A_NOISE, rng)
-    )
-    fitted, scored = DropoutStack(problem, choices, rows), DropoutStack(problem, choices, held)
-    (folds, count), training = held.shape, rows.shape[1]
-
-    def over_folds(values: torch.Tensor) -> torch.Tensor:
-        return values.unflatten(0, (folds, -1)).mean(0)
-
-    def gradient(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        found = fitted.gradient(values, batch)
-        if problem.likelihood.size:
-            own = scored.gradient(values, batch[:count] % count)[:, size:]
-            found[:, size:] = over_folds(own).repeat(folds, 1)
+    def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        found = super().gradient(values, batch)
+        found[:, self.network.size :] = 0
         return found
 
-    def objective(values: torch.Tensor) -> torch.Tensor:
+
+class _Validation(DropoutStack):
+    """The weights follow each fold's training rows; the likelihood's parameters, the others."""
+
+    balance = Stack.balance  # the penalty is no part of this objective
+
+    def __init__(
+        self, problem: Problem, choices: list[Candidate], rng: np.random.Generator
+    ) -> None:
+        held, training = validation_folds(problem.data, tuning.ENOUGH_FOR_A_NOISE, rng)
+        super().__init__(problem, choices, torch.as_tensor(training))
+        self.held = DropoutStack(problem, choices, torch.as_tensor(held))
+
+    def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+        found, size, count = super().gradient(values, batch), self.network.size, self.held.rows
+        if self.problem.likelihood.size:
+            own = self.held.gradient(values, batch[:count] % count)[:, size:]
+            found[:, size:] = self._over_folds(own).repeat(len(self.folds), 1)
+        return found
+
+    def objective(self, values: torch.Tensor) -> torch.Tensor:
         def loss(batch: torch.Tensor) -> torch.Tensor:
-            return -training * scored.log_likelihood(values, held[:, batch], ()).mean(-1)
+            return -self.rows * self.log_likelihood(values, self.held.folds[:, batch], ()).mean(-1)
 
-        return over_folds(full_data_loss(loss, count, random=False)).repeat(folds)
+        each = full_data_loss(loss, self.held.rows, random=False)
+        return self._over_folds(each).repeat(len(self.folds))
 
-    schedule = replace(tuning.SCHEDULE, label=f"{label}: validating", summarise=np.min)
-    search = train(
-        fitted.start(), gradient, objective, problem.network, training, options, schedule
-    )
-    return choices[search.best % len(choices)], search.values[search.best, size:], search
+    def _over_folds(self, values: torch.Tensor) -> torch.Tensor:
+        return values.unflatten(0, (len(self.folds), -1)).mean(0)

@@ -17,8 +17,7 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import validation_folds
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.loop import Schedule, Trained, train
-from ppl_compare.methods.training.options import TrainingOptions
-from ppl_compare.methods.training.rates import Candidate
+from ppl_compare.methods.training.options import Candidate, TrainingOptions
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
@@ -34,7 +33,7 @@ FINALISTS = 3
 FULL_CYCLES = 2  # that every candidate gets
 
 
-class Search:
+class SuccessiveHalving(DropoutStack):
     def __init__(
         self,
         problem: Problem,
@@ -43,29 +42,19 @@ class Search:
         tunes_noise: bool = False,
     ) -> None:
         self.tunes_noise = tunes_noise and NOISE in problem.likelihood.priors
-        self.problem, self.choices, self.rng = problem, list(choices), rng
+        self.choices, self.rng = list(choices), rng
         enough = ENOUGH_FOR_A_NOISE if self.tunes_noise else ENOUGH_VALIDATION_ROWS
-        folds = validation_folds(problem.data, enough, rng)
-        self.held_out, self.rows = map(torch.as_tensor, folds)
+        held_out, training = validation_folds(problem.data, enough, rng)
+        super().__init__(problem, choices, torch.as_tensor(training))
+        self.held_out = torch.as_tensor(held_out)
         # What a mean log density gains in the user's units.
-        each = problem.likelihood.log_jacobian(problem.y[folds[0].ravel()], problem.encoding.units)
+        each = problem.likelihood.log_jacobian(problem.y[held_out.ravel()], problem.encoding.units)
         self.gain = np.nansum(each, axis=1).mean()
         self.live, self.scores = np.arange(len(choices)), np.full(len(choices), -math.inf)
-        self.stack = DropoutStack(problem, choices, self.rows)
 
     def run(self, options: TrainingOptions) -> tuple[Candidate, xr.Dataset, Trained]:
         """The best finalist, the last score of every candidate, and how the training went."""
-        trained = train(
-            self.stack.start(),
-            lambda values, batch: self.stack.gradient(values, batch),
-            lambda values: self.stack.objective(values),
-            self.problem.network,
-            self.rows.shape[1],
-            options,
-            SCHEDULE,
-            lambda values: self.stack.balance(values),
-            self._halve,
-        )
+        trained = train(self, options, SCHEDULE)
         best = self.live[self._score(trained.values, FINAL_DRAWS).argmax()]
         columns = {
             "drop_rate": [choice.rates[-1] for choice in self.choices],
@@ -77,39 +66,37 @@ class Search:
         table = xr.Dataset({name: ("candidate", values) for name, values in columns.items()})
         return self.choices[best], table, trained
 
-    def _halve(self, values: torch.Tensor, cycles: int) -> np.ndarray | None:
+    def narrow(self, values: torch.Tensor, cycles: int) -> np.ndarray | None:
         count = len(self.live)
         if cycles < FULL_CYCLES or count <= FINALISTS:
             return None
         ranking = np.argsort(-self._score(values, HALVING_DRAWS), kind="stable")
         better = np.sort(ranking[: max(FINALISTS, math.ceil(count / 2))])
         self.live = self.live[better]
-        self.stack = DropoutStack(
-            self.problem, [self.choices[i] for i in self.live.tolist()], self.rows
-        )
-        return (count * np.arange(len(self.rows))[:, None] + better).ravel()
+        self._hold([self.choices[index] for index in self.live])
+        return (count * np.arange(len(self.folds))[:, None] + better).ravel()
 
     def _score(self, values: torch.Tensor, draws: int) -> np.ndarray:
         """The predictive log-likelihood of each live candidate, in the target's own units."""
-        stack, widths = self.stack, [site.units for site in self.problem.network.sites]
+        widths = [site.units for site in self.network.sites]
         uniforms = [tensor(stratified_uniform(self.rng, draws, width, 1)) for width in widths]
-        masks = [stack.masks(draw) for draw in zip(*uniforms, strict=True)]
+        masks = [self.masks(draw) for draw in zip(*uniforms, strict=True)]
         if self.tunes_noise:
             mean = self._with_the_best_noise(values, masks)
         else:
             total = torch.tensor(-math.inf)
             for mask in masks:
-                total = torch.logaddexp(total, stack.log_likelihood(values, self.held_out, mask))
-            mean = total.view(len(self.rows), len(self.live), -1).mean((0, 2))
+                total = torch.logaddexp(total, self.log_likelihood(values, self.held_out, mask))
+            mean = total.view(len(self.folds), len(self.live), -1).mean((0, 2))
         scores = array(mean.nan_to_num(-math.inf, neginf=-math.inf))
         self.scores[self.live] = scores - math.log(draws) + self.gain
         return self.scores[self.live]
 
     def _with_the_best_noise(self, values: torch.Tensor, masks: list[Masks]) -> torch.Tensor:
         """Each candidate's score at the noise that suits its validation rows, which it keeps."""
-        fits = [self.stack.f_and_y(values, self.held_out, mask) for mask in masks]
-        f = torch.stack([f for f, _ in fits]).unflatten(1, (len(self.rows), -1))
-        y = fits[0][1].unflatten(0, (len(self.rows), -1))
+        fits = [self.f_and_y(values, self.held_out, mask) for mask in masks]
+        f = torch.stack([f for f, _ in fits]).unflatten(1, (len(self.folds), -1))
+        y = fits[0][1].unflatten(0, (len(self.folds), -1))
         # For each candidate and output. One with no validation value keeps the target's own sd.
         rmse = (y - f.mean(0)).square().nanmean((0, 2)).sqrt().nan_to_num(1).clamp_min(1e-6)
         score = partial(self.problem.likelihood.log_prob, TORCH, f, y)

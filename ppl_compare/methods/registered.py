@@ -3,7 +3,7 @@
 import inspect
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -61,9 +61,10 @@ class RegisteredMethod:
         """Those after the joint and the seed."""
         return dict(list(inspect.signature(self.function).parameters.items())[2:])
 
-    @property
-    def takes_any_option(self) -> bool:
-        return any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+    def known_options(self, given: Iterable[str]) -> list[str]:
+        """All that are `given`, if the function takes any keyword."""
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+        return list(dict.fromkeys([*(given if takes_any else self.parameters), "device"]))
 
     @property
     def revision(self) -> int | str:
@@ -91,10 +92,8 @@ class RegisteredMethod:
         with _isolated(problem, derive(seed, "registered")):
             began = time.monotonic()
             found = self.function(joint, seed, **options.values)
-        seconds, found = (
-            time.monotonic() - began,
-            found if isinstance(found, Draws) else Draws(found),
-        )
+        seconds = time.monotonic() - began
+        found = found if isinstance(found, Draws) else Draws(found)
         z = as_array(found.z, f"The draws of {self.name}")
         if z.ndim not in (2, 3) or z.shape[-1] != joint.size or not z.size:
             raise InputError(
@@ -144,17 +143,15 @@ def _isolated(problem: Problem, seed: int) -> Iterator[None]:
     # Imported here, since a function that imports torch itself would escape both.
     import torch
 
-    from ppl_compare.methods.torch_scope import threads_for, without_autocast
+    from ppl_compare.methods.torch_scope import usual_execution
 
     with ExitStack() as scope:
         scope.callback(random.setstate, random.getstate())
         scope.callback(np.random.set_state, np.random.get_state(legacy=False))  # noqa: NPY002
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
-        scope.enter_context(threads_for(problem.network))
+        scope.enter_context(usual_execution(problem.network))
         scope.enter_context(torch.random.fork_rng(devices=[]))
-        scope.enter_context(without_autocast())
-        scope.enter_context(torch.inference_mode(False))
         scope.enter_context(torch.enable_grad())
         torch.default_generator.manual_seed(seed)
         yield

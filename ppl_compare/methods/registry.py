@@ -104,11 +104,7 @@ def method_for(name: str, options: Mapping[str, Any]) -> Method:
             register_method(name, entry_points(group=PLUGINS)[name].load())
         registered = REGISTERED[name]
         method = Method(registered.options, registered.revision, registered.fit)
-        valid = list(
-            dict.fromkeys(
-                [*(options if registered.takes_any_option else registered.parameters), "device"]
-            )
-        )
+        valid = registered.known_options(options)
     for option in options:
         if option not in valid:
             raise unknown(f"{name} option", option, valid)

@@ -94,14 +94,12 @@ def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
     """Make tensors on `device`, seeded, under torch's own defaults; then restore the caller's."""
     wanted = torch_device(Device.parse(device))
     with ExitStack() as scope:
-        scope.enter_context(threads_for(network))
+        scope.enter_context(usual_execution(network))
         scope.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         # Changing the default slows every call into torch, so it is done only where it is needed.
         scope.enter_context(nullcontext() if wanted == _default_device() else wanted)
         scope.enter_context(repeatable_in_full_precision(wanted.type))
-        scope.enter_context(without_autocast())
-        scope.enter_context(torch.inference_mode(False))
         scope.enter_context(torch.no_grad())
         scope.enter_context(torch.autograd.set_detect_anomaly(False))
         scope.enter_context(seeded(seed))
@@ -109,20 +107,13 @@ def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
 
 
 @contextmanager
-def threads_for(network: Network) -> Iterator[None]:
-    """A sum's rounding depends on the number of threads, so the caller's number is not used."""
+def usual_execution(network: Network) -> Iterator[None]:
+    """No autocast or inference mode; and our own number of threads, on which rounding depends."""
     threaded = network.size >= THREADS_PAY_FROM and not parallel.shared.get()
-    before = torch.get_num_threads()
-    torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
-def without_autocast() -> Iterator[None]:
     with ExitStack() as scope:
+        scope.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
         for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             scope.enter_context(torch.autocast(device, enabled=False))
+        scope.enter_context(torch.inference_mode(False))
         yield

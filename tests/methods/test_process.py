@@ -13,8 +13,7 @@ from support import STANDARD_ERRORS, matches, mcse
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.process.laplace import Laplace
-from ppl_compare.methods.process.regression import Regression
+from ppl_compare.methods.gp import Laplace, Regression
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.base import Units
 from ppl_compare.model.likelihoods.gaussian import Gaussian

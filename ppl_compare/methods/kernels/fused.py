@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ppl_compare.methods.kernels.corners import ramp
 from ppl_compare.methods.kernels.vectors import (
     Buffer,
     Index,
@@ -54,6 +53,11 @@ class Unit:
     both: Callable[[Value, Value], tuple[Value, Value]]
 
 
+def _ramp(a: Value) -> Value:
+    slope = a.clip(0, 1)
+    return slope * (slope * -0.5 + a)
+
+
 def _ramp_both(a: Value, error: Value) -> tuple[Value, Value]:
     slope = a.clip(0, 1)
     return error * slope, error * slope * (slope * -0.5 + a)
@@ -64,7 +68,7 @@ def _tanh_both(h: Value, error: Value) -> tuple[Value, Value]:
 
 
 UNITS = {
-    "ramp": Unit(keep=lambda a: a, output=ramp, slope=lambda a: a.clip(0, 1), both=_ramp_both),
+    "ramp": Unit(keep=lambda a: a, output=_ramp, slope=lambda a: a.clip(0, 1), both=_ramp_both),
     "tanh": Unit(
         keep=_tanh, output=lambda h: h, slope=lambda h: h * -1.0 * h + 1.0, both=_tanh_both
     ),

@@ -5,12 +5,13 @@ and not on what it samples.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ppl_compare.methods.kernels.coordinates import Coordinates
-from ppl_compare.methods.kernels.corners import rounded
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.likelihoods.gaussian import Gaussian
@@ -34,8 +35,24 @@ def plain(
     bound: BoundModel, target: Target, beta: Array, corner: Array, xp: Namespace = JAX
 ) -> Energy:
     """For any model, at the inverse temperature `beta`, with ReLUs rounded over `corner`."""
-    smooth = rounded(xp, corner)
+    smooth = _rounded(xp, corner)
     return _energy(xp, bound, target, beta, lambda weights: bound.f(smooth, weights, target.x))
+
+
+def _ramp(a: Array) -> Array:
+    """0 below a = 0, a²/2 up to a = 1, and a − 1/2 from there."""
+    slope = a.clip(0, 1)
+    return slope * (slope * -0.5 + a)
+
+
+_jax_ramp = jax.custom_jvp(_ramp)
+_jax_ramp.defjvps(lambda tangent, _, a: tangent * a.clip(0, 1))
+
+
+def _rounded(xp: Namespace, corner: Array) -> Namespace:
+    """With each ReLU rounded over the width `corner`, so that trajectories keep their energy."""
+    unit = _jax_ramp if isinstance(corner, jax.Array) else _ramp
+    return replace(xp, relu=lambda a: corner * unit(a / corner + 0.5))
 
 
 def has_kernels(bound: BoundModel) -> bool:

@@ -20,10 +20,7 @@ from ppl_compare.methods.kernels.backprop import Backprop, is_dense, prior_slope
 from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.loop import Schedule, Stack, full_data_loss
 from ppl_compare.methods.training.optimiser import rescaling
-from ppl_compare.methods.training.options import (
-    Candidate,
-    natural_units,
-)
+from ppl_compare.methods.training.options import Candidate, natural_units
 from ppl_compare.model.networks.base import Masks
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, tensor

@@ -13,9 +13,7 @@ from torch.distributions import kl_divergence
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.torch_scope import draw
 from ppl_compare.methods.training.loop import Stack
-from ppl_compare.methods.training.options import (
-    units_of_z,
-)
+from ppl_compare.methods.training.options import units_of_z
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.priors import HALF_LOG_2PI
 from ppl_compare.model.torch_namespace import TORCH, tensor

@@ -16,11 +16,7 @@ from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training import dropout_stack, tuning
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.loop import Stack, Trained, full_data_loss, train
-from ppl_compare.methods.training.options import (
-    Candidate,
-    TrainingOptions,
-    candidates_at,
-)
+from ppl_compare.methods.training.options import Candidate, TrainingOptions, candidates_at
 from ppl_compare.model.torch_namespace import array
 from ppl_compare.seeds import derive, generator
 

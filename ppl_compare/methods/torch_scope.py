@@ -1,19 +1,39 @@
-"""A scope that keeps a fit in torch apart from its caller's settings."""
+"""A scope that keeps a fit in torch apart from its caller's settings and random numbers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from ppl_compare import parallel
 from ppl_compare.methods.devices import Device
-from ppl_compare.methods.randomness import seeded
 from ppl_compare.model.networks.base import Network
 
 THREADS_PAY_FROM = 20_000  # parameters; below this, waking a second thread costs what it saves
 MOST_THREADS = 8
+
+# A fit has its own, for torch's global generator is shared with every other thread.
+_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
+
+def draw(sampler: Callable[..., torch.Tensor], size: Any) -> torch.Tensor:
+    """From the generator in use. The `sampler` is one of torch's, such as `torch.rand`."""
+    return sampler(size, generator=_generator.get())
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """`draw` from a new generator on the default device."""
+    device = _default_device()
+    generator = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(seed)
+    token = _generator.set(generator)
+    try:
+        yield
+    finally:
+        _generator.reset(token)
 
 
 def torch_device(device: Device) -> torch.device:
@@ -74,14 +94,12 @@ def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
     """Make tensors on `device`, seeded, under torch's own defaults; then restore the caller's."""
     wanted = torch_device(Device.parse(device))
     with ExitStack() as scope:
-        scope.enter_context(threads_for(network))
+        scope.enter_context(usual_execution(network))
         scope.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         # Changing the default slows every call into torch, so it is done only where it is needed.
         scope.enter_context(nullcontext() if wanted == _default_device() else wanted)
         scope.enter_context(repeatable_in_full_precision(wanted.type))
-        scope.enter_context(without_autocast())
-        scope.enter_context(torch.inference_mode(False))
         scope.enter_context(torch.no_grad())
         scope.enter_context(torch.autograd.set_detect_anomaly(False))
         scope.enter_context(seeded(seed))
@@ -89,20 +107,13 @@ def isolated(network: Network, seed: int, device: str) -> Iterator[None]:
 
 
 @contextmanager
-def threads_for(network: Network) -> Iterator[None]:
-    """A sum's rounding depends on the number of threads, so the caller's number is not used."""
+def usual_execution(network: Network) -> Iterator[None]:
+    """No autocast or inference mode; and our own number of threads, on which rounding depends."""
     threaded = network.size >= THREADS_PAY_FROM and not parallel.shared.get()
-    before = torch.get_num_threads()
-    torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
-def without_autocast() -> Iterator[None]:
     with ExitStack() as scope:
+        scope.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
         for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             scope.enter_context(torch.autocast(device, enabled=False))
+        scope.enter_context(torch.inference_mode(False))
         yield

@@ -20,7 +20,7 @@ test-slow: $(INSTALLED)
 # The model, the readers, the store, the distances, and each method against its closed forms.
 test-quick: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' tests/methods/test_closed_forms.py \
-		tests/model/test_model.py tests/data tests/posterior tests/store/test_folder.py \
+		tests/model/test_model.py tests/data tests/posterior tests/reference tests/store/test_folder.py \
 		tests/checks/test_fidelity.py
 
 lint: $(INSTALLED)

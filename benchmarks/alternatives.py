@@ -75,7 +75,7 @@ def sghmc(name: str) -> Rows:
             z = posteriors_sghmc(pc.Joint(model, train), starts, step, seconds, seed)
             if np.abs(z).max() < DIVERGED:
                 draws = problem.bound.parameters(NUMPY, z)
-                facts = Record("sghmc", seed, True, "", {}, None, seconds)
+                facts = Record("sghmc", seed, True, "", {}, seconds)
                 fit = WeightPosterior(problem.bound, problem.encoding, draws, facts, train=train)
                 entries[f"sghmc at {step}"] = judge(fit)
         rows += judged(seed, entries)

@@ -22,7 +22,7 @@ from common import in_a_new_process, milliseconds, record
 from torch import nn
 
 import ppl_compare as pc
-from ppl_compare.api.modules import Trained, open_module
+from ppl_compare.adapters.modules import Trained, open_module
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior.record import Record
 

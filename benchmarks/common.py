@@ -39,9 +39,9 @@ def leapfrog(
 ) -> Callable[[int], object]:
     """A function that takes so many of HMC's steps, on the fastest surrogate or on `energy`."""
     from ppl_compare.methods.devices import Device
-    from ppl_compare.methods.sampling import landscape, sampler, transition
+    from ppl_compare.methods.sampling import density, sampler, transition
 
-    place = landscape.Landscape.of(problem, landscape.jax_device(Device.parse(device)))
+    place = density.Density.of(problem, density.jax_device(Device.parse(device)))
     mover = sampler.Sampler.of(place, 0)
     if energy:
         mover = replace(mover, transitions=transition.compiled(problem.bound, energy))

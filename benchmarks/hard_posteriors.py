@@ -32,7 +32,7 @@ def measure(data: str, model: str, seed: str = "0", budget: str = "1200") -> dic
     return {
         "case": f"{data}:{model}:{seed}",
         "seconds": record.seconds,
-        **{name: getattr(record.certificate, name) for name in shown},
+        **{name: getattr(vars(posterior)["certificate"], name) for name in shown},
         "noise_sd": np.median(posterior.draws["noise_sd"]),  # in sds of the target
         **{name: record.settings[name] for name in ("step_size", "warm_up", "draws")},
     }

@@ -24,19 +24,19 @@ from peer_samplers import CHAINS, CHUNK, PEERS
 from scipy.stats import gmean
 
 from ppl_compare.data.problem import Problem
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.exact import ExactRun
-from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.model.namespace import NUMPY
-from ppl_compare.posterior import arviz_api
 from ppl_compare.posterior.evaluation import Evaluator
+from ppl_compare.reference import diagnostics
 
 CASES = ("two-clusters:mlp-50", "boston:mlp-50", "wine:mlp-50", "diabetes:mlp-50x2")
 OURS, GOAL, LONGEST, LIMIT = "ppl-compare", 400, 20, 150
 
 
 def by_product(problem: Problem, seed: int) -> Iterator[Any]:
-    run = ExactRun(Landscape.of(problem, jax.devices("cpu")[0]), seed, CHAINS, None, None, 1)
-    while not run.state.clock.warm:
+    run = ExactRun(Density.of(problem, jax.devices("cpu")[0]), seed, CHAINS, None, None, 1)
+    while not run.state.adaptation.warm:
         run.advance(CHUNK)
     yield None
     while True:
@@ -48,7 +48,7 @@ def by_product(problem: Problem, seed: int) -> Iterator[Any]:
 def measure(sampler: str, data: str, model: str, seed: str) -> dict[str, Any]:
     problem, test = posed(data, model)
     x, compiling = problem.encoding.encode_x(test), [0.0]
-    arviz_api.bulk_ess(np.ones((2, 8, 1)))
+    diagnostics.bulk_ess(np.ones((2, 8, 1)))
     importlib.import_module("sklearn.metrics")
 
     def note(event: str, duration_secs: float, **_: Any) -> None:
@@ -71,14 +71,14 @@ def measure(sampler: str, data: str, model: str, seed: str) -> dict[str, Any]:
         parts.append(Evaluator.of(problem.bound, named)(x).reshape(*named["w0"].shape[:2], -1))
         if (sampling := sampling + seconds) >= min(1.15 * checked, LONGEST):
             checked, f = sampling, np.hstack(parts)
-            ess = np.nan_to_num(arviz_api.bulk_ess(f))
+            ess = np.nan_to_num(diagnostics.bulk_ess(f))
     return {
         "seconds": warm_up + sampling * GOAL / max(ess.min(), 1),
         "warm_up": warm_up,
         "compiling": compiling[0],
         "ess_min": ess.min(),
         "ess_median": np.median(ess),
-        "rhat_max": arviz_api.rank_rhat(f).max(),
+        "rhat_max": diagnostics.rank_rhat(f).max(),
         "mean_sd": f.std(axis=(0, 1)).mean(),  # equal for all, if they sample one posterior
     }
 

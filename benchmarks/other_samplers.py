@@ -25,43 +25,43 @@ from common import posed, record
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.kernels import surrogate
 from ppl_compare.methods.sampling import starts
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.exact import ExactRun
-from ppl_compare.methods.sampling.landscape import Landscape
 from ppl_compare.methods.sampling.sampler import WINDOW, Sampler
-from ppl_compare.methods.sampling.state import Chain, Clock
+from ppl_compare.methods.sampling.state import Adaptation, Chain
 from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.parallel import one_blas_thread, thread_map
-from ppl_compare.posterior import arviz_api
+from ppl_compare.reference import diagnostics
 
 CHAINS, LENGTH = 4, 2.0
 LADDER = (1.0, 0.95, 0.9, 0.85)  # as far apart as still swap
 Draws = Iterator[dict[str, np.ndarray]]  # one of each chain at a time
 
 
-def landscape_of(problem: Problem) -> Landscape:
-    return Landscape.of(problem, jax.devices("cpu")[0])
+def density_of(problem: Problem) -> Density:
+    return Density.of(problem, jax.devices("cpu")[0])
 
 
-def optimised(landscape: Landscape, chain: int) -> np.ndarray:
-    return starts.optimised(landscape, surrogate.compiled, np.random.default_rng(chain))
+def optimised(density: Density, chain: int) -> np.ndarray:
+    return starts.optimised(density, surrogate.compiled, np.random.default_rng(chain))
 
 
 def product(problem: Problem, chains: int = CHAINS, from_optima: bool = False) -> Draws:
-    run = ExactRun(landscape := landscape_of(problem), 0, chains, None, None, 1)
+    run = ExactRun(density := density_of(problem), 0, chains, None, None, 1)
     if from_optima:
-        begun = (Chain.at(optimised(landscape, i), born=-WINDOW) for i in range(chains))
+        begun = (Chain.at(optimised(density, i), born=-WINDOW) for i in range(chains))
         run.state = replace(run.state, chains=(*begun,))
     while True:
         run.advance(1)
-        yield landscape.named(np.stack([chain.values for chain in run.state.chains]))
+        yield density.named(np.stack([chain.values for chain in run.state.chains]))
 
 
 def tempering(problem: Problem) -> Draws:
     """A ladder for each chain. A rung is a chain held at one point of its annealing."""
-    sampler, rng = Sampler.of(landscape := landscape_of(problem), 0), np.random.default_rng(0)
-    rungs = [replace(sampler, landscape=replace(landscape, first_beta=b)) for b in LADDER]
-    ladders = [[Chain.at(optimised(landscape, i))] * len(LADDER) for i in range(CHAINS)]
+    sampler, rng = Sampler.of(density := density_of(problem), 0), np.random.default_rng(0)
+    rungs = [replace(sampler, density=replace(density, first_beta=b)) for b in LADDER]
+    ladders = [[Chain.at(optimised(density, i))] * len(LADDER) for i in range(CHAINS)]
 
     def sweep(iteration: int, index: int) -> None:
         ladder = ladders[index]
@@ -69,7 +69,7 @@ def tempering(problem: Problem) -> Draws:
             chain = ladder[k]._replace(born=iteration + 1)
             rise = beta - beta ** (1 + 1 / WINDOW)  # which the annealing will take off the energy
             chain = chain._replace(energy=chain.energy + rise * chain.log_likelihood)
-            ladder[k] = rung.moved(index * len(LADDER) + k, chain, Clock(iteration), 1)[0]
+            ladder[k] = rung.moved(index * len(LADDER) + k, chain, Adaptation(iteration), 1)[0]
 
     for iteration in count():
         thread_map(partial(sweep, iteration), range(CHAINS))
@@ -79,15 +79,15 @@ def tempering(problem: Problem) -> Draws:
                 if math.log(rng.uniform()) < gap * (hot.log_likelihood - cold.log_likelihood):
                     ladder[k] = hot._replace(energy=hot.energy - gap * hot.log_likelihood)
                     ladder[k + 1] = cold._replace(energy=cold.energy + gap * cold.log_likelihood)
-        yield landscape.named(np.stack([ladder[0].values for ladder in ladders]))
+        yield density.named(np.stack([ladder[0].values for ladder in ladders]))
 
 
 def prototype(problem: Problem, kind: str) -> Draws:
     """HMC, or its microcanonical kin, on the exact density, with the step tuned as it goes."""
-    landscape, bound, double = landscape_of(problem), problem.bound, kind in ("double", "reprior")
+    density, bound, double = density_of(problem), problem.bound, kind in ("double", "reprior")
     begun = [
-        landscape.plain.coordinates.unpack(
-            NUMPY, bound, optimised(landscape, i), lambda w: bound.f(NUMPY, w, problem.x)
+        density.plain.coordinates.unpack(
+            NUMPY, bound, optimised(density, i), lambda w: bound.f(NUMPY, w, problem.x)
         )
         for i in range(CHAINS)
     ]
@@ -96,7 +96,7 @@ def prototype(problem: Problem, kind: str) -> Draws:
     x, y = (np.asarray(each, dtype) for each in (problem.x, problem.y))
     to_posterior = partial(repriorised, problem, x, y) if kind == "reprior" else lambda z: (z, 0.0)
 
-    def density(z: Any) -> Any:
+    def log_density(z: Any) -> Any:
         z, log_jacobian = to_posterior(z)
         fit = bound.log_likelihood(JAX, bound.parameters(JAX, z), x, y).sum()
         return bound.log_prior(JAX, z) + fit + log_jacobian
@@ -106,9 +106,11 @@ def prototype(problem: Problem, kind: str) -> Draws:
     @jax.jit
     def move(key: Any, z: Any, step: Any, steps: Any) -> Any:
         if kind == "microcanonical":  # each of its steps takes two gradients
-            sampler = blackjax.adjusted_mclmc(density, speed * step, num_integration_steps=steps)
+            sampler = blackjax.adjusted_mclmc(
+                log_density, speed * step, num_integration_steps=steps
+            )
         else:
-            sampler = blackjax.hmc(density, step, jnp.ones_like(z), steps)
+            sampler = blackjax.hmc(log_density, step, jnp.ones_like(z), steps)
         state, info = sampler.step(key, sampler.init(z))
         return state.position, info.acceptance_rate, to_posterior(state.position)[0]
 
@@ -168,7 +170,7 @@ def measure(name: str, seconds: float) -> dict[str, Any]:
         draws.append(next(stream))
     later = {key: np.stack([each[key] for each in draws[len(draws) // 2 :]], 1) for key in draws[0]}
     f = problem.bound.f(NUMPY, later, problem.encoding.encode_x(test))[..., 0]
-    rhat = arviz_api.rank_rhat(f)
+    rhat = diagnostics.rank_rhat(f)
     return {
         "sampler": name,
         "seconds": seconds,

@@ -1,15 +1,15 @@
 """Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
 
 from ppl_compare.api.audit import audit
+from ppl_compare.api.compare_draws import DrawComparison, compare_draws
 from ppl_compare.api.comparison import compare
 from ppl_compare.api.fit import fit
 from ppl_compare.api.grids.result import GridResult
 from ppl_compare.api.grids.runner import grid
 from ppl_compare.api.judge import Judge
 from ppl_compare.api.loading import load
-from ppl_compare.api.own_model import DrawComparison, compare_draws
+from ppl_compare.api.mixture import MixtureCheck, check_mixture
 from ppl_compare.api.result import Result, load_posterior
-from ppl_compare.checks.mixture.check import MixtureCheck, check_mixture
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.splits import published_split

@@ -1,12 +1,11 @@
 """A check of accuracy against HMC, for your own test suite."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ppl_compare.adapters.external import as_posterior, distinct_rows, require_callable_on_a_table
 from ppl_compare.api.comparison import Comparison
-from ppl_compare.api.external import as_posterior, distinct_rows, require_callable_on_a_table
-from ppl_compare.checks.base import Entries
-from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import cache_folder
 from ppl_compare.errors import InputError
@@ -14,6 +13,7 @@ from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.summary import Entry
 from ppl_compare.store.cache import Cache
 
 __all__ = ["assert_faithful"]
@@ -73,25 +73,24 @@ def assert_faithful(
     )
     store = Cache(Path(cache) if cache else cache_folder() / "references")
     reference = store.fit(comparison.plans[REFERENCE])
-    test_points = comparison.setting(reference).test_points
+    judging = comparison.judging(reference, store)
     if named:
         posterior = Cache().fit(comparison.plans[method])
     else:
-        parts = [x for x in (*comparison.probes.values(), test_points) if x is not None]
-        posterior = as_posterior(
-            method, "yours", reference, data, lambda: distinct_rows(parts), noise_sd, finite
-        )
-    reference = comparison.withstanding(store, reference, posterior)
-    check = FidelityCheck(comparison.setting(reference))
-    found, prefix = check.of_method(posterior), "predictive_" * predictive
+        points = partial(distinct_rows, [judging.points.x])
+        posterior = as_posterior(method, "yours", reference, data, points, noise_sd, finite)
+    judging.is_refuted_by(posterior)
+    found, prefix = judging.entry(posterior, only_fidelity=True), "predictive_" * predictive
     if (word := found[f"{prefix}verdict"]) != "faithful":
         subject = method if named else "The method"
-        doubts = [fit.record.status for fit in (reference, posterior) if not fit.converged]
+        doubts = [
+            fit.record.status for fit in (judging.hmc, posterior) if fit and not fit.converged
+        ]
         lines = [f"{subject} is {word}. {found[f'{prefix}reason']}", *doubts, *_regions(found)]
         raise AssertionError("\n".join(lines))
 
 
-def _regions(found: Entries) -> list[str]:
+def _regions(found: Entry) -> list[str]:
     return [
         f"  {name}: distance {found['distance'][name]:.2f} ({low:.2f} to {high:.2f}), floor "
         f"{found['floor'][name]:.2f}, {found['sd_ratio'][name]:.2f} times HMC's sd, mean "

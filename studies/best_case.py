@@ -72,7 +72,6 @@ def best_cases(
             converged=True,
             status=f"Fitted to the reference in {steps:,} steps.",
             settings={"drop_rate": rates},
-            certificate=None,
             seconds=time.monotonic() - began,
             key="",
             cpu_seconds=0.0,
@@ -130,4 +129,4 @@ def _minimise(
 
 
 def _centred(reference: pc.Posterior, f: torch.Tensor) -> torch.Tensor:
-    return f - f.mean(-1, keepdim=True) if reference.likelihood.takes_labels else f
+    return f - f.mean(-1, keepdim=True) if reference.encoding.labels else f

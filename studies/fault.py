@@ -12,7 +12,7 @@ import pandas as pd
 from best_case import best_cases
 from enumeration import every_mask
 from harness import RATES, Study, at_rates, labels, main, verdict_columns
-from internals import generator, halves
+from internals import generator, halves, judging, make_probes
 
 import ppl_compare as pc
 
@@ -30,11 +30,11 @@ def best_case(path: Path, row: dict, seconds: float, drop_inputs: bool, steps: i
     train, test = pc.published_split(pc.load_data(row["dataset"]), 0)
     reference, seed = pc.load_posterior(path, train), row["seed"]
     half, other = halves(reference)
-    usual = pc.Judge(other, test, seed=seed)
-    probes = {name: x.to_numpy() for name, x in usual.probes.items()}
+    probes = make_probes(reference.encoding, train.x, test.x, seed)
+    usual = judging(other, test, probes, seed).entry
     step, rng = MOVED * train.x.std(axis=0), generator(seed, "moved")
     moved = {name: x + step * rng.normal(size=x.shape) for name, x in probes.items()}
-    at_moved_points = pc.Judge(other, probes=moved, seed=seed)
+    at_moved_points = judging(other, None, moved, seed).entry
     rows = []
     members = best_cases(half, probes, seed=seed, drop_inputs=drop_inputs, steps=steps)
     for restart, member in enumerate(members):

@@ -121,7 +121,7 @@ def verdict_columns(table: pd.DataFrame) -> pd.DataFrame:
 
 def diagnostics(fit: pc.Posterior) -> dict[str, Any]:
     """What stands behind HMC's certificate. Other fits have none."""
-    certificate = fit.record.certificate
+    certificate = getattr(fit, "certificate", None)
     return {name: getattr(certificate, name) for name in DIAGNOSTICS} if certificate else {}
 
 

@@ -15,35 +15,32 @@ import numpy as np
 
 import ppl_compare as pc
 
-# `small_digits` compares predictions at all its 500 test rows, where `pc.Judge` samples 200.
-from ppl_compare.checks.base import Setting
+# `pc.Judge` would certify a reference again, and compare predictions at only 200 test rows.
+from ppl_compare.api.judging import Judging
 
 # `calibration_controls` finds a fit's true rates on many rows, and then judges it on few.
 from ppl_compare.checks.calibration import rates
-from ppl_compare.checks.calibration.check import CalibrationCheck
+from ppl_compare.checks.calibration.check import calibration
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.hypotheses import hypotheses
 from ppl_compare.checks.calibration.rows import Rows
 
-# With `Setting`, for `small_digits` and `verdicts`.
-from ppl_compare.checks.fidelity.check import FidelityCheck
-
-# The figures mark the default tolerance, which the results do not record. `verdicts` sizes its
-# faults by the limits.
+# `verdicts` sizes its faults by the limits.
 from ppl_compare.checks.fidelity.verdict import (
     DIVERGENCE_LIMIT,
     EXTREME,
     NARROWER,
     RARITY_LIMIT,
-    TOLERANCE,
     VARIATION_LIMITS,
 )
+from ppl_compare.checks.finding import Split
 
 # `weights` pictures the mixture test's own alignment, and `real_data` is drawn with its margins.
 from ppl_compare.checks.mixture.folds import Aligner, Fold
 from ppl_compare.checks.mixture.matching import match
 from ppl_compare.checks.mixture.measures import MEASURES
 from ppl_compare.checks.mixture.sample import Layout
+from ppl_compare.data.dataset import Blocks
 
 # `verdicts` judges thousands of sets of draws at a run's usual points, and scores none of them.
 from ppl_compare.data.probes import make_probes
@@ -53,7 +50,7 @@ from ppl_compare.data.problem import Problem
 
 # `provisional` stops one pool at many lengths, and `calibration_paths` forces the rarer paths.
 from ppl_compare.methods.sampling import chains, forecast, stored
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.pool import Pool
 
 # `best_case` and `reinforcement` train in torch, under the settings that make a fit repeatable.
@@ -73,19 +70,17 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
 # Fits outside a grid take a worker's threads, so that no result depends on the number of cores.
 from ppl_compare.parallel import cores, sharing_the_machine
-
-# With `Problem`, for `verdicts`.
-from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.draws import Points
 
 # `chain` measures between two approximations, in the sds of a third posterior.
-from ppl_compare.posterior.floor import by_quantity, standardise, wasserstein
-
-# With `Pool`, for `provisional`.
-from ppl_compare.posterior.grading import graded
-from ppl_compare.posterior.provisional import MARGIN
+from ppl_compare.posterior.floor import TOLERANCE, by_quantity, standardise, wasserstein
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
-from ppl_compare.posterior.weights import WeightPosterior
+
+# With `Problem`, for `verdicts`.
+from ppl_compare.reference.certificate import Certificate
+from ppl_compare.reference.chains import HMCPosterior
+from ppl_compare.reference.provisional import MARGIN, graded
 
 # The figures lay out axes, and the tables write text and numbers, as the report does.
 from ppl_compare.report import grid_figures, grid_tables
@@ -137,13 +132,13 @@ __all__ = [
     "cores",
     "derive",
     "doubtful",
-    "fidelity_at_every_row",
     "generator",
     "grid",
     "grid_figures",
     "grid_tables",
     "halves",
     "isolated",
+    "judging",
     "layers_of",
     "legend",
     "log_axis",
@@ -176,21 +171,23 @@ def layers_of(model: pc.Model, inputs: int, outputs: int) -> Layers:
 def halves(reference: pc.Posterior) -> list[pc.Posterior]:
     """Of its chains. Unlike `take`, each keeps the certificate of the whole."""
     parts = (reference.take(chains=each) for each in (slice(2), slice(2, None)))
-    return [replace(part, record=reference.record) for part in parts]
+    return [replace(reference, draws=part.draws, groups=part.groups) for part in parts]
 
 
 def parts(fit: pc.Posterior, draws: int) -> list[pc.Posterior]:
     """Two interleaved sets of about so many draws a chain. Each keeps the record of the whole."""
     step = max(1, fit.shape[1] // (2 * draws))
     each = (fit.take(draws=slice(first, None, 2 * step)) for first in (0, step))
-    return [replace(part, record=fit.record) for part in each]
+    return [
+        replace(fit if fit.grade != "none" else p, draws=p.draws, record=fit.record) for p in each
+    ]
 
 
 def true_calibration(fit: pc.Posterior, many: pc.Dataset) -> str:
     """Whether its rates hold, fail or lie between, going by so many rows that chance is slight."""
     assert fit.train is not None
     many = fit.encoding.align(many)
-    rows = Rows.of(fit, events_of(fit, many), fit.train, many, {})
+    rows = Rows.of(fit, events_of(fit, many), fit.train, many)
     tests = hypotheses(rows, generator(0, "truth"))
     overall = tests[tests["source"] == "overall"]
     error = (rates.angle(overall["observed"]) - rates.angle(overall["stated"])).abs().max()
@@ -203,9 +200,11 @@ def calibration_of(
     fit: pc.Posterior, test: pc.Dataset, held_out: np.ndarray | None, seed: int
 ) -> tuple[str, bool]:
     """The verdict, and whether the model is blamed. `held_out` gives each row's group."""
-    setting = Setting(None, fit.encoding.align(test), {}, None, TOLERANCE, seed, fit.train)
-    entry = CalibrationCheck(replace(setting, clusters=held_out)).of_method(fit)
-    return entry["calibration_verdict"], "the model is at fault" in entry["calibration_reason"]
+    assert fit.train is not None
+    test = fit.encoding.align(test)
+    test.blocks = None if held_out is None else Blocks("group", "group", held_out)
+    found = calibration(fit, Split(fit.train, test, seed))
+    return str(found.verdict), "blame" in found.details and found.details["blame"].on_model
 
 
 def redrawn(dropout: Any, mask_seed: int) -> pc.Posterior:
@@ -227,8 +226,13 @@ def with_masks(
 def of_weights(model: pc.Model, train: pc.Dataset, draws: dict[str, np.ndarray]) -> pc.Posterior:
     """Draws (chain, draw, ...) that are known to be the posterior's."""
     problem, shape = Problem.pose(model, train), next(iter(draws.values())).shape[:2]
-    record = Record("exact", 0, True, "Exact.", {}, Certificate(True, (), shape[0], shape[1], 0, 0))
-    return WeightPosterior(problem.bound, problem.encoding, draws, record, train=train)
+    record, proof = (
+        Record("exact", 0, True, "Exact.", {}),
+        Certificate(True, {}, shape[0], shape[1], 0, 0),
+    )
+    return HMCPosterior(
+        problem.bound, problem.encoding, draws, record, {}, train, certificate=proof
+    )
 
 
 def tabulated(
@@ -239,11 +243,14 @@ def tabulated(
     return found.with_parameters(parameters)
 
 
-def fidelity_at_every_row(
-    reference: pc.Posterior, test: pc.Dataset, probes: dict[str, np.ndarray], seed: int
-) -> FidelityCheck:
-    """Its `of_method` gives a posterior's verdicts and distances."""
-    return FidelityCheck(Setting(reference, test, probes, test.x, TOLERANCE, seed, reference.train))
+def judging(
+    reference: pc.Posterior, test: pc.Dataset | None, probes: dict[str, np.ndarray], seed: int
+) -> Judging:
+    """Under the grade that the reference has. Its `entry` gives a posterior's verdicts."""
+    assert reference.train is not None
+    found = Judging(reference, Split(reference.train, test, seed), probes, TOLERANCE)
+    found.points = Points.of(probes, test.x if test else None)
+    return found
 
 
 def pools(
@@ -254,7 +261,7 @@ def pools(
 
     assert like.train is not None
     problem = Problem.pose(like.model, like.train)
-    pool = Pool.of(Landscape.of(problem, jax.devices("cpu")[0]), seed)
+    pool = Pool.of(Density.of(problem, jax.devices("cpu")[0]), seed)
     state = pool.start()
     for stop in stops:
         while state.drawn < stop:
@@ -262,7 +269,7 @@ def pools(
         record = Record("hmc", seed, False, "", state.settings())
         found = stored.of_pool(problem, record, state, {})
         certificate = graded(found, forecast.not_tried(0), probes, TOLERANCE)
-        yield replace(found, record=replace(record, certificate=certificate), train=like.train)
+        yield replace(found, certificate=certificate, train=like.train)
 
 
 def after_warm_up(change: Callable[[Any], Any]) -> AbstractContextManager:
@@ -271,7 +278,7 @@ def after_warm_up(change: Callable[[Any], Any]) -> AbstractContextManager:
 
     def changed(*arguments: Any) -> Any:
         state = review(*arguments)
-        return change(state) if state.clock.warm and not state.clock.restarts else state
+        return change(state) if state.adaptation.warm and not state.adaptation.restarts else state
 
     return mock.patch.object(chains, "_review_warm_up", changed)
 

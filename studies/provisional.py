@@ -14,8 +14,8 @@ from faults import Draws, moved
 from harness import Study, main
 from internals import (
     TOLERANCE,
-    fidelity_at_every_row,
     generator,
+    judging,
     make_probes,
     pools,
     sharing_the_machine,
@@ -83,12 +83,14 @@ def trial(labels: dict[str, Any], path: Path, stops: tuple[int, ...]) -> list[di
         test = reference.encoding.align(test)
         probes = make_probes(reference.encoding, train.x, test.x, seed)
         methods = controls(reference, probes, seed)
-        check = fidelity_at_every_row(reference, test, probes, seed)
-        truth = {name: check.of_method(each) for name, each in methods.items()}
+        check = judging(reference, test, probes, seed)
+        truth = {name: check.entry(each, only_fidelity=True) for name, each in methods.items()}
         for pool in pools(reference, probes, seed, stops):
-            check = fidelity_at_every_row(pool, test, probes, seed)
+            check = judging(pool, test, probes, seed)
+            assert check.setting.fidelity is not None
+            drift = check.setting.fidelity.functions.drift
             for name, each in methods.items():
-                entry, drift = check.of_method(each), check.functions.drift
+                entry = check.entry(each, only_fidelity=True)
                 excess = (
                     (low - TOLERANCE) / (entry["floor"][region] + drift[region])
                     for region, (low, _) in entry["distance_interval"].items()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from harness import QUICK, Study, diagnostics, main
 from images import digit_sets, pooled, rotated
-from internals import fidelity_at_every_row, generator, sharing_the_machine
+from internals import generator, judging, sharing_the_machine
 
 import ppl_compare as pc
 
@@ -57,11 +57,16 @@ def reduced(images: pc.Dataset, angle: int, training_pixels: np.ndarray) -> pc.D
 def judged(fits: dict[str, pc.Posterior], test: pc.Dataset, seed: int) -> Iterator[dict]:
     """HMC's own row sets two of its chains against the other two."""
     hmc, probes = fits["hmc"], {"test": test.x[:PROBES]}
-    check = fidelity_at_every_row(hmc, test, probes, seed)
+    check = judging(hmc, test, probes, seed)
     first, second = hmc.take(chains=slice(2)), hmc.take(chains=slice(2, None))
-    floor = fidelity_at_every_row(first, test, probes, seed).of_method(second)
+    floor = judging(first, test, probes, seed).entry(second, only_fidelity=True)
     for label, fit in fits.items():
-        entry = {**floor, **check.of_method(fit), **fit.score(test), "converged": fit.converged}
+        entry = {
+            **floor,
+            **check.entry(fit, only_fidelity=True),
+            **fit.score(test),
+            "converged": fit.converged,
+        }
         yield {
             "method": label,
             "drop_rate": max(fit.record.settings.get("drop_rate", [np.nan])),

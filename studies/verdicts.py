@@ -20,8 +20,8 @@ from internals import (
     RARITY_LIMIT,
     TOLERANCE,
     VARIATION_LIMITS,
-    fidelity_at_every_row,
     generator,
+    judging,
     make_probes,
     of_weights,
     sharing_the_machine,
@@ -121,7 +121,7 @@ def sizes(spoilt: pc.Posterior, source: pc.Posterior, probes: dict[str, np.ndarr
         worst = max(worst, each.mean(axis=0).max(), each.max() / EXTREME, narrowing(*f))
     ours: Any = spoilt.predictive_at(x)
     theirs: Any = source.predictive_at(x)
-    if not source.likelihood.takes_labels:
+    if not source.encoding.labels:
         new = (each.comparable(np.random.default_rng(0), theirs) for each in (ours, theirs))
         predictive = distances(*new).mean(axis=0).max() / TOLERANCE
     else:
@@ -148,7 +148,7 @@ def cases(
     reference, *others = runs
     assert reference.train is not None
     probes = make_probes(reference.encoding, reference.train.x, test.x, seed)
-    check = fidelity_at_every_row(reference, test, probes, seed)
+    check = judging(reference, test, probes, seed)
     x = np.concatenate([*probes.values()])
     region = np.repeat([*probes], [len(points) for points in probes.values()])
     for index, run in enumerate(others):
@@ -162,7 +162,9 @@ def cases(
             spoilt = spoil(source)
             mirrored = f.shape[-1] < reference.likelihood.outputs  # the logits of two classes
             given = np.dstack([spoilt.f, -spoilt.f]) if mirrored else spoilt.f
-            entry = check.of_method(control := tabulated(given, x, reference, spoilt.parameters))
+            entry = check.entry(
+                control := tabulated(given, x, reference, spoilt.parameters), only_fidelity=True
+            )
             yield {
                 "posterior": name,
                 "seed": seed,

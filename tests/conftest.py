@@ -4,25 +4,28 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.figure import Figure
 
 import ppl_compare as pc
 from ppl_compare import cli
-from ppl_compare.api import helper
+from ppl_compare.api import worker
 from ppl_compare.api.grids import cell, runner
 from ppl_compare.parallel import collect_seldom
 
 
-def pytest_configure():
+def pytest_configure(config):
     collect_seldom()
+    # The workers, and the programs that tests start, then compile each sampler once between them.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def figures_without_layout(request):
-    """Layout is half the cost of saving a figure. The tests of whole reports keep it."""
+def figures_without_rendering(request):
+    """Every figure is built, but only the tests of whole reports lay them out and paint them."""
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name not in ("cli", "report", "studies"):
-            patch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
+            patch.setattr(Figure, "draw", lambda *_: None)
         yield
 
 
@@ -81,7 +84,7 @@ def a_second_for_each_transition(monkeypatch):
     from ppl_compare.methods import hmc
 
     def seconds(run):
-        return float(run.exact.state.clock.iteration + (run.pooled.drawn if run.pooled else 0))
+        return float(run.exact.state.adaptation.iteration + (run.pooled.drawn if run.pooled else 0))
 
     monkeypatch.setattr(hmc._Run, "seconds", seconds)
     monkeypatch.setattr(hmc.forecast, "least_times", lambda *_: (1.0, 128.0))
@@ -90,7 +93,7 @@ def a_second_for_each_transition(monkeypatch):
 @pytest.fixture
 def call(capsys, monkeypatch):
     monkeypatch.setattr(cli.run, "configure_jax", lambda: None)
-    monkeypatch.setattr(helper, "cores", lambda: 1)  # a second process would load torch anew
+    monkeypatch.setattr(worker, "cores", lambda: 1)  # a second process would load torch anew
 
     def call(*arguments):
         # Python hides libraries' deprecations from users, but pytest would show them.

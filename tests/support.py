@@ -7,16 +7,23 @@ from pathlib import Path
 import numpy as np
 
 import ppl_compare as pc
+from ppl_compare.api.judging import Judging
+from ppl_compare.checks.finding import Split
 from ppl_compare.data.problem import Problem
-from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.draws import Points
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference import diagnostics
+from ppl_compare.reference.certificate import Certificate
+from ppl_compare.reference.chains import HMCPosterior
 
 STANDARD_ERRORS = 4.5
 ROOT = Path(__file__).parents[1]
 STORED_RUNS = ROOT / "tests" / "stored"
-FIRST_DOCS = json.loads((STORED_RUNS / "first-docs.json").read_text(encoding="utf-8"))
+RELEASED_DOCS = {
+    release: json.loads((STORED_RUNS / f"{release}-docs.json").read_text(encoding="utf-8"))
+    for release in ("first", "second")
+}
 
 
 def linear(inputs, noise_sd=1.0, **changes):
@@ -42,7 +49,7 @@ def exact_linear(x, y, noise_sd=1.0):
 
 def mcse(draws, of):
     """ArviZ's Monte Carlo standard error of each quantity's "mean" or "sd"."""
-    return arviz_api._diagnose("mcse", draws, method=of)
+    return diagnostics._diagnose("mcse", draws, method=of)
 
 
 def matches(draws, mean, sd, cap=0.06):
@@ -70,9 +77,19 @@ def posterior_of(model, data, draws, converged=True, certified=False):
     """A posterior made by hand from arrays (chain, draw, ...)."""
     problem = Problem.pose(model, data)
     record = Record("by_hand", 0, converged, "Made by hand.", {}, key="by hand")
+    parts = problem.bound, problem.encoding, draws, record
     if certified:
-        record = replace(record, certificate=Certificate(True, (), 4, 0, 0, 0, looked_wider=True))
-    return WeightPosterior(problem.bound, problem.encoding, draws, record)
+        return HMCPosterior(
+            *parts, certificate=Certificate(True, {}, 4, 0, 0, 0, looked_wider=True)
+        )
+    return WeightPosterior(*parts)
+
+
+def judging(reference, train, probes, test=None):
+    """Under the grade that the reference has, which `pc.Judge` would test again."""
+    found = Judging(reference, Split(train, None, 0), probes, 0.25)
+    found.points = Points.of(probes, test)
+    return found
 
 
 def with_last_layer(posterior, change):

@@ -8,26 +8,27 @@ from typing import Any, Self
 import numpy as np
 
 from ppl_compare import progress as bars
-from ppl_compare.api import audit_noise, audit_prior
+from ppl_compare.adapters import noise
+from ppl_compare.adapters.external import distinct_rows, keyed
+from ppl_compare.adapters.modules import SAMPLED_ROWS, Trained, as_seen, open_module
+from ppl_compare.api import audit_prior
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
-from ppl_compare.api.external import distinct_rows, keyed
-from ppl_compare.api.helper import Helper
-from ppl_compare.api.modules import Trained, as_seen, open_module, some_rows
 from ppl_compare.api.result import Result
 from ppl_compare.api.rivals import starting_from
 from ppl_compare.api.selection import asks_for_all, method_names
-from ppl_compare.checks.base import NO_REFERENCE
+from ppl_compare.api.worker import Worker
+from ppl_compare.checks.finding import Finding
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.errors import InputError, notify, noting, require_count, require_positive
 from ppl_compare.methods.plan import Plan
-from ppl_compare.methods.sampling import reach
+from ppl_compare.methods.sampling import cost
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.numerics import default_errstate
-from ppl_compare.posterior.other_priors import other_priors
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import NETWORK, REFERENCE, Record
 from ppl_compare.report.slices import plain_slices
+from ppl_compare.report.summary import of_audit
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.keys import digest
 
@@ -76,8 +77,7 @@ def audit(
 class Audit:
     comparison: Comparison  # of the reference and any other methods
     network: Posterior  # with the likelihood's parameters that suit the training rows
-    prior: str  # where the reference's came from, in words
-    origin: audit_prior.Origin
+    prior: Finding  # where the reference's came from
     obstacle: str | None  # why there is no reference, whatever the budget
     fixed: Sequence[str]  # the parameters that are frozen
 
@@ -100,7 +100,7 @@ class Audit:
         likelihood = audit_prior.stated_likelihood(weight_decay, prior, likelihood)
         module = open_module(net, require_dataset("train", train))
         # Before the seconds that tracing takes.
-        if foreseen := reach.too_large(module.trainable):
+        if foreseen := cost.too_large(module.trainable):
             notify(foreseen)
         with noting() as notes:
             trained = Trained.of(module, train, likelihood, plain=not foreseen or bool(others))
@@ -115,70 +115,56 @@ class Audit:
         comparison = prepare(trained.problem.bound.spec, methods=[])
         network = _network(trained, comparison)
         # The budget has no say yet, so that it changes neither the model nor the run's identity.
-        obstacle = foreseen or trained.untraced or reach.too_large(trained.problem.network.size)
+        obstacle = foreseen or trained.untraced or cost.too_large(trained.problem.network.size)
         if obstacle and not foreseen:
             notify(obstacle)
-        origin: audit_prior.Origin
-        words, origin = "", "stated"
+        origin = Finding()
         if others or not obstacle:
-            model, words, origin = audit_prior.reference_model(
-                trained, network, weight_decay, prior
-            )
+            model, origin = audit_prior.reference_model(trained, network, weight_decay, prior)
             comparison = prepare(model, methods=[*others, *[REFERENCE] * (not obstacle)])
         said = [*dict.fromkeys([*comparison.notes, *notes])]
         plans = {name: starting_from(network, plan) for name, plan in comparison.plans.items()}
         frozen = [name for name, each in net.named_parameters() if not each.requires_grad]
         fixed = frozen * (module.trainable < module.size)
         comparison = replace(comparison, notes=said, plans=plans)
-        return cls(comparison, network, words, origin, obstacle, fixed)
+        return cls(comparison, network, origin, obstacle, fixed)
 
     @cached_property
     def identity(self) -> str:
-        return digest(self.comparison.identity, keyed(self.network).record.key)
+        """Without the noise that we fitted, whose last bits depend on the processor."""
+        ours = self.network.likelihood.priors
+        own = {name: values for name, values in self.network.draws.items() if name not in ours}
+        return digest(self.comparison.identity, keyed(replace(self.network, draws=own)).record.key)
 
-    def run(self, cache: Cache, helper: Helper | None = None) -> Result:
+    def run(self, cache: Cache, worker: Worker | None = None) -> Result:
         comparison = self.comparison
         obstacle = self.obstacle or _beyond_the_budget(comparison.plans[REFERENCE], cache)
         if obstacle and not self.obstacle:
             notify(obstacle)
             plans = {name: plan for name, plan in comparison.plans.items() if name != REFERENCE}
             comparison = replace(comparison, plans=plans)
-        held_out = audit_noise.cross_fitted(self.network, comparison.problem.data, comparison.test)
-        completed = partial(audit_prior.beside_other_priors, comparison, cache, self.origin)
-        result = comparison.run(
-            cache, helper, {NETWORK: keyed(held_out or self.network)}, completed
-        )
+        held_out = noise.cross_fitted(self.network, comparison.problem.data, comparison.test)
+        completed = partial(audit_prior.beside_other_priors, comparison, cache, self.prior)
+        given = {NETWORK: keyed(held_out or self.network)}
+        result = comparison.run(cache, worker, given, completed=completed, obstacle=obstacle)
         network = replace(result.posteriors[NETWORK], row_parameters=None)
-        summary: dict[str, Any] = result.summary | {"run": self.identity}
-        summary["audit"] = {
+        found = {
             "prior": self.prior,
-            "noise": _noise_note(network, held_out is not None),
-            "reading": {"fixed": [*self.fixed]},
+            "noise": _noise(network, "test_rows" if held_out else "training_rows"),
+            "reading": Finding(figures={"fixed": [*self.fixed]}),
         }
-        if obstacle:
-            summary["reference"]["status"] = obstacle
-            for entry in summary["methods"].values():
-                entry |= {key: obstacle for key, said in entry.items() if said == NO_REFERENCE}
-        elif self.origin == "implied" and (others := other_priors(result.posteriors[REFERENCE])):
-            found = audit_prior.sensitivity(comparison, network, others, summary)
-            summary["audit"]["sensitivity"] = found
+        others = getattr(result.posteriors.get(REFERENCE), "other_priors", None)
+        if others and not others.chosen:
+            verdict = result.summary["methods"][NETWORK]["verdict"]
+            found["sensitivity"] = audit_prior.sensitivity(comparison, network, others, verdict)
+        summary = result.summary | {"run": self.identity, "audit": of_audit(found)}
         return replace(result, summary=summary, posteriors={**result.posteriors, NETWORK: network})
 
 
-def _noise_note(network: Posterior, held_out: bool) -> str:
+def _noise(network: Posterior, fitted_to: str) -> Finding:
     if NOISE not in network.likelihood.priors:
-        return ""
-    noise = ", ".join(f"{each:.3g}" for each in network.noise()[0, 0])
-    said = f"The network gives no noise, so the noise in its intervals is ours: an sd of {noise}"
-    if held_out:
-        return (
-            f"{said}, fitted to the test rows. Each of them is judged with a noise fitted to "
-            "others. To have those intervals, add its square to the variance of your draws."
-        )
-    return (
-        f"{said}, fitted to the training rows for want of test rows. That is too low if the "
-        "network overfits them; to state it, fix the likelihood's noise_sd."
-    )
+        return Finding()
+    return Finding(cause=fitted_to, details={"sd": network.noise()[0, 0]})
 
 
 def _network(trained: Trained, comparison: Comparison) -> Posterior:
@@ -186,11 +172,13 @@ def _network(trained: Trained, comparison: Comparison) -> Posterior:
 
     def points() -> np.ndarray:
         lines = [line.x for line in plain_slices(train, trained.problem.encoding)]
-        return distinct_rows([*comparison.probes.values(), *held_out, some_rows(train).x, *lines])
+        return distinct_rows(
+            [*comparison.probes.values(), *held_out, train.spaced(SAMPLED_ROWS).x, *lines]
+        )
 
     record = Record(NETWORK, comparison.seed, True, "Taken as it is.", {})
     found = trained.posterior(record, PROBED + sum(map(len, held_out)), points)
-    return audit_noise.fitted_to(found, train)
+    return noise.fitted_to(found, train)
 
 
 def _beyond_the_budget(plan: Plan, cache: Cache) -> str | None:
@@ -200,11 +188,11 @@ def _beyond_the_budget(plan: Plan, cache: Cache) -> str | None:
     problem, budget = plan.problem, plan.options.budget
     if cache.holds(plan):
         return None
-    seconds = reach.least_seconds(problem.network.row_cost, problem.rows)
+    seconds = cost.least_seconds(problem.network.row_cost, problem.rows)
     if seconds <= budget:  # then it is worth compiling, to measure this machine
         seconds = hmc.least_seconds(problem, plan.seed, plan.options)
     return (
-        reach.too_slow(problem.network.size, problem.rows, seconds, budget)
+        cost.too_slow(problem.network.size, problem.rows, seconds, budget)
         if seconds > budget
         else None
     )

@@ -1,17 +1,16 @@
 """The prior that an audited network is held to, and whether its verdict depends on it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ppl_compare import progress
+from ppl_compare.adapters.modules import Trained
 from ppl_compare.api.comparison import Comparison
-from ppl_compare.api.modules import Trained
 from ppl_compare.api.rivals import vectors
-from ppl_compare.checks.fidelity.check import FidelityCheck
+from ppl_compare.checks.finding import Finding
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_positive
 from ppl_compare.methods.plan import Plan
@@ -20,19 +19,15 @@ from ppl_compare.model.likelihoods.registry import read_spec
 from ppl_compare.model.priors import Prior
 from ppl_compare.model.recipe import Recipe, losses
 from ppl_compare.model.spec import Model
-from ppl_compare.posterior.other_priors import GROUP, with_other_priors
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import BEGAN_IN, NETWORK, REFERENCE
+from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.reference.chains import BEGAN_IN, HMCPosterior, OtherPriors
 from ppl_compare.store.cache import Cache
 
-DOUBTS = {"certified": "", "provisional": " (provisionally)", "none": " (HMC is not certified)"}
-Origin = Literal["stated", "implied", "chosen"]  # by the user, by a weight decay, or by us
 IMPLIED_FACTOR, CHOSEN_FACTOR = 3, 2  # times narrower and wider, of the other priors
 LEAST_SHARE = 0.05  # of the budget, for each of those, however much the reference took
 FEWEST_DRAWS = 150  # a chain
 USUAL = 4  # times larger or smaller than 1: sizes for which the default priors are made
-VERDICTS = ("verdict", "predictive_verdict")
-SURVIVAL = {True: "survives", False: "does not survive", None: "may or may not survive"}
 
 
 def stated_likelihood(weight_decay: float | None, prior: Any, likelihood: Any) -> Any:
@@ -49,8 +44,8 @@ def stated_likelihood(weight_decay: float | None, prior: Any, likelihood: Any) -
 
 def reference_model(
     trained: Trained, network: Posterior, weight_decay: float | None, prior: Any
-) -> tuple[Model, str, Origin]:
-    """The model, and where its prior came from, in words and in one."""
+) -> tuple[Model, Finding]:
+    """The model, and where its prior came from."""
     model, problem = trained.problem.bound.spec, trained.problem
     assert trained.imported is not None
     likelihood = replace(model.likelihood, noise_prior_sd=_noise_prior_sd(problem))
@@ -58,41 +53,37 @@ def reference_model(
         prior = _recipe(trained, network, weight_decay)
     if isinstance(prior, Recipe):
         implied = trained.imported.implied_by(prior)
-        words = (
-            f"A weight decay of {prior.weight_decay:.3g} implies the prior: an sd of "
-            f"{implied['prior'].bias_sd:.3g} on each parameter, and more where inputs are dropped."
+        details = {"weight_decay": prior.weight_decay, "sd": implied["prior"].bias_sd}
+        return replace(model, **implied, likelihood=likelihood), Finding(
+            cause="implied", details=details
         )
-        return replace(model, **implied, likelihood=likelihood), words, "implied"
     if prior is not None:
-        return (
-            replace(model, prior=prior, likelihood=likelihood),
-            "The prior is as stated.",
-            "stated",
-        )
-    words = "No weight decay implies a prior, so the reference learns a scale for each layer"
-    model = replace(model, prior=Prior("learned"))
+        return replace(model, prior=prior, likelihood=likelihood), Finding(cause="stated")
+    model, cause = replace(model, prior=Prior("learned")), "learned"
     if model.network is None and model.bias and not model.conv and not _is_standard(problem):
-        return replace(model, standardize=True), f"{words}, in standardised units.", "chosen"
+        return replace(model, standardize=True), Finding(cause="learned_standardised")
     if model.network and (graph := _in_trained_units(model.network, trained)) != model.network:
-        model, words = replace(model, network=graph), f"{words}, around its trained size"
-    return replace(model, likelihood=likelihood), f"{words}.", "chosen"
+        model, cause = replace(model, network=graph), "learned_in_trained_units"
+    return replace(model, likelihood=likelihood), Finding(cause=cause)
 
 
 def beside_other_priors(
-    comparison: Comparison, cache: Cache, origin: Origin, reference: Posterior
+    comparison: Comparison, cache: Cache, origin: Finding, reference: HMCPosterior
 ) -> Posterior:
     """The reference, with the posteriors under narrower and wider priors unless it has them.
 
     If we chose its prior, only their distance from it counts, so they need no certificate.
     """
-    chosen, plan = origin == "chosen", comparison.plans[REFERENCE]
-    if origin == "stated" or not (reference.converged or (chosen and reference.grade != "none")):
+    chosen, plan = origin.cause != "implied", comparison.plans[REFERENCE]
+    if origin.cause == "stated" or not (
+        reference.converged or (chosen and reference.grade != "none")
+    ):
         return reference
     record, budget = reference.record, plan.options.budget
-    if GROUP in reference.groups and budget <= reference.groups[GROUP].attrs["enough_for"]:
+    if reference.other_priors and budget <= reference.other_priors.enough_for:
         return reference
     options, priors = vars(plan.options).copy(), _other_priors(reference, chosen)
-    found: dict[str, Posterior] = {}
+    found: dict[str, Any] = {}
     if chosen and reference.converged:
         options["draws"] = max(record.settings["draws"] // 3, FEWEST_DRAWS)
     left, enough_for = budget - record.seconds, math.inf
@@ -102,7 +93,7 @@ def beside_other_priors(
         options["budget"] = max(
             min(share, record.seconds) if chosen else share, LEAST_SHARE * budget
         )
-        if BEGAN_IN in reference.groups:  # chains from the prior would miss that mode again
+        if BEGAN_IN in reference.checkpoint:  # chains from the prior would miss that mode again
             options["rivals"] = vectors(reference.take(draws=-1), problem)
         other = found[name] = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
         said = "sampled, to measure the choice of prior." if chosen else other.record.status
@@ -112,7 +103,7 @@ def beside_other_priors(
         left -= other.record.seconds
         enough_for = budget if other.record.seconds >= options["budget"] else enough_for
         cache.forget([other])
-    return with_other_priors(reference, found, chosen=int(chosen), enough_for=enough_for)
+    return replace(reference, other_priors=OtherPriors(found, chosen, enough_for))
 
 
 def _other_priors(reference: Posterior, chosen: bool) -> dict[str, Prior]:
@@ -132,28 +123,18 @@ def _other_priors(reference: Posterior, chosen: bool) -> dict[str, Prior]:
 
 
 def sensitivity(
-    comparison: Comparison, network: Posterior, others: Mapping[str, Posterior], summary: Any
-) -> dict[str, Any]:
-    """The network's verdicts against the posteriors under other priors."""
-    found = {}
-    for name, other in others.items():
-        entry = FidelityCheck(comparison.setting(other)).of_method(network)
-        found[name] = {"certified": other.converged, "grade": other.grade} | {
-            key: entry[key] for key in VERDICTS
-        }
-    words = {each["verdict"] for each in (summary["methods"][NETWORK], *found.values())}
-    survives: bool | None = not words >= {"faithful", "unfaithful"}
-    if survives and "inconclusive" in words:
-        survives = None
-    details = "; under one ".join(
-        f"{IMPLIED_FACTOR} times {name}, its functions are {row['verdict']} and its "
-        f"predictions {row['predictive_verdict']}{DOUBTS[str(row['grade'])]}"
-        for name, row in found.items()
-    )
-    reason = (
-        f"The verdict on functions {SURVIVAL[survives]} a change of prior. Under one {details}."
-    )
-    return {**found, "survives": survives, "reason": reason}
+    comparison: Comparison, network: Posterior, others: OtherPriors, verdict: str
+) -> Finding:
+    """Whether the network's `verdict` on functions stands against the other priors' posteriors."""
+    figures = {}
+    for name, other in others.posteriors.items():
+        functions, predictions = comparison.judging(other).findings(network, True).values()
+        figures[name] = {"certified": other.grade == "certified", "grade": other.grade}
+        figures[name] |= {"verdict": functions.verdict, "predictive_verdict": predictions.verdict}
+    words = {verdict, *(each["verdict"] for each in figures.values())}
+    word = None if "inconclusive" in words else "survives"
+    word = "changes" if words >= {"faithful", "unfaithful"} else word
+    return Finding(word, figures=figures, details={"factor": IMPLIED_FACTOR})
 
 
 def _recipe(trained: Trained, network: Posterior, weight_decay: float) -> Recipe:

@@ -8,30 +8,31 @@ from typing import Any
 
 from ppl_compare import progress as bars
 from ppl_compare.api.description import first_line, notes_on
-from ppl_compare.api.helper import Helper
+from ppl_compare.api.judging import Judging
 from ppl_compare.api.result import Result
-from ppl_compare.api.rivals import held_against
 from ppl_compare.api.selection import DEFAULT_METHODS, method_names, select
-from ppl_compare.api.summary import entry_of, summarise
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.registry import Checks
+from ppl_compare.api.worker import Worker
+from ppl_compare.checks.finding import Findings, Split
+from ppl_compare.checks.judge import OPTIONAL
 from ppl_compare.data import splits
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import Probes, make_probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.data.targets import has_classes, likelihood_of
-from ppl_compare.errors import InputError, noting, require_count, require_positive
+from ppl_compare.errors import InputError, noting, require_count, require_positive, unknown
 from ppl_compare.methods import deadline
 from ppl_compare.methods.plan import Plan
 from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.draws import Points
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.findings import as_soon_as_known
+from ppl_compare.report.summary import of_method
 from ppl_compare.store.cache import Cache
-from ppl_compare.store.keys import digest, key_of
+from ppl_compare.store.keys import digest, key_of, rounded
 
 OUT_OF_TIME = "It did not finish within its share of the budget; a larger budget tries again."
 
@@ -52,6 +53,7 @@ def compare(
     seed: int = 0,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     device: str = "cpu",
+    skip: Sequence[str] = (),
     progress: bool = False,
 ) -> Result:
     """Fit `model` by each method, and judge each against HMC.
@@ -73,6 +75,7 @@ def compare(
         seed: it fixes the split and every fit.
         options: for each method, its options as `fit` takes them.
         device: "cpu", or "gpu" for all the fits.
+        skip: checks that are not wanted, of "calibration", "mixture_test" and "baselines".
         progress: whether to show progress bars on standard error.
     """
     comparison = Comparison.prepare(
@@ -89,6 +92,7 @@ def compare(
         seed=seed,
         options=options or {},
         device=device,
+        skip=skip,
     )
     with bars.shown(progress):
         bars.notice(first_line(comparison.problem))
@@ -110,6 +114,7 @@ class Comparison:
     budget: float
     timed: Sequence[str]  # this and the next are as in a `Selection`
     unsuited: Mapping[str, str]
+    skip: Sequence[str]  # checks
 
     @classmethod
     def prepare(
@@ -129,10 +134,14 @@ class Comparison:
         options: Mapping[str, Mapping[str, Any]],
         device: str = "cpu",
         usual: Sequence[str] = DEFAULT_METHODS,
+        skip: Sequence[str] = (),
     ) -> "Comparison":
         seed, tolerance = require_count("seed", seed, 0), require_positive("tolerance", tolerance)
         budget = require_positive("budget", budget, " of seconds")
         names = method_names(methods) if methods else []
+        for name in (skip := sorted({skip} if isinstance(skip, str) else {*skip})):
+            if name not in OPTIONAL:
+                raise unknown("check to skip", name, OPTIONAL)
         by_class = has_classes(data, likelihood_of(model, data))
         data, kind = splits.with_blocks(data, split), "given"
         if test is None:
@@ -150,10 +159,7 @@ class Comparison:
         test = None if test is None else problem.encoding.align(test)
         standard = make_probes(problem.encoding, data.x, None if test is None else test.x, seed)
         regions = standard if probes is None else read_probes(problem.encoding, probes)
-        # The reference is certified wherever a verdict leans on it.
-        diagnosed = dict(regions)
-        if probes is not None and "test" in standard:
-            diagnosed["held-out"] = standard["test"]
+        diagnosed = Points.of(regions, standard.get("test")).diagnosed
         shared = {REFERENCE: {"budget": budget, "probes": diagnosed, "tolerance": tolerance}}
 
         def plan(name: str) -> Plan:
@@ -162,7 +168,18 @@ class Comparison:
 
         plans, timed, unsuited = select(names, usual, options, plan)
         return cls(
-            problem, test, regions, plans, tolerance, seed, kind, notes, budget, timed, unsuited
+            problem,
+            test,
+            regions,
+            plans,
+            tolerance,
+            seed,
+            kind,
+            notes,
+            budget,
+            timed,
+            unsuited,
+            skip,
         )
 
     @cached_property
@@ -170,74 +187,78 @@ class Comparison:
         """Equal for two comparisons that differ at most in their budget and their groups."""
         rows = None if self.test is None else [self.test.x, self.test.y]
         keys = sorted(map(key_of, self.plans.values()))
-        return digest(keys, rows, self.probes, self.tolerance)
+        return digest(keys, rows, rounded(self.probes), self.tolerance, *self.skip)
 
-    def setting(self, reference: Posterior | None) -> Setting:
-        train = self.problem.data
-        return Setting.of(reference, train, self.test, self.probes, self.tolerance, self.seed)
+    def judging(self, hmc: Posterior | None, cache: Cache | None = None, **more: Any) -> Judging:
+        """With a `cache`, a reference that a fit refutes is sampled again."""
 
-    def withstanding(self, cache: Cache, reference: Posterior, fit: Posterior) -> Posterior:
-        """The same reference, unless the fit's weights show that it missed a mode."""
-        plan = self.plans[REFERENCE]
-        left, rivals = held_against(reference, fit, plan.options.probes)
-        if left.grade == reference.grade:
-            return reference
-        options = replace(plan.options, resume=reference, rivals=rivals)
-        return _told(cache.fit(replace(plan, options=options)), REFERENCE)
+        def resampled(before: Posterior, rivals: Any) -> Posterior:
+            assert cache is not None
+            plan = self.plans[REFERENCE]
+            options = replace(plan.options, resume=before, rivals=rivals)
+            return _told(cache.fit(replace(plan, options=options)), REFERENCE)
+
+        own = Split(self.problem.data, self.test, self.seed), self.probes, self.tolerance, self.skip
+        return Judging(hmc, *own, resampled=resampled if cache else None, **more)
 
     def run(
         self,
         cache: Cache,
-        helper: Helper | None = None,
+        worker: Worker | None = None,
         given: Mapping[str, Posterior] = {},
-        completed: Callable[[Posterior], Posterior] = lambda reference: reference,
+        **more: Any,
     ) -> Result:
         """Each verdict is told as soon as it is known.
 
-        `given` adds posteriors that need no fit. `completed` adds to a reference before it is used.
+        `given` adds posteriors that need no fit, and `more` is for the `Judging`.
         """
-        helper, train = helper or Helper(), self.problem.data
+        worker = worker or Worker()
         untimed = [name for name in self.plans if name not in self.timed]
-        helper.begin([self.plans[name] for name in untimed], cache)
-        posteriors, entries = dict[str, Posterior](), dict[str, Any]()
-        checks: Checks
+        worker.begin([self.plans[name] for name in untimed], cache)
+        fits, found = dict[str, Posterior](), dict[str, Findings]()
 
         def fitted(name: str) -> Posterior:
-            return _told(cache.fit(self.plans[name], quietly=helper.has_made(name)), name)
-
-        def judge(name: str, posterior: Posterior) -> None:
-            entries[name], reference = entry_of(posterior, checks), checks.setting.reference
-            bars.notice(
-                as_soon_as_known(name, entries[name], reference.grade if reference else None)
-            )
-            fewest = checks.fewest_draws(posterior, entries[name])
-            if fewest != posterior.record.fewest_draws:
-                posterior = replace(
-                    posterior, record=replace(posterior.record, fewest_draws=fewest)
-                )
-            posteriors[name] = posterior
+            return _told(cache.fit(self.plans[name], quietly=worker.has_made(name)), name)
 
         def admit(name: str, fit: Posterior) -> None:
-            nonlocal checks
-            before = checks.setting.reference
-            if before and (after := self.withstanding(cache, before, fit)) is not before:
-                checks = Checks(self.setting(completed(after)))
-                for earlier in [*posteriors.items()]:
-                    judge(*earlier)
-            judge(name, fit)
+            fits[name] = fit
+            if judging.is_refuted_by(fit):
+                found.clear()
+            for each in [each for each in fits if each not in found]:
+                found[each] = judging.findings(fits[each])
+                grade = judging.hmc.grade if judging.hmc else None
+                bars.notice(as_soon_as_known(each, found[each], grade))
 
         # The reference goes first, so that a budget too small for it is reported at once.
-        reference = fitted(REFERENCE) if REFERENCE in self.plans else None
-        for posterior in given.values():
-            reference = reference and self.withstanding(cache, reference, posterior)
-        checks = Checks(self.setting(reference and completed(reference)))
-        for name, posterior in given.items():
-            judge(name, posterior)
+        judging = self.judging(
+            fitted(REFERENCE) if REFERENCE in self.plans else None, cache, **more
+        )
+        for name, fit in given.items():
+            admit(name, fit)
         for name in (name for name in untimed if name != REFERENCE):
-            if helper.is_at_work_on(name):
-                _ = checks.of_run  # rather than wait
+            if judging.hmc and worker.is_at_work_on(name):
+                _ = judging.of_run  # rather than wait
             admit(name, fitted(name))
-        skipped, left = dict(self.unsuited), self.budget
+        skipped = {**self.unsuited, **self._within_the_budget(fitted, admit)}
+        with bars.bar("judging") as bar:
+            bar.update(0, 1, "the reference")
+            if fidelity := judging.setting.fidelity:
+                for name, fit in fits.items():
+                    fewest = fidelity.faithful_draws(fit, judging.points, found[name])
+                    fits[name] = replace(fit, faithful_draws=fewest) if fewest else fit
+            if hmc := judging.hmc:
+                fits[REFERENCE], found[REFERENCE] = hmc, judging.findings(hmc)
+            fits = {name: fits[name] for name in (*given, *self.plans) if name in fits}
+            entries = {name: of_method(fit, found[name]) for name, fit in fits.items()}
+            lead, data = [*fits.values()][-1], {"split": self.split, "notes": [*self.notes]}
+            summary = judging.summary(lead, entries, skipped, **data) | {"run": self.identity}
+        return Result(summary, fits, self.problem.data, self.test, self.probes)
+
+    def _within_the_budget(
+        self, fitted: Callable[[str], Posterior], admit: Callable[[str, Posterior], None]
+    ) -> dict[str, str]:
+        """Fit the `timed` methods, and say why any is left out."""
+        skipped, left = {}, self.budget
         for name in self.timed:
             # Half of what is left, so that one slow method cannot starve the rest.
             began, allowed = time.monotonic(), left if name == self.timed[-1] else left / 2
@@ -250,13 +271,7 @@ class Comparison:
             left -= time.monotonic() - began
             if fit:
                 admit(name, fit)
-        posteriors |= {REFERENCE: checks.setting.reference} if checks.setting.reference else {}
-        posteriors = {
-            name: posteriors[name] for name in (*given, *self.plans) if name in posteriors
-        }
-        summary = summarise(posteriors, train, checks, entries, skipped)
-        summary["data"] |= {"split": self.split, "notes": [*self.notes]}
-        return Result({**summary, "run": self.identity}, posteriors, train, self.test, self.probes)
+        return skipped
 
 
 def _told(fit: Posterior, name: str) -> Posterior:

@@ -1,23 +1,20 @@
 """The checks of a comparison, for posteriors that are already fitted."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from ppl_compare.api.external import require_same_problem
-from ppl_compare.api.rivals import held_against
-from ppl_compare.api.summary import entry_of
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.verdict import TOLERANCE
-from ppl_compare.checks.registry import Checks
+from ppl_compare.adapters.external import require_same_problem
+from ppl_compare.api.judging import Judging
+from ppl_compare.checks.finding import Split
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import make_probes, read_probes
 from ppl_compare.errors import InputError, notify, require_count, require_positive
 from ppl_compare.numerics import default_errstate
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.recertify import recertified
+from ppl_compare.reference.chains import HMCPosterior
 
 
 class Judge:
@@ -55,7 +52,7 @@ class Judge:
                 "The reference needs at least 2 chains, to measure its floor; use hmc."
             )
         seed = reference.record.seed if seed is None else require_count("seed", seed, 0)
-        self._given, self._train, encoding = reference, reference.train, reference.encoding
+        self._train, encoding = reference.train, reference.encoding
         test = (
             None
             if test is None
@@ -66,25 +63,26 @@ class Judge:
         else:
             regions = read_probes(encoding, probes)
         tolerance = require_positive("tolerance", tolerance)
-        setting = Setting.of(reference, self._train, test, regions, tolerance, seed)
-        self._diagnosed = dict(regions)
-        if probes is not None and setting.test_points is not None:
-            self._diagnosed["held-out"] = setting.test_points
-        self.reference = reference
-        if reference.grade == "certified":
-            again = recertified(reference, self._diagnosed, tolerance)
+        self._judging = Judging(reference, Split(self._train, test, seed), regions, tolerance)
+        if isinstance(reference, HMCPosterior) and reference.converged:
+            again = reference.recertified(self._judging.points.diagnosed, tolerance)
             if not again.converged:
-                self.reference = again
+                self._judging.hmc = again
                 notify(
                     f"The reference is not certified for this Judge. {again.record.status} Give "
                     "compare these probes and this tolerance, and it samples until it is."
                 )
-        self._checks = Checks(replace(setting, reference=self.reference))
+
+    @property
+    def reference(self) -> Posterior:
+        """With the grade that it has here."""
+        assert self._judging.hmc is not None
+        return self._judging.hmc
 
     @property
     def probes(self) -> dict[str, pd.DataFrame]:
         """The inputs at which functions are compared, by region."""
-        regions = self._checks.setting.probes.items()
+        regions = self._judging.probes.items()
         return {name: self._train.schema.frame(x) for name, x in regions}
 
     @default_errstate
@@ -95,14 +93,7 @@ class Judge:
         require_same_problem(posterior, self.reference, self._train)
         if posterior.train is None:
             posterior = posterior.with_rows(self._train)
-        if posterior is self._given:
-            return entry_of(self.reference, self._checks)
-        held = held_against(self.reference, posterior, self._diagnosed)[0]
-        if held is not self.reference:
-            if held.grade != self.reference.grade:
-                notify(f"This fit refutes the reference. {held.record.status}")
-            self.reference, self._checks = (
-                held,
-                Checks(replace(self._checks.setting, reference=held)),
-            )
-        return entry_of(posterior, self._checks)
+        if self._judging.is_refuted_by(posterior):
+            notify(f"This fit refutes the reference. {self.reference.record.status}")
+        is_reference = posterior.draws is self.reference.draws
+        return self._judging.entry(self.reference if is_reference else posterior)

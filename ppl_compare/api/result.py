@@ -9,13 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_compare.api.external import as_posterior, distinct_rows, is_module, require_rows_of
-from ppl_compare.api.rivals import held_against
-from ppl_compare.api.summary import entry_of, plain
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.check import FidelityCheck
-from ppl_compare.checks.recommendation import recommend
-from ppl_compare.checks.registry import Checks
+from ppl_compare.adapters.external import as_posterior, distinct_rows, is_module, require_rows_of
+from ppl_compare.api.judging import Judging
+from ppl_compare.checks.finding import Split
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
 from ppl_compare.methods.registry import require_method_name
@@ -23,6 +19,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.slices import choose
+from ppl_compare.report.summary import of_method, of_recommendation
 from ppl_compare.report.tables import grade, standing
 from ppl_compare.store.folder import DRAWS, ROWS, RUN, Folder
 from ppl_compare.store.keys import digest
@@ -32,11 +29,6 @@ from ppl_compare.store.run import Run, read_run, write_run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-MAY_HAVE_SEEN = (
-    "It is not scored, for it may have been trained on the test rows. Give compare other rows as "
-    "test; or train it on result.train, and say so with trained_on=result.train."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,42 +90,40 @@ class Result(Run):
                 them, a network is not scored on test rows that `compare` took from its data.
         """
         require_method_name(name, self.posteriors)
-        lead, test = self.lead, self.test
         if trained_on is not None:
-            require_rows_of(lead, trained_on)
-        added = as_posterior(draws, name, lead, self.train, self._points, noise_sd, finite)
-        base = self._held_against(added)
-        summary = base.summary
-        given = trained_on is not None or summary["data"].get("split") == "given"
-        if may_have_seen := is_module(draws) and test is not None and not given:
-            test = None
-        entry = entry_of(added, Checks(base._setting(test)))
-        if may_have_seen:
-            entry["predictive_reason"] = entry["calibration_reason"] = MAY_HAVE_SEEN
-        methods = {**summary["methods"], name: entry}
-        grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
+            require_rows_of(self.lead, trained_on)
+        added = as_posterior(draws, name, self.lead, self.train, self._points, noise_sd, finite)
+        summary, fits, judging = self.summary, {**self.posteriors}, self._judging(self.test)
         skipped = summary.get("recommendation", {}).get("skipped", {})
-        grown["recommendation"] = recommend(methods, grade(summary), skipped)
-        return replace(self, summary=grown, posteriors={**base.posteriors, name: added})
+        if judging.is_refuted_by(added) and judging.hmc:
+            fits[REFERENCE] = judging.hmc
+            summary = summary | self._withdrawn(judging, fits)
+        given = trained_on is not None or summary["data"].get("split") == "given"
+        if may_have_seen := is_module(draws) and self.test is not None and not given:
+            judging = replace(self._judging(None), hmc=judging.hmc)
+        found = judging.findings(added)
+        for check in ("predictions", "calibration") * may_have_seen:
+            found[check] = replace(found[check], cause="may_have_seen")
+        methods = {**summary["methods"], name: of_method(added, found)}
+        grown = {**summary, "methods": methods, "run": digest(summary["run"], added.record.key)}
+        grown["recommendation"] = of_recommendation(methods, grade(summary), skipped)
+        return replace(self, summary=grown, posteriors={**fits, name: added})
 
-    def _setting(self, test: Dataset | None) -> Setting:
-        reference, summary = self.posteriors.get(REFERENCE), self.summary
-        return Setting.of(
-            reference, self.train, test, self.probes, summary["tolerance"], summary["seed"]
+    def _judging(self, test: Dataset | None) -> Judging:
+        split = Split(self.train, test, self.summary["seed"])
+        return Judging(
+            self.posteriors.get(REFERENCE), split, self.probes, self.summary["tolerance"]
         )
 
-    def _held_against(self, fit: Posterior) -> "Result":
-        """If its weights refute the reference, the verdicts that leant on that are withdrawn."""
-        if (reference := self.posteriors.get(REFERENCE)) is None:
-            return self
-        if (held := held_against(reference, fit, self.probes)[0]).grade == reference.grade:
-            return self
-        found = replace(self, posteriors={**self.posteriors, REFERENCE: held})
-        checks = Checks(setting := found._setting(self.test))
-        fidelity, methods = FidelityCheck(setting), self.summary["methods"]
-        methods = {n: methods[n] | fidelity.of_method(each) for n, each in found.posteriors.items()}
-        methods[REFERENCE] = entry_of(held, checks)
-        return replace(found, summary=plain(self.summary | checks.of_run | {"methods": methods}))
+    def _withdrawn(self, judging: Judging, fits: Mapping[str, Posterior]) -> dict[str, Any]:
+        """The parts of the summary that leant on a reference which is now refuted."""
+        methods = {
+            name: self.summary["methods"][name]
+            | judging.entry(fit, only_fidelity=name != REFERENCE)
+            for name, fit in fits.items()
+        }
+        anew = judging.summary(self.lead, methods)
+        return {key: anew[key] for key in ("methods", "reference", "mixture_test")}
 
     def _points(self) -> np.ndarray:
         lines = (line.x for line in choose(self.train, self.lead))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from ppl_compare.api.modules import some_rows
 from ppl_compare.data.probes import Probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.plan import Plan
@@ -16,13 +15,15 @@ from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Weights
 from ppl_compare.model.networks.layers import Layers
-from ppl_compare.posterior.certificate import MIN_CHAINS
 from ppl_compare.posterior.linearised import LinearisedPosterior
 from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import NETWORK
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference.certificate import MIN_CHAINS
+from ppl_compare.reference.chains import HMCPosterior
 
+ROWS = 500  # at which a standardised network is matched to its original
 TRIED = 12  # of a fit's draws, evenly spaced
 
 
@@ -34,21 +35,21 @@ def starting_from(network: Posterior, plan: Plan) -> Plan:
 
 
 def held_against(
-    reference: Posterior, fit: Posterior, probes: Probes
-) -> tuple[Posterior, list[np.ndarray]]:
+    reference: HMCPosterior, fit: Posterior, probes: Probes
+) -> tuple[HMCPosterior, list[np.ndarray]]:
     """The reference, with the grade that it keeps after a search from the fit's weights.
 
-    Also those weights. If nothing changes, it is the same object.
+    Also those weights.
     """
-    certificate = reference.record.certificate
-    if reference.grade == "none" or reference.network.is_linear or fit is reference:
+    certificate = reference.certificate
+    if reference.grade == "none" or reference.bound.has_one_mode or fit.draws is reference.draws:
         return reference, []
     assert certificate is not None
     assert reference.train is not None
     problem = Problem.pose(reference.model, reference.train)
     rivals, bound = vectors(fit, problem), problem.bound
     if fit.method != NETWORK:  # an audited network is tried however well it fits
-        best = float(reference.groups["sample_stats"]["log_likelihood"].max())
+        best = float(reference.log_likelihood.max())
         each = (bound.parameters(NUMPY, z) for z in rivals)
         gains = [bound.log_likelihood(NUMPY, w, problem.x, problem.y).sum() - best for w in each]
         rivals = [rivals[i] for i in np.argsort(gains)[::-1] if gains[i] > FAR][:MIN_CHAINS]
@@ -56,8 +57,7 @@ def held_against(
         return reference, []
     from ppl_compare.methods import hmc
 
-    found = hmc.held_against(reference, probes, rivals)
-    return reference if found.record == reference.record else found, rivals
+    return hmc.held_against(reference, probes, rivals), rivals
 
 
 def vectors(fit: Posterior, problem: Problem) -> list[np.ndarray]:
@@ -66,12 +66,12 @@ def vectors(fit: Posterior, problem: Problem) -> list[np.ndarray]:
         {n: p.shape for n, p in each.network.parameters.items() if not p.positive}
         for each in (fit, problem)
     )
-    if ours != theirs or not isinstance(fit, WeightPosterior):
-        return []
     rescaled = fit.model.standardize != problem.bound.spec.standardize
     layers = problem.network
-    dense = isinstance(layers, Layers) and layers.bias and not layers.conv
-    if rescaled and (fit.model.standardize or not dense):
+    if rescaled:  # which leaves out any constant input
+        dense = isinstance(layers, Layers) and layers.bias and not layers.conv
+        alike = dense and not fit.model.standardize and [*ours.items()][1:] == [*theirs.items()][1:]
+    if not (alike if rescaled else ours == theirs) or not isinstance(fit, WeightPosterior):
         return []
     single = fit.weight_average() if isinstance(fit, MaskPosterior) else fit
     count, found = math.prod(single.shape), []
@@ -100,7 +100,7 @@ def _log_parameters(one: Posterior, problem: Problem) -> np.ndarray:
 def _standardised(weights: Weights, average: Posterior, problem: Problem) -> Weights:
     """Only plain dense layers with biases are. The last bias gives f its former mean."""
     layers: Any = problem.network
-    encoding, likelihood, x = problem.encoding, problem.likelihood, some_rows(problem.data).x
+    encoding, likelihood, x = problem.encoding, problem.likelihood, problem.data.spaced(ROWS).x
     units, centre = likelihood.f_units(encoding.units), x[0].copy()  # a column left out is constant
     centre[[*encoding.used]] = encoding.x_mean
     sizes = np.array(units.sd[: likelihood.width])

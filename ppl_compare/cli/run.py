@@ -10,13 +10,13 @@ import typer
 from typer import Argument, Context, Option
 
 from ppl_compare import progress
+from ppl_compare.adapters.external import is_module
 from ppl_compare.api.audit import Audit
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
-from ppl_compare.api.external import is_module
-from ppl_compare.api.helper import Helper, helping
 from ppl_compare.api.result import Result, store
 from ppl_compare.api.selection import ALL, DEFAULT_METHODS, asks_for_all, expanded, method_labels
+from ppl_compare.api.worker import Worker, second_process
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
 from ppl_compare.cli.status import exit_status, requirement
@@ -30,7 +30,7 @@ from ppl_compare.model.likelihoods.heteroscedastic import SCALES
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import NETWORK, REFERENCE
 from ppl_compare.report.terminal import print_summary
-from ppl_compare.store import format_1
+from ppl_compare.store import former
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
 from ppl_compare.store.folder import RUN, Folder
@@ -81,7 +81,7 @@ def run(
         raise InputError("--test and --test-fraction exclude each other; give one.")
     options = o.dropout_options(expanded(names), drop_rate, drop_inputs)
     configure_jax()
-    with progress.shown(), helping(names) as helper:
+    with progress.shown(), second_process(names) as worker:
         network = Model.load(model).with_likelihood(likelihood)
         rows = load_data(data, target, task=task, **reading)
         comparison = Comparison.prepare(
@@ -97,7 +97,7 @@ def run(
             options=options,
             device=device,
         )
-        result, folder = _stored_run(comparison, comparison, out, overwrite, helper)
+        result, folder = _stored_run(comparison, comparison, out, overwrite, worker)
     _finish(result, folder, context)
     raise typer.Exit(exit_status(result.summary, required))
 
@@ -204,25 +204,26 @@ def _stored_run(
     comparison: Comparison,
     out: Path | None,
     overwrite: bool,
-    helper: Helper | None = None,
+    worker: Worker | None = None,
 ) -> tuple[Result, Folder]:
     """Fits that the folder already holds are reused."""
     name, methods = comparison.problem.data.name, [*comparison.plans]
     folder = Folder(out or RUNS / f"{name}-{job.identity[:8]}")
+    own = comparison.plans, comparison.test, comparison.probes, comparison.tolerance
+    network = job.network if isinstance(job, Audit) else None
     with folder.claimed():
         same = [
             Folder(path)
             for path in ([out] if out else sorted(RUNS.glob(f"{glob.escape(name)}-*")))
-            if job is comparison
-            and format_1.holds_run(path, comparison.plans, comparison.test, comparison.tolerance)
+            if former.holds_run(path, *own, network)
         ]
-        methods += [NETWORK] * (job is not comparison)
+        methods += [NETWORK] * bool(network)
         folder.require_free(methods)
         folder.require_room(RUN, None if overwrite or folder in same else job.identity)
         progress.notice(first_line(comparison.problem))
         checkpoints = sorted(folder.unfinished.glob("*.nc"))
         cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
-        result = job.run(cache, helper)
+        result = job.run(cache, worker)
         store(result, folder)
         cache.forget(result.posteriors.values())
     return result, folder

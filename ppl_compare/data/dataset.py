@@ -133,6 +133,10 @@ class Dataset:
             f"{'classes of' if self.categorical else 'target'} {', '.join(self.targets)})"
         )
 
+    def spaced(self, count: int) -> "Dataset":
+        """At most so many of the rows, from the first to the last."""
+        return self.take(np.unique(np.linspace(0, len(self) - 1, count).astype(int)))
+
     def take(self, rows: np.ndarray) -> "Dataset":
         """The data set of the given rows."""
         part = copy.copy(self)

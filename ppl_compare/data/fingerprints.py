@@ -11,6 +11,8 @@ from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.seeds import generator
 
+FEWEST_LEVELS = 30  # of a continuous column; doses such as 0.1, 1, 10 and 100 are uneven too
+
 
 def row_fingerprint(x: np.ndarray, y: np.ndarray) -> str:
     """Of inputs and targets as the network sees them, in single precision."""
@@ -95,4 +97,7 @@ def _chance_twins(columns: Iterable[np.ndarray]) -> int:
 def _is_continuous(values: np.ndarray) -> bool:
     """Rounded values that tie by chance fill a lattice, so their least gap is the usual one."""
     gaps = np.diff(np.unique(values[~np.isnan(values)]))
-    return bool(len(gaps) and np.median(gaps) > 10 * gaps.min())
+    return bool(
+        len(gaps) >= min(FEWEST_LEVELS, max(len(values) // 4, 1))
+        and np.median(gaps) > 10 * gaps.min()
+    )

@@ -12,6 +12,8 @@ from ppl_compare.seeds import generator
 
 Probes = dict[str, np.ndarray]  # region to (points, features), in the user's units
 
+# Each is a sample of such points, where a user's own are the very points in question.
+USUAL_REGIONS = ("train", "test", "between", "beyond")
 MAX_POINTS = 200
 MOST_VALUES = 4_000  # points × outputs in a region, whose draws are all held at once
 ENOUGH_POINTS = 60  # to meet, 19 times in 20, a fault in a twentieth of a region
@@ -49,10 +51,10 @@ def most_points(outputs: int) -> int:
     return count if count >= ENOUGH_POINTS else max(count // 2, 2)
 
 
-def too_few(encoding: Encoding, regions: Iterable[np.ndarray]) -> int:
+def too_few(outputs: int, regions: Iterable[int]) -> int:
     """The points that many outputs have cut any of these regions to, if too few to acquit; or 0."""
-    most = most_points(len(encoding.outputs))
-    return most if most < ENOUGH_POINTS and most in map(len, regions) else 0
+    most = most_points(outputs)
+    return most if most < ENOUGH_POINTS and most in regions else 0
 
 
 def read_probes(encoding: Encoding, probes: Any) -> Probes:

@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_end: ContextVar[float] = ContextVar("end", default=math.inf)
+Clock = Callable[[], float]  # in seconds
+_end: ContextVar[tuple[float, Clock]] = ContextVar("end", default=(math.inf, time.monotonic))
 
 
 class OutOfTimeError(Exception):
@@ -14,8 +15,8 @@ class OutOfTimeError(Exception):
 
 
 @contextmanager
-def within(seconds: float) -> Iterator[None]:
-    token = _end.set(time.monotonic() + seconds)
+def within(seconds: float, clock: Clock = time.monotonic) -> Iterator[None]:
+    token = _end.set((clock() + seconds, clock))
     try:
         yield
     finally:
@@ -23,5 +24,6 @@ def within(seconds: float) -> Iterator[None]:
 
 
 def check() -> None:
-    if time.monotonic() >= _end.get():
+    end, clock = _end.get()
+    if clock() >= end:
         raise OutOfTimeError

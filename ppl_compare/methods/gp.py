@@ -23,8 +23,8 @@ from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.spectrum import Spectrum
 from ppl_compare.parallel import one_blas_thread, thread_map
+from ppl_compare.posterior.gp import KERNELS, GPPosterior, kernel_of
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.process import KERNELS, ProcessPosterior, kernel_of
 from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import generator, stratified_normal, stratified_uniform
 
@@ -111,9 +111,9 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     draws = {name: np.concatenate([p[name] for p in parts])[order][None] for name in parts[0]}
     converged, status = _status(problem, all(settled), settings.get("scales_ess"))
     stated = {"kernel": options.kernel, "log_evidence": evidences[0], **settings}
-    record = Record("gp", seed, converged, status, stated, None, time.monotonic() - began)
+    record = Record("gp", seed, converged, status, stated, time.monotonic() - began)
     rows = xr.Dataset({"x": (("row", "input"), x)})
-    return ProcessPosterior(problem.bound, problem.encoding, draws, record, {"process": rows})
+    return GPPosterior(problem.bound, problem.encoding, draws, record, {"process": rows})
 
 
 def _status(problem: Problem, settled: bool, ess: float | None) -> tuple[bool, str]:

@@ -12,23 +12,24 @@ from ppl_compare import progress
 from ppl_compare.data.probes import Probes, read_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, notify, require_count, require_positive
+from ppl_compare.methods.deadline import Clock
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import forecast, stored
-from ppl_compare.methods.sampling.challenge import MISSED, challenged, mode_to_sample
+from ppl_compare.methods.sampling.challenge import challenged, mode_to_sample
+from ppl_compare.methods.sampling.cost import duration
+from ppl_compare.methods.sampling.density import Density, jax_device
 from ppl_compare.methods.sampling.exact import ExactRun
-from ppl_compare.methods.sampling.landscape import Landscape, jax_device
 from ppl_compare.methods.sampling.pool import Pool, PoolState
-from ppl_compare.methods.sampling.reach import duration
 from ppl_compare.methods.sampling.sampler import WINDOW
 from ppl_compare.methods.sampling.search import Mode
 from ppl_compare.methods.sampling.stored import REVISION as REVISION
 from ppl_compare.parallel import one_blas_thread
-from ppl_compare.posterior import arviz_api
-from ppl_compare.posterior.certificate import MIN_CHAINS, Certificate
+from ppl_compare.posterior.export import load_arviz
 from ppl_compare.posterior.floor import TOLERANCE
-from ppl_compare.posterior.grading import KEPT, graded, is_settled
-from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import BEGAN_IN, Record
+from ppl_compare.posterior.record import Record
+from ppl_compare.reference.certificate import MIN_CHAINS, Certificate
+from ppl_compare.reference.chains import BEGAN_IN, MISSED, HMCPosterior
+from ppl_compare.reference.provisional import KEPT, graded, is_settled
 
 CHECKPOINT_SECONDS = 30
 MOST_CHAINS = 1_000
@@ -36,7 +37,7 @@ WORTH_TELLING = 5  # seconds
 MOVED = (
     "The chains began in a mode that holds the posterior's mass, which chains from the prior miss."
 )
-Checkpoint = Callable[[Posterior], None]
+Checkpoint = Callable[[HMCPosterior], None]
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Options:
     chains: int = 4
     draws: int | None = None  # stop at this many a chain, certified or not, and never pool
     probes: Any = None  # where to diagnose: a table of inputs, or one for each region
-    resume: Posterior | None = None  # an earlier fit of the same model, data and seed
+    resume: HMCPosterior | None = None  # an earlier fit of the same model, data and seed
     device: str = "cpu"
     tolerance: float = TOLERANCE  # the floor must be below it
     rivals: Sequence[Any] = ()  # each a z, from which the search for missed modes starts too
 
     def checked(self, problem: Problem) -> "Options":
-        if self.resume is not None and "sampler" not in getattr(self.resume, "groups", ()):
+        if self.resume is not None and not isinstance(self.resume, HMCPosterior):
             raise InputError("resume takes the Posterior of an earlier hmc fit.")
         jax_device(device := Device.parse(self.device))
         return replace(
@@ -68,15 +69,19 @@ class Options:
 
 @one_blas_thread()  # rounding, and so the draws, would depend on the caller's threads
 def fit(
-    problem: Problem, seed: int, options: Options, checkpoint: Checkpoint | None = None
-) -> Posterior:
+    problem: Problem,
+    seed: int,
+    options: Options,
+    checkpoint: Checkpoint | None = None,
+    clock: Clock = time.monotonic,
+) -> HMCPosterior:
     """`checkpoint` is handed, now and then, a posterior from which the fit can be resumed."""
-    arviz_api.load()  # if it cannot, that is known before any sampling
+    load_arviz()  # if it cannot, that is known before any sampling
     with progress.bar("hmc") as bar:
         bar.update(0, 1, "compiling")
-        run = _Run(problem, seed, options, checkpoint)
+        run = _Run(problem, seed, options, checkpoint, clock)
         earlier = options.resume
-        found = earlier if earlier and MISSED in earlier.groups else run.sample(bar)
+        found = earlier if earlier and MISSED in earlier.checkpoint else run.sample(bar)
         while (mode := mode_to_sample(found)) and run.left() > 0:
             progress.notice("hmc: the chains missed a far better mode, and begin again in it.")
             run.begin(mode)
@@ -85,38 +90,40 @@ def fit(
 
 
 @one_blas_thread()
-def held_against(reference: Posterior, probes: Probes, rivals: Sequence[np.ndarray]) -> Posterior:
+def held_against(
+    reference: HMCPosterior, probes: Probes, rivals: Sequence[np.ndarray]
+) -> HMCPosterior:
     """The same draws, with the grade that they keep after a search from the `rivals`."""
     assert reference.train is not None
     problem = Problem.pose(reference.model, reference.train)
     return challenged(
-        reference, Landscape.of(problem, jax_device(Device.parse("cpu"))), probes, rivals
+        reference, Density.of(problem, jax_device(Device.parse("cpu"))), probes, rivals
     )
 
 
 @one_blas_thread()
 def least_seconds(problem: Problem, seed: int, options: Options) -> float:
     """For a reference of either grade. What this compiles is kept for the fit."""
-    run = _Run(problem, seed, options, None)
+    run = _Run(problem, seed, options, None, time.monotonic)
     return min(run.pace * run.exact.fewest_left(), run.pool_seconds)
 
 
-def can_go_on(earlier: Posterior, options: Options) -> bool:
-    record, certificate = earlier.record, earlier.record.certificate
+def can_go_on(earlier: HMCPosterior, options: Options) -> bool:
+    record, certificate = earlier.record, earlier.certificate
     if certificate is None or stored.is_selected(earlier):  # the former is a checkpoint
         return True
-    if MISSED in earlier.groups:
+    if MISSED in earlier.checkpoint:
         return mode_to_sample(earlier) is not None and options.budget > record.seconds
     unsearched = bool(options.rivals) or not certificate.looked_wider
-    if certificate.grade != "none" and unsearched and not earlier.network.is_linear:
+    if certificate.grade != "none" and unsearched and not earlier.bound.has_one_mode:
         return True
     if certificate.certified:
-        return certificate.search_runs is None and not earlier.network.is_linear
+        return certificate.search_runs is None and not earlier.bound.has_one_mode
     if options.draws:
         return record.settings["draws"] != options.draws and record.seconds < options.budget
     if forecast.dead_end(certificate, record.settings.get("thinning", 1)) and certificate.has_mixed:
         return False
-    spent = record.settings["budget"] if "pool" in earlier.groups else record.seconds
+    spent = record.settings["budget"] if "pool" in earlier.checkpoint else record.seconds
     return options.budget > spent
 
 
@@ -128,19 +135,25 @@ class _Run:
     exact_seconds: float
 
     def __init__(
-        self, problem: Problem, seed: int, options: Options, checkpoint: Checkpoint | None
+        self,
+        problem: Problem,
+        seed: int,
+        options: Options,
+        checkpoint: Checkpoint | None,
+        clock: Clock,
     ) -> None:
+        self.clock = clock
         self.problem, self.seed, self.options, self.checkpoint = problem, seed, options, checkpoint
-        self.began = self.saved = time.monotonic()
-        self.landscape = Landscape.of(problem, jax_device(Device.parse(options.device)))
+        self.began = self.saved = self.clock()
+        self.density = Density.of(problem, jax_device(Device.parse(options.device)))
         earlier, self.warned = options.resume, False
-        began_in = earlier.groups.get(BEGAN_IN) if earlier else None
+        began_in = earlier.checkpoint.get(BEGAN_IN) if earlier else None
         self.begin(None if began_in is None else stored.mode_of(began_in))
         if earlier is not None:
             states = stored.states_of(earlier, problem, seed, options.chains)
             if not stored.is_selected(earlier):
                 self.exact.state, self.pooled, self.exact_seconds = states
-                self.known = earlier.record.certificate
+                self.known = earlier.certificate
                 self.began -= earlier.record.seconds
         # The seconds of a transition, at best; and those of the shortest pool.
         self.pace, self.pool_seconds = forecast.least_times(self.exact.sampler, options.chains)
@@ -149,11 +162,11 @@ class _Run:
         """With new chains, which start in this mode or else at draws from the prior."""
         options = self.options
         settings = options.chains, options.draws, options.probes, options.tolerance
-        self.exact = ExactRun(self.landscape, self.seed, *settings, mode)
+        self.exact = ExactRun(self.density, self.seed, *settings, mode)
         self.pooled, self.known, self.exact_seconds = None, None, 0.0
 
     def seconds(self) -> float:
-        return time.monotonic() - self.began
+        return self.clock() - self.began
 
     def left(self) -> float:
         return self.options.budget - self.seconds()
@@ -162,12 +175,12 @@ class _Run:
         wanted = not self.options.draws and self.options.chains >= MIN_CHAINS
         return wanted and (self.pooled is not None or self.pool_seconds < self.left())
 
-    def sample(self, bar: progress.Bar) -> Posterior:
+    def sample(self, bar: progress.Bar) -> HMCPosterior:
         """A reference of any grade, which has been searched for a better mode."""
         certificate = self.sample_exactly(bar)
         if certificate and (certificate.has_mixed or not self.can_pool()):
             found = self._searched(self.of_exact_chains(certificate))
-            after = found.record.certificate
+            after = found.certificate
             # A pool can cover modes that are about as good as one another.
             if not (after and after.missed_mode and not after.better_mode and self.can_pool()):
                 return found
@@ -188,7 +201,7 @@ class _Run:
             progress.notice(f"hmc: this will take at least {duration(least)}.")
         review = forecast.first_review(budget)
         while True:
-            if iteration := exact.state.clock.iteration:
+            if iteration := exact.state.adaptation.iteration:
                 if found := exact.check():
                     return found
                 if self.left() <= 0:
@@ -200,7 +213,7 @@ class _Run:
                     review = forecast.next_review(self.seconds(), budget, self.pool_seconds)
             began = self.seconds()
             exact.advance(batch)
-            took, reached = self.seconds() - began, exact.state.clock.iteration
+            took, reached = self.seconds() - began, exact.state.adaptation.iteration
             self.exact_seconds, pace = self.exact_seconds + took, took / (reached - iteration)
             # Short enough to keep to the budget. While annealing, each transition is slower.
             batch = math.ceil(0.5 / max(pace, 1e-6)) if reached >= WINDOW else 2
@@ -211,12 +224,12 @@ class _Run:
             bar.update(self.seconds(), min(budget, self.seconds() + left * pace), status)
             self._save()
 
-    def sample_pool(self, bar: progress.Bar, certificate: Certificate | None) -> Posterior:
+    def sample_pool(self, bar: progress.Bar, certificate: Certificate | None) -> HMCPosterior:
         """Until its errors are under the tolerance, or the budget ends."""
         options, pace = self.options, 0.0
         certificate = certificate or forecast.not_tried(options.chains)
         progress.notice("hmc: the certificate is out of reach, so many chains will be pooled.")
-        pool = Pool.of(self.landscape, self.seed)
+        pool = Pool.of(self.density, self.seed)
         state = self.pooled or pool.advance(pool.start(self.exact.sampler.starts))
         while True:
             self.pooled, over = state, self.left() <= pace
@@ -232,9 +245,9 @@ class _Run:
             bar.update(self.seconds(), options.budget, f"pooling {len(state.walkers)} chains")
             self._save()
 
-    def of_exact_chains(self, certificate: Certificate) -> Posterior:
+    def of_exact_chains(self, certificate: Certificate) -> HMCPosterior:
         exact, self.pooled = self.exact, None
-        said = [certificate.status, forecast.restarts(exact.state.clock.restarts)]
+        said = [certificate.status, forecast.restarts(exact.state.adaptation.restarts)]
         if not certificate.certified:
             said += [
                 forecast.advice(
@@ -243,31 +256,28 @@ class _Run:
             ]
         return self._posterior(certificate, " ".join(filter(None, said)))
 
-    def _searched(self, found: Posterior) -> Posterior:
+    def _searched(self, found: HMCPosterior) -> HMCPosterior:
         if (rivals := [*self.options.rivals, *self.exact.strays]) or found.grade != "none":
-            found = challenged(found, self.landscape, self.exact.probes, rivals)
+            found = challenged(found, self.density, self.exact.probes, rivals)
         return replace(found, record=replace(found.record, seconds=self.seconds()))
 
     def _posterior(
         self, certificate: Certificate | None = None, status: str = "Sampling was interrupted."
-    ) -> Posterior:
+    ) -> HMCPosterior:
         settings = self.pooled.settings() if self.pooled else self.exact.settings()
         certified = certificate is not None and certificate.certified
         settings = {"budget": self.options.budget, **settings}
         state, mode = self.exact.state, self.exact.mode
         status += f" {MOVED}" * bool(mode)
-        record = Record("hmc", self.seed, certified, status, settings, certificate, self.seconds())
+        record = Record("hmc", self.seed, certified, status, settings, self.seconds())
         found = stored.posterior_of(self.problem, record, state, self.pooled, self.exact_seconds)
-        return (
-            replace(found, groups={**found.groups, BEGAN_IN: stored.of_mode(mode)})
-            if mode
-            else found
-        )
+        began_in = {BEGAN_IN: stored.of_mode(mode)} if mode else {}
+        return replace(found, certificate=certificate, checkpoint={**found.checkpoint, **began_in})
 
     def _save(self) -> None:
-        if self.checkpoint and time.monotonic() - self.saved > CHECKPOINT_SECONDS:
+        if self.checkpoint and self.clock() - self.saved > CHECKPOINT_SECONDS:
             self.checkpoint(self._posterior())
-            self.saved = time.monotonic()
+            self.saved = self.clock()
 
     def _can_finish(self, pace: float) -> bool:
         """Whether the budget has room at `pace` seconds a transition. If not, say so once."""

@@ -14,20 +14,26 @@ from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods import deadline
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.sampling import mass
-from ppl_compare.methods.sampling.landscape import Landscape, jax_device
-from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.cost import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.density import Density, jax_device
 from ppl_compare.methods.sampling.search import Search
-from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, ROOM, Langevin, Trace, Walker
+from ppl_compare.methods.sampling.unadjusted import (
+    LONGEST_STRETCH,
+    ROOM,
+    Langevin,
+    LangevinState,
+    Trace,
+)
 from ppl_compare.methods.training.options import MOST_VALUES, TrainingOptions
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.parallel import one_blas_thread, thread_map
-from ppl_compare.posterior.certificate import MIN_DRAWS, RHAT_ALL, places_of
 from ppl_compare.posterior.floor import floor
-from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.screening import screened
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference.certificate import MIN_DRAWS, RHAT_ALL
+from ppl_compare.reference.diagnostics import screened
+from ppl_compare.reference.monitor import Quantity, monitored, places_of
 from ppl_compare.seeds import derive, generator
 
 REVISION = 2
@@ -98,9 +104,9 @@ class FullBatchChains:
         self.steps = min(OPTIMISER_STEPS, options.max_steps // 2) * (start is None)
         given = [None] if start is None else [*np.atleast_2d(start)]
 
-        def walker(index: int) -> Walker:
+        def walker(index: int) -> LangevinState:
             rng = self.rngs[index]
-            return Walker.at(langevin.start(rng, given[index % len(given)], self.steps), rng)
+            return LangevinState.at(langevin.start(rng, given[index % len(given)], self.steps), rng)
 
         self.walkers, self.step_size = thread_map(walker, chains), math.nan
         self._move(ROOM, min(SETTLING, options.max_steps // (4 * ROOM)))
@@ -116,7 +122,7 @@ class FullBatchChains:
             values.append(trace.values[:, each - 1 :: each])
             fits.append(trace.log_likelihood[:, each - 1 :: each])
         self.fits = np.hstack(fits)
-        return self.langevin.landscape.z_of(np.hstack(values)), self.fits
+        return self.langevin.density.z_of(np.hstack(values)), self.fits
 
     def shorten(self) -> None:
         self.phases = [phase / 2 for phase in self.phases]
@@ -179,7 +185,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
     converged = bool(found and found.converged) and not missed
     status = missed or _status(found, chains.steps)
     seconds = time.monotonic() - began
-    record = Record("langevin", seed, converged, status, facts, None, seconds)
+    record = Record("langevin", seed, converged, status, facts, seconds)
     draws = problem.bound.parameters(NUMPY, z)
     return WeightPosterior(problem.bound, problem.encoding, draws, record)
 
@@ -188,12 +194,12 @@ def _on_all_rows(
     problem: Problem, seed: int, options: Options
 ) -> tuple[Chains, np.ndarray, Diagnostics | None, str]:
     """Draws that leave room for a better mode are held against wide starts, and may move to it."""
-    landscape = Landscape.of(problem, jax_device(Device.parse(options.device)))
-    chains = FullBatchChains(Langevin.of(landscape), seed, options)
+    density = Density.of(problem, jax_device(Device.parse(options.device)))
+    chains = FullBatchChains(Langevin.of(density), seed, options)
     z, found = _sample(problem, seed, options, chains)
     last, mode = problem.bound.parameters(NUMPY, z[:, -1:]), None
     if found and found.converged and mass.leaves_structure(problem, last):
-        mode = Search(landscape, seed).better_mode([], chains.fits, chains.steps, widely=True)
+        mode = Search(density, seed).better_mode([], chains.fits, chains.steps, widely=True)
     if mode and mode.outweighs(chains.fits.mean()):
         chains = FullBatchChains(chains.langevin, seed, replace(options, start=mode.z))
         return chains, *_sample(problem, seed, options, chains), ""
@@ -233,7 +239,7 @@ def _sample(
             bar.update(chains.steps, options.max_steps, f"step {chains.steps:,}")
 
 
-def _diagnose(values: np.ndarray, names: list[str]) -> Diagnostics | None:
+def _diagnose(values: np.ndarray, names: list[Quantity]) -> Diagnostics | None:
     if len(values) < 2 or values.shape[1] < MIN_DRAWS or not np.isfinite(values).all():
         return None
     rhat, ess, _ = screened(values)

@@ -16,10 +16,10 @@ from ppl_compare.data.tables.table import as_array
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
 from ppl_compare.methods.joint import Joint
-from ppl_compare.posterior.certificate import mixing_fault
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference.certificate import mixing_fault
 from ppl_compare.seeds import derive
 
 
@@ -113,7 +113,7 @@ class RegisteredMethod:
             "A registered method." if converged else "It reports that it has not converged."
         )
         record = Record(
-            self.name, seed, converged, status, settings, None, seconds, finite=bool(found.finite)
+            self.name, seed, converged, status, settings, seconds, finite=bool(found.finite)
         )
         posterior = WeightPosterior(problem.bound, problem.encoding, draws, record)
         return with_chains_checked(posterior, problem.data.x) if z.ndim == 3 else posterior

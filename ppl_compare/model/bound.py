@@ -39,6 +39,10 @@ class BoundModel:
     def size(self) -> int:
         return self.network.size + self.likelihood.size
 
+    @property
+    def has_one_mode(self) -> bool:
+        return self.network.is_linear and self.likelihood.log_concave
+
     def parameters(self, xp: Namespace, z: Array) -> dict[str, Array]:
         """The named weights, learned scales and noise that z (..., size) stands for."""
         size = self.network.size

@@ -1,16 +1,17 @@
 """Draws as xarray objects, in the groups that ArviZ expects."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from ppl_compare.data.encoding import Encoding
-from ppl_compare.errors import notify
+from ppl_compare.errors import InputError, notify
 from ppl_compare.model.bound import BoundModel
-from ppl_compare.posterior import arviz_api
 
 MOST_POINTWISE = 100_000_000  # draws × rows, in the log-likelihood
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
@@ -77,6 +78,20 @@ def with_names(variables: xr.Dataset, bound: BoundModel, encoding: Encoding) -> 
 
 def container(groups: Mapping[str, xr.Dataset]) -> Any:
     """What the installed ArviZ works on: InferenceData in 0.23, a DataTree in 1.x."""
-    if (arviz := arviz_api.load()).__version__.startswith("0."):
+    if (arviz := load_arviz()).__version__.startswith("0."):
         return arviz.InferenceData(**groups)
     return xr.DataTree.from_dict(dict(groups))
+
+
+@cache
+def load_arviz() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 once a day
+        try:
+            import arviz
+        except OSError as error:
+            raise InputError(
+                f"ArviZ cannot write to its cache folder ({error}); set XDG_CACHE_HOME to a "
+                "folder that can be written to."
+            ) from error
+    return arviz

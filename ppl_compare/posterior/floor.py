@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 TOLERANCE = 0.25  # the largest distance that counts as a match, unless a run gives its own
+ROUNDING = 1e-6  # of a function's usual range
 
 
 def floor(values: np.ndarray) -> float:
@@ -27,6 +28,13 @@ def wasserstein(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def varies(reference: np.ndarray) -> np.ndarray:
     """Where the reference has a spread by which a distance can be measured."""
     return np.ptp(reference, axis=(0, 1)).ravel() > 0
+
+
+def is_pinned(f: np.ndarray) -> np.ndarray:
+    """Where draws (chain, draw, point, function) differ at most by rounding: (point, function)."""
+    ranges = np.ptp(f, axis=(0, 1))
+    usual = [np.median(own[own > 0]) if (own > 0).any() else 0 for own in ranges.T]
+    return ranges <= ROUNDING * np.array(usual)
 
 
 def standardise(draws: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,8 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import conformal as sets
 from ppl_compare.posterior import export, scores
-from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.draws import FunctionDraws, Points
+from ppl_compare.posterior.record import REFERENCE, Record
 from ppl_compare.seeds import generator
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
@@ -50,10 +51,12 @@ class Posterior(ABC):
     encoding: Encoding
     draws: Weights  # each (chain, draw, ...), in the units that the network sees
     record: Record  # `status`, `settings` and `seconds`, as in summary.json
-    groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces and sampler state
+    groups: Mapping[str, xr.Dataset] = field(default_factory=dict)  # traces of the fit
     train: Dataset | None = None  # the rows that were fitted; a run stores them apart
     # From inputs to the likelihood's parameters (row, output), while they are cross-fitted.
     row_parameters: Callable[[np.ndarray], Parameters] | None = field(default=None, kw_only=True)
+    # The fewest of its draws that are still faithful, if a run found that all of them are.
+    faithful_draws: int = field(default=0, kw_only=True)
 
     # What a user calls
 
@@ -73,7 +76,7 @@ class Posterior(ABC):
     @property
     def grade(self) -> str:
         """As a reference: "certified", "provisional" or "none"."""
-        return self.record.certificate.grade if self.record.certificate else "none"
+        return "none"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -118,8 +121,7 @@ class Posterior(ABC):
         """
         level, matrix = require_fraction("level", level), self._matrix(x, number)
         if not self.converged:
-            certified = self.record.certificate is not None
-            kind = "an uncertified reference" if certified else "an unconverged fit"
+            kind = "an uncertified reference" if self.method == REFERENCE else "an unconverged fit"
             notify(f"These predictions use {kind}. {self.record.status}")
         self.encoding.warn_if_outside(matrix)
         outputs = self.encoding.classes or self.encoding.targets
@@ -193,14 +195,7 @@ class Posterior(ABC):
             chains, draws: each a position, a list of positions or a slice.
         """
         picks = [_positions(*each) for each in zip((chains, draws), self.shape, strict=True)]
-        part, whole = self._take(*picks), map(np.array_equal, picks, map(np.arange, self.shape))
-        if self.record.certificate is None:
-            return part
-        if all(whole):
-            return self
-        status = "A part of HMC's draws, which is not certified."
-        record = replace(self.record, converged=False, status=status, certificate=None)
-        return replace(part, record=record)
+        return self._take(*picks)
 
     @default_errstate
     def to_arviz(self, data: Dataset | None = None) -> Any:
@@ -256,6 +251,12 @@ class Posterior(ABC):
     def at(self, x: np.ndarray) -> np.ndarray:
         """`functions`, and any others that the likelihood takes, as a plain array."""
         return self._f(x).reshape(*self.shape, len(x), -1)
+
+    def function_draws(self, points: Points) -> FunctionDraws:
+        """In one call, since a Gaussian process draws new functions at each."""
+        own = self.likelihood, self.likelihood_parameters(), self.record.finite
+        status = "" if self.converged else self.record.status
+        return FunctionDraws(self.at(points.x), points.regions, points.test_rows, *own, status)
 
     def judged_at(self, x: np.ndarray) -> np.ndarray:
         return self.likelihood.judged(self.at(x))
@@ -347,11 +348,7 @@ class Posterior(ABC):
 
     def _take(self, chains: np.ndarray, draws: np.ndarray) -> "Posterior":
         some = {name: values[np.ix_(chains, draws)] for name, values in self.draws.items()}
-        groups = dict(self.groups)
-        if (stats := groups.get("sample_stats")) is not None:
-            # A part of the chains cannot go on, and is no reference.
-            groups = {"sample_stats": export.numbered(stats.isel(chain=chains, draw=draws))}
-        return replace(self, draws=some, groups=groups)
+        return replace(self, draws=some)
 
     def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
         """`Predictive.log_scores`, where they have a closed form."""

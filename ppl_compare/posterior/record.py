@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ppl_compare.posterior.certificate import Certificate
-
 REFERENCE = "hmc"  # the method against which the others are judged
 NETWORK = "network"  # an audited module, as it stands
-BEGAN_IN = "mode"  # the group that holds a reference's starts, if they are not the prior's
+NOISE_ROWS = "noise_rows"  # among its settings: the held-out rows to which we fitted its noise
 
 
 @dataclass(frozen=True)
@@ -18,10 +16,8 @@ class Record:
     converged: bool
     status: str  # one sentence
     settings: Mapping[str, Any]  # as used, tuned values included
-    certificate: Certificate | None = None
     seconds: float = 0.0
     key: str = ""  # a hash of all that determines the draws, where the fit is stored
     cpu_seconds: float = 0.0  # of all threads, where it is stored
     rows: str = ""  # a hash of the training rows; format 1 has none
     finite: bool = False  # the draws are the whole distribution, as an ensemble's members are
-    fewest_draws: int = 0  # that are still faithful, if a run found the method faithful

@@ -10,7 +10,6 @@ import xarray as xr
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
-from ppl_compare.posterior.certificate import mixing_fault
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 
@@ -27,8 +26,6 @@ class TabulatedPosterior(Posterior):
         cls, f: np.ndarray, points: np.ndarray, like: Posterior | Problem, record: Record
     ) -> "TabulatedPosterior":
         """`f` is ([chain,] draw, point, function), in the user's units."""
-        if f.ndim == 4 and (fault := mixing_fault(like.likelihood.judged(f), "f")):
-            record = replace(record, converged=False, status=f"{record.status} {fault}")
         draws = {"f": f.reshape(-1, *f.shape[-3:])}
         groups = {
             "points": xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})

@@ -32,8 +32,8 @@ def fewest(posterior: Posterior, suffice: Callable[[np.ndarray], bool]) -> int:
 def usual_count(posterior: Posterior) -> int:
     """Those that a run found faithful, or else those that stand for all of them in each region."""
     record, train = posterior.record, posterior.train
-    if record.fewest_draws or record.finite or train is None:
-        return record.fewest_draws or math.prod(posterior.shape)
+    if posterior.faithful_draws or record.finite or train is None:
+        return posterior.faithful_draws or math.prod(posterior.shape)
     regions = make_probes(posterior.encoding, train.x, None, record.seed).values()
     each = (f for x in regions for f in np.moveaxis(posterior.judged_at(x), -1, 0))
     functions = [own for f in each if (own := standardise(f, f)[0]).size]

@@ -8,10 +8,9 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ppl_compare.checks.ranking import worst_distance
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import style
-from ppl_compare.report.tables import approximations, grade, ranked, title
+from ppl_compare.report.tables import approximations, grade, ranked, title, worst_distance
 from ppl_compare.store.run import Run
 
 FEWEST = 3  # approximations, between which there is a choice to draw

@@ -5,8 +5,8 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
-from ppl_compare.posterior.monitor import monitored
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.reference.chains import HMCPosterior
 from ppl_compare.report import style
 from ppl_compare.report.tables import title
 from ppl_compare.store.run import Run
@@ -16,15 +16,12 @@ RANK_BINS, MOST_CHAINS = 20, 8
 
 def chains(run: Run) -> Figure | None:
     """Traces and ranks of the slowest output, the log-likelihood, and the noise or scales."""
-    if (reference := run.posteriors.get(REFERENCE)) is None:
+    if not isinstance(reference := run.posteriors.get(REFERENCE), HMCPosterior):
         return None
-    log_likelihood = reference.groups["sample_stats"]["log_likelihood"].to_numpy()
-    values, names = monitored(
-        reference.bound, reference.encoding, reference.draws, log_likelihood, run.probes
-    )
-    outputs = [name for name in names if name.startswith("f")]
-    certificate = reference.record.certificate
-    slowest = [name for name in (certificate.worst if certificate else ()) if name in outputs]
+    values, quantities = reference.monitored(run.probes)
+    names, outputs = [*map(str, quantities)], [str(q) for q in quantities if q.point is not None]
+    worst = reference.certificate.worst if reference.certificate else ()
+    slowest = [name for name in worst if name in outputs]
     chosen = [*(slowest or outputs)[:1], *names[len(outputs) :][::-1][:3]]
     return traces(values[:: max(1, len(values) // MOST_CHAINS)], names, chosen)
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppl_compare.checks.fidelity.values import REGION, quantities
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.reference.reference import ALL_POINTS, quantities
 from ppl_compare.report import convergence, style, templates
 from ppl_compare.store.folder import REPORT
 
@@ -19,7 +19,8 @@ MOST_FUNCTIONS = 4  # that are drawn
 
 @default_errstate
 def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str, Figure]:
-    values, names = quantities(reference, summary["functions"])
+    values, monitored = quantities(reference, summary["functions"])
+    names = [*map(str, monitored)]
     with style.styled():
         found = {
             "functions": _intervals(summary, reference, others),
@@ -35,7 +36,7 @@ def figures(summary: Summary, reference: np.ndarray, others: Draws) -> dict[str,
 def contents(summary: Summary, drawn: Mapping[str, Figure]) -> dict[str, bytes]:
     """The report's files, by their paths within the folder."""
     images = templates.images(drawn)
-    page = templates.render("draws.html.jinja", **summary, images=images, region=REGION)
+    page = templates.render("draws.html.jinja", **summary, images=images, region=ALL_POINTS)
     return templates.png_files(images) | {REPORT: page.encode()}
 
 
@@ -67,9 +68,9 @@ def _distances(summary: Summary) -> Figure:
     for row, (entry, look) in enumerate(
         zip(methods.values(), style.looks(methods).values(), strict=True)
     ):
-        ax.hlines(row, *entry["distance_interval"][REGION], color=look["color"])
-        ax.plot(entry["distance"][REGION], row, **look)
-    ax.axvline(entry["floor"][REGION], color=style.colour(REFERENCE), ls=":", label="floor")
+        ax.hlines(row, *entry["distance_interval"][ALL_POINTS], color=look["color"])
+        ax.plot(entry["distance"][ALL_POINTS], row, **look)
+    ax.axvline(entry["floor"][ALL_POINTS], color=style.colour(REFERENCE), ls=":", label="floor")
     ax.axvline(summary["tolerance"], color=style.INK, lw=1.2, label="tolerance")
     ax.set_yticks(range(len(methods)), [*map(style.shortened, methods)])
     ax.set(xlabel="distance from the reference, in its sds", ylim=(len(methods) - 0.5, -0.5))

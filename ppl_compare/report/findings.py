@@ -1,13 +1,13 @@
 """What a run found, in words: the worst thing first."""
 
-import re
 from collections import defaultdict
 
-from ppl_compare.checks.fidelity.functions import PLACES
-from ppl_compare.checks.recommendation import none_beats_a_constant
+from ppl_compare.checks.finding import Findings
 from ppl_compare.errors import listed
 from ppl_compare.posterior.record import NETWORK, REFERENCE
+from ppl_compare.report.reasons.fidelity import PLACES
 from ppl_compare.report.tables import (
+    GRADES,
     Summary,
     approximations,
     grade,
@@ -35,8 +35,8 @@ PROVISIONAL = (
     "The reference is provisional: it can show that a method is unfaithful, but not that one is "
     "faithful."
 )
+BOTH = ("no_reference", "uncertified", "unconverged")  # causes that settle both verdicts alike
 FEW = 3  # approximations
-STATISTICS = re.compile(r" \([^()]*95% (interval|confidence)[^()]*\)")
 
 
 def headlines(summary: Summary) -> list[str]:
@@ -49,19 +49,26 @@ def headlines(summary: Summary) -> list[str]:
     def having(key: str, word: str) -> list[str]:
         return [name for name in worst_first if methods[name].get(key) == word]
 
-    if none_beats_a_constant(methods):
+    def brief(name: str, prefix: str) -> str:
+        """Formats 1 and 2 have only the full reason."""
+        return methods[name].get(f"{prefix}headline") or methods[name][f"{prefix}reason"]
+
+    if all(entry.get("beats_constant") is False for entry in methods.values()):
         lines.append(_no_better_than_a_constant(summary))
-    still = [name for name in worst_first if "no active dropout" in methods[name].get("status", "")]
-    lines += [f"{title(name)} has no active dropout, so every draw is the same." for name in still]
+    for name in worst_first:  # of those that were fitted elsewhere; MAP is meant to be so
+        if {*methods[name].get("function_sd", {}).values()} == {0} and not methods[name]["seconds"]:
+            lines.append(
+                f"{title(name)} has no active dropout or other spread, so every draw is the same."
+            )
     if wrong := having("calibration_verdict", "miscalibrated"):
         kind = "probabilities" if summary["data"]["task"] == "classification" else "intervals"
         whose = f"For {title(wrong[0])}: " * (len(wrong) > 1)
-        reason = methods[wrong[0]]["calibration_reason"]
+        reason = brief(wrong[0], "calibration_")
         lines.append(f"The {kind} of {_joined(wrong)} are miscalibrated. {whose}{reason}")
     for prefix in ("", "predictive_"):
         if wrong := having(f"{prefix}verdict", "unfaithful"):
-            reason = methods[wrong[0]][f"{prefix}reason"]
-            also = f" Also unfaithful: {_joined(wrong[1:])}." * (len(wrong) > 1)
+            reason = brief(wrong[0], prefix)
+            also = f" Also unfaithful: {_joined(wrong[1:])}." if len(wrong) > 1 else ""
             lines.append(f"{title(wrong[0])} is unfaithful to the posterior. {reason}{also}")
             break
     if REFERENCE in methods and grade(summary) == "provisional":
@@ -79,7 +86,7 @@ def headlines(summary: Summary) -> list[str]:
         keys = ["verdict", "predictive_verdict"] * (REFERENCE in methods) + ["calibration_verdict"]
         undecided = any(having(key, "inconclusive") for key in keys)
         lines.append(f"No check failed{', but some are inconclusive' * undecided}.")
-    return [STATISTICS.sub("", line) for line in (*lines, *_plotted_bars(summary))]
+    return lines + _plotted_bars(summary)
 
 
 def _no_better_than_a_constant(summary: Summary) -> str:
@@ -100,7 +107,8 @@ def _plotted_bars(summary: Summary) -> list[str]:
     if (entry := summary["methods"].get(name, {})).get("spread_coverage") is None:
         return []
     ours = ", which the audit fitted" * bool(summary.get("audit", {}).get("noise"))
-    word = entry["calibration_verdict"].replace("inconclusive", "not yet shown right or wrong")
+    if (word := entry["calibration_verdict"]) == "inconclusive":
+        word = "not yet shown right or wrong"
     return [
         f"{title(name)}'s mean ± 1.96 sd, with no noise, covers "
         f"{percent(entry['spread_coverage'])} of the test rows. With the noise{ours}, its 95% "
@@ -108,15 +116,13 @@ def _plotted_bars(summary: Summary) -> list[str]:
     ]
 
 
-def as_soon_as_known(method: str, entry: Summary, reference: str | None) -> str:
+def as_soon_as_known(method: str, found: Findings, reference: str | None) -> str:
     """One line, with the `reference`'s grade if there is one."""
-    calibration = f"calibration: {entry['calibration_verdict']}"
+    calibration = f"calibration: {found['calibration'].verdict}"
     if reference is None:
         return f"{method}: {calibration}."
-    words = f"functions: {entry['verdict']}; predictions: {entry['predictive_verdict']}"
-    return (
-        f"{method}: {words}; {calibration} (reference: {reference.replace('none', 'uncertified')})."
-    )
+    words = "; ".join(f"{name}: {found[name].verdict}" for name in ("functions", "predictions"))
+    return f"{method}: {words}; {calibration} (reference: {GRADES[reference]})."
 
 
 def in_plain_words(method: str, summary: Summary) -> str:
@@ -125,7 +131,7 @@ def in_plain_words(method: str, summary: Summary) -> str:
     meaning = MEANINGS.get(pair, f"is {pair[0]} in its functions and {pair[1]} in its predictions")
     calibration = entry.get("calibration_verdict", "inconclusive")
     if method == REFERENCE:
-        meaning = f"is {standing(summary, method).replace('uncertified', 'not certified')}"
+        meaning = "is not certified" if grade(summary) == "none" else f"is {grade(summary)}"
     elif REFERENCE not in summary["methods"]:
         found = "could not be judged" if calibration == "inconclusive" else f"is {calibration}"
         return f"{title(method)} {found} on the test rows."
@@ -139,12 +145,10 @@ def verdicts(method: str, summary: Summary) -> list[tuple[str, str, str]]:
     """Each one's subject, word and reason."""
     entry, reference, found = summary["methods"][method], summary["reference"], []
     if method == REFERENCE:
-        status = reference["status"].removeprefix("Uncertified: ").removeprefix("Certified ")
-        status, word = status.removeprefix("Provisional: "), standing(summary, method)
-        found.append(("Convergence", word, status[0].upper() + status[1:]))
+        found.append(("Convergence", standing(summary, method), reference["status"]))
     elif "audit" in summary and REFERENCE not in summary["methods"]:
         pass  # a headline says why
-    elif entry["predictive_reason"] == entry["reason"]:
+    elif entry.get("cause") in BOTH and entry["predictive_cause"] == entry["cause"]:
         found.append(("Functions and predictions", entry["verdict"], entry["reason"]))
     else:
         found.append(("Functions", entry["verdict"], entry["reason"]))
@@ -224,5 +228,5 @@ def repeats(summary: Summary) -> str:
 
 
 def _joined(methods: list[str]) -> str:
-    *first, last = [title(name).replace("Your", "your") for name in methods] or [""]
+    *first, last = ["your network" if name == NETWORK else title(name) for name in methods]
     return f"{', '.join(first)} and {last}" if first else last

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, MaxNLocator, StrMethodFormatter
 
-from ppl_compare.posterior.certificate import TOLERANCE
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import grid_tables, style
 from ppl_compare.report.grid_tables import PROBLEM, WORDS

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from ppl_compare.checks.fidelity.verdict import RARITY_LIMIT, VARIATION_LIMITS
 from ppl_compare.numerics import default_errstate
-from ppl_compare.posterior import certificate
+from ppl_compare.reference import certificate
 from ppl_compare.report import (
     comparisons,
     convergence,

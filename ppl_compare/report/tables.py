@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_compare.checks.ranking import best_first, least_covered, worst_distance
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.posterior.record import NETWORK, REFERENCE
 
@@ -40,17 +39,42 @@ SCORES = {
     "total_variation": "total variation",
     "total_variation_p95": "total variation, 95th percentile",
 }
+GRADES = {"certified": "certified", "provisional": "provisional", "none": "uncertified"}
 VERDICTS = ("functions", "predictions", "calibration")  # the short table's columns of words
 KEY = (
     "Covered is the share of HMC's draws inside the 95% intervals, and distance is from HMC, in "
     "its sds. Each is for its own worst region."
 )
+ENOUGH_COVERED = 0.9  # beyond it, wider intervals are no better
 MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
 
 
 def title(method: str) -> str:
     """What the report calls a method."""
     return TITLES.get(method, method)
+
+
+def best_first(methods: Mapping[str, Summary]) -> dict[str, Summary]:
+    """The approximations, by the mass covered in the worst region.
+
+    Of those that cover enough, the nearer is better. Of those that cover nothing, the wider is:
+    the distance would favour having no uncertainty at all.
+    """
+
+    def rank(item: tuple[str, Summary]) -> tuple[float, float, float]:
+        covered = round(min(least_covered(entry := item[1]) or 0, ENOUGH_COVERED), 2)
+        spread = 0 if covered else min(entry.get("sd_ratio", {}).values(), default=0)
+        return -covered, -spread, worst_distance(entry) or 0
+
+    return dict(sorted((item for item in methods.items() if item[0] != REFERENCE), key=rank))
+
+
+def least_covered(entry: Summary) -> float | None:
+    return min(entry.get("mass_covered", {}).values(), default=None)
+
+
+def worst_distance(entry: Summary) -> float | None:
+    return max(entry["distance"].values(), default=None)
 
 
 def approximations(summary: Summary) -> dict[str, Any]:
@@ -70,7 +94,7 @@ def grade(summary: Summary) -> str:
 def standing(summary: Summary, method: str) -> str:
     """Its verdict on functions. The reference has a certificate instead."""
     if method == REFERENCE:
-        return grade(summary).replace("none", "uncertified")
+        return GRADES[grade(summary)]
     return summary["methods"][method]["verdict"]
 
 

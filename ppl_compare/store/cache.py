@@ -14,8 +14,8 @@ from ppl_compare import progress
 from ppl_compare.errors import InputError
 from ppl_compare.methods.plan import Plan
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.recertify import recertified
-from ppl_compare.store import format_1
+from ppl_compare.reference.chains import HMCPosterior
+from ppl_compare.store import former
 from ppl_compare.store.files import NewerFormatError, unwritable
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.keys import key_of, key_of_draws
@@ -29,7 +29,7 @@ class Cache:
 
     folder: Path | None = None
     elsewhere: Sequence[Folder] = ()  # finished runs, whose METHOD.nc may serve too
-    former: Sequence[Path] = ()  # fits of format 1, among which may be a reference's chains
+    older: Sequence[Path] = ()  # fits of formats 1 and 2, among which may be a reference's chains
 
     def path(self, key: str) -> Path:
         assert self.folder is not None
@@ -80,7 +80,7 @@ class Cache:
     def finished_reference(self, key: str, tolerance: float) -> Posterior:
         with self._holding(key):
             reference = read_posterior(self.path(key))
-        certificate = reference.record.certificate
+        certificate = reference.certificate if isinstance(reference, HMCPosterior) else None
         # A grid with a wider tolerance may share the folder.
         if certificate is None or (reference.converged and (certificate.floor or 0) >= tolerance):
             raise InputError("Another run left the reference unfinished; run this one again.")
@@ -121,10 +121,10 @@ class Cache:
     def _find(self, plan: Plan, key: str) -> Posterior | None:
         if self.folder is None:
             return None
-        former = (key_of_draws(plan), format_1.key_of(plan))
-        own = [self.path(each) for each in dict.fromkeys((key, *former))]
+        old_keys = (key_of_draws(plan), former.key_of(plan))
+        own = [self.path(each) for each in dict.fromkeys((key, *old_keys))]
         runs = [folder.posterior(plan.name) for folder in self.elsewhere]
-        chains = (path for path in self.former if format_1.holds_chains_of(path, plan))
+        chains = (path for path in self.older if former.holds_chains_of(path, plan))
         for path in itertools.chain(own, runs, chains):
             try:
                 stored = read_posterior(path)
@@ -132,17 +132,19 @@ class Cache:
                 if isinstance(error, NewerFormatError) and path in own:
                     raise
                 continue
-            if format_of(path) == 1 and (
-                stored.record.key in former or format_1.holds_chains_of(path, plan)
-            ):
-                adopted = format_1.adopted(stored, plan)
+            is_old = stored.record.key != key and former.holds_chains_of(path, plan)
+            if is_old or (format_of(path) == 1 and stored.record.key in old_keys):
+                adopted = former.adopted(stored, plan)
             elif stored.record.key == key:  # the draws hold, however new rows are to be read
                 adopted = replace(stored, encoding=plan.problem.encoding)
             else:
                 continue
-            certificate = stored.record.certificate
-            if certificate and certificate.tolerance != plan.options.tolerance:
-                adopted = recertified(adopted, plan.options.probes, plan.options.tolerance)
+            if (
+                isinstance(adopted, HMCPosterior)
+                and adopted.certificate
+                and (is_old or adopted.certificate.tolerance != plan.options.tolerance)
+            ):
+                adopted = adopted.recertified(plan.options.probes, plan.options.tolerance)
             elif (stored.record.key, stored.encoding) == (key, adopted.encoding):
                 return stored
             return self._keep(plan.attached(adopted), key=key)

@@ -14,6 +14,7 @@ from ppl_compare.errors import InputError
 from ppl_compare.store import files
 
 HELD_OPEN = (errno.EACCES, errno.EPERM, errno.EBUSY)
+OF_HMC = ("Certified", "Provisional", "Uncertified")  # those formats' rows name no method
 JUDGING = 3  # raised when the figures of a row change; older rows are then judged again
 
 
@@ -47,14 +48,14 @@ class GridFolder:
         stored = {"format": files.FORMAT, "judging": JUDGING, "row": row}
         files.write_bytes(self._path(key), json.dumps(stored).encode())
 
-    def format_1_references(self) -> dict[str, Path]:
-        """The fits behind HMC's rows of format 1, by the key of the row."""
+    def older_references(self) -> dict[str, Path]:
+        """The fits behind HMC's rows of formats 1 and 2, by the key of the row."""
         cells = {path.stem: self._stored(path) for path in sorted(self.folder.glob("cells/*.json"))}
         return {
             key: self.fits / f"{stored['row']['key']}.nc"
             for key, stored in cells.items()
-            if stored.get("format") == 1
-            and str(stored["row"].get("status")).startswith(("Certified", "Uncertified"))
+            if stored.get("format") in (1, 2)
+            and str(stored["row"].get("status")).startswith(OF_HMC)
         }
 
     def write_table(self, table: pd.DataFrame) -> bool:

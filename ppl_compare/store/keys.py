@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import fields
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppl_compare.data.problem import reading_of
 from ppl_compare.data.tables.table import as_array
 from ppl_compare.methods import user_code
 from ppl_compare.methods.plan import Plan
+from ppl_compare.posterior.record import REFERENCE
 
 # These say how far a fit goes, not which fit it is.
 NOT_IN_KEY = ("budget", "resume", "tolerance", "rivals")
@@ -26,6 +28,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=describe).encode()).hexdigest()[:32]
 
 
+def rounded(probes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For a key. The last bits of a computed point depend on the processor."""
+    parts = {name: np.frexp(x) for name, x in probes.items()}
+    return {name: np.ldexp(np.rint(m * 2.0**32), e - 32) for name, (m, e) in parts.items()}
+
+
 def key_of(plan: Plan) -> str:
     """A hash of all that shapes the fit or its predictions."""
     reading = reading_of(plan.problem.encoding)
@@ -36,6 +44,8 @@ def key_of_draws(plan: Plan) -> str:
     """Without how new rows are read."""
     names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
     options = {name: getattr(plan.options, name) for name in names}
+    if plan.name == REFERENCE and options["probes"]:
+        options["probes"] = rounded(options["probes"])
     if blocks := plan.problem.data.blocks:  # which tuning holds out together
         options["blocks"] = [blocks.kind, blocks.codes]
     return digest(plan.problem.fingerprint, plan.name, plan.method.revision, plan.seed, options)

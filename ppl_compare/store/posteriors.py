@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,14 @@ import numpy as np
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.problem import bind
 from ppl_compare.model.spec import Model
-from ppl_compare.posterior.certificate import Certificate
+from ppl_compare.posterior.gp import GPPosterior
 from ppl_compare.posterior.linearised import LinearisedPosterior
 from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.process import ProcessPosterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference.chains import HMCPosterior
 from ppl_compare.seeds import derive
 from ppl_compare.store import netcdf
 from ppl_compare.store.files import DAMAGE, reading
@@ -29,7 +29,7 @@ KINDS: dict[str, type[Posterior]] = {
         WeightPosterior,
         MaskPosterior,
         LinearisedPosterior,
-        ProcessPosterior,
+        GPPosterior,
         TabulatedPosterior,
     )
 }
@@ -42,6 +42,8 @@ def write_posterior(path: Path, posterior: Posterior, twin: Path | None = None) 
         "model": posterior.model.to_dict(),
         "encoding": asdict(posterior.encoding),
         "record": asdict(posterior.record),
+        "faithful_draws": posterior.faithful_draws,
+        "reference": posterior.facts if isinstance(posterior, HMCPosterior) else None,
     }
     groups = posterior.to_arrays()
     with suppress(*DAMAGE):  # no such file, or a disk that has no links
@@ -55,13 +57,14 @@ def read_posterior(path: Path) -> Posterior:
     with reading(path):
         description, groups = netcdf.read(path)
         encoding = Encoding(**_with_tuples(description["encoding"]))
-        bound, record = bind(Model(**description["model"]), encoding), description["record"]
-        record.pop("unadjusted", None)  # format 2 marked what could not be a reference
-        if record["certificate"] is not None:
-            record["certificate"] = Certificate.of(record["certificate"])
-        posterior = KINDS[description["kind"]].from_arrays(
-            bound, encoding, Record(**record), groups
-        )
+        if "certificate" in description["record"]:
+            description |= _out_of_the_record(description["record"], "sampler" in groups)
+        bound, facts = bind(Model(**description["model"]), encoding), description["reference"]
+        parts = bound, encoding, Record(**description["record"]), groups
+        if facts:
+            return HMCPosterior.from_arrays(*parts).with_facts(facts)
+        posterior = KINDS[description["kind"]].from_arrays(*parts)
+        posterior = replace(posterior, faithful_draws=description["faithful_draws"])
         return _as_masks(posterior) if description["format"] == 1 else posterior
 
 
@@ -98,6 +101,18 @@ def _as_masks(posterior: Posterior) -> Posterior:
     same = all(np.array_equal(again[name], values) for name, values in draws.items())
     all_seen = all(mask is None or mask.any(axis=0).all() for mask in found.masks)
     return found if same and all_seen else posterior
+
+
+def _out_of_the_record(record: dict[str, Any], can_go_on: bool) -> dict[str, Any]:
+    """Formats 1 and 2 kept these in a fit's record, with no codes for a certificate's failures."""
+    record.pop("unadjusted", None)
+    if certificate := record.pop("certificate"):
+        said = enumerate(certificate["failures"])
+        certificate["failures"] = {
+            "floor" if s.startswith("the floor") else f"{i}": s for i, s in said
+        }
+    facts = {"certificate": certificate} if certificate or can_go_on else None
+    return {"reference": facts, "faithful_draws": record.pop("fewest_draws", 0)}
 
 
 def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 from sklearn.datasets import make_moons
-from support import linear, with_last_layer
+from support import judging, linear, with_last_layer
 
 import ppl_compare as pc
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.check import FidelityCheck
 
 MODEL = pc.Model([16])
 APPROXIMATIONS = ["dropout", "meanfield"]
@@ -34,8 +32,9 @@ def classification():
 
 def judged(result, posterior, reference=None):
     reference = reference or result.posteriors["hmc"]
-    setting = Setting(reference, None, result.probes, result.probes["test"], 0.25, 0)
-    return FidelityCheck(setting).of_method(posterior)
+    return judging(reference, result.train, result.probes, result.probes["test"]).entry(
+        posterior, True
+    )
 
 
 def close_to_hmc(scores, hmc):
@@ -49,7 +48,6 @@ def close_to_hmc(scores, hmc):
 
 @pytest.mark.parametrize("method", APPROXIMATIONS)
 @pytest.mark.parametrize("task", ["regression", "classification"])
-@pytest.mark.slow
 def test_approximations_predict_nearly_as_well_as_hmc(task, method, request):
     result = request.getfixturevalue(task)
     methods = result.summary["methods"]
@@ -89,7 +87,6 @@ def test_the_landmarks_span_the_scale(regression):
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])
-@pytest.mark.slow
 def test_a_second_hmc_run_is_faithful(task, request):
     result = request.getfixturevalue(task)
     entry = judged(result, pc.fit(MODEL, result.train, "hmc", seed=1))
@@ -109,10 +106,10 @@ def test_hard_labels_are_unfaithful(classification):
 def test_short_chains_are_inconclusive(regression):
     short = pc.fit(MODEL, regression.train, "hmc", draws=40)
     assert not short.converged
-    assert "ESS" in short.record.status
+    assert "ess_bulk" in short.certificate.failures
     entry = judged(regression, regression.posteriors["dropout"], reference=short)
     assert (entry["verdict"], entry["predictive_verdict"]) == ("inconclusive", "inconclusive")
-    assert "not certified" in entry["reason"]
+    assert entry["cause"] == "uncertified"
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,6 @@ def test_it_is_stored_as_json_and_predicts_without_its_module(result, tmp_path, 
     )
 
 
-@pytest.mark.slow
 def test_a_graph_works_in_a_grid_and_in_a_users_test(result, tmp_path, here):
     model = pc.Model.from_torch(Line(), example=np.eye(3), likelihood={"noise_sd": 0.5})
     table = pc.grid(rows(40), folder=tmp_path, models=model, methods=["meanfield"])
@@ -170,7 +169,26 @@ def test_no_row_is_judged_with_a_noise_that_it_helped_to_fit():
     test = rows(20, 1)
     test.y[0] += 30
     entry = pc.audit(Line(0), rows(50), test=test, budget=1e-6).summary["methods"]["network"]
+    assert entry["settings"]["noise_rows"] == 20
     assert entry["log_likelihood"] < -30  # with its own noise, it would be −3.3
+
+
+def test_the_noise_does_not_depend_on_where_an_outlier_stands():
+    test, found = rows(3_000, 1), []
+    test.y[0] += 60
+    for order in (np.arange(3_000), np.roll(np.arange(3_000), 1)):
+        result = pc.audit(Line(0), rows(50), test=test.take(order), budget=1e-6)
+        found.append(result.posteriors["network"].noise()[0, 0, 0])
+    assert found == pytest.approx([result.summary["methods"]["network"]["rmse"]] * 2, rel=1e-3)
+
+
+def test_the_error_in_our_noise_convicts_no_network(result):
+    """The noise is 0.5, but twenty rows could well show 0.72. Many rows could not."""
+    judge, network = pc.Judge(result.posteriors["hmc"], result.test), result.posteriors["hmc"]
+    wide = network.take(chains=[0, 1]).with_parameters({"noise_sd": np.array([0.72])})
+    for count, cause in ((20, "noise_unsure"), (20_000, "above_limit")):
+        record = replace(wide.record, converged=True, settings={"noise_rows": count})
+        assert judge(replace(wide, record=record))["predictive_cause"] == cause
 
 
 def test_the_noise_is_the_same_with_or_without_a_reference(chosen):
@@ -200,14 +218,15 @@ def test_the_report_says_what_was_held_fixed():
 
 
 @pytest.mark.parametrize("kind", [Line, Branching])
-@pytest.mark.parametrize(("noise", "verdict"), [(0.5, "calibrated"), (1.5, "miscalibrated")])
+@pytest.mark.parametrize(("noise", "verdict"), [(None, "calibrated"), (0.5, "miscalibrated")])
 def test_with_no_reference_there_is_still_a_verdict(kind, noise, verdict, tmp_path):
     said = "HMC would need at least" if kind is Line else "control flow depends on the data"
     with pytest.warns(UserWarning, match=said):
         result = pc.audit(
             kind(0.001),
             rows(2_000),
-            test=rows(1_000, 1, noise),
+            test=rows(1_000, 1, 1.5),
+            likelihood=noise and {"noise_sd": noise},
             budget=0.01 if kind is Line else 600,
         )
     entry, network = result.summary["methods"]["network"], result.posteriors["network"]
@@ -255,7 +274,13 @@ def build():
     assert "fails on 4 rows of shape (3,)" in call(*command.split())[2]
     for _ in range(2):
         status, out, _ = call(
-            *command.split(), "--shape", "1,3", "--require", "network:calibration"
+            *command.split(),
+            "--shape",
+            "1,3",
+            "--noise-sd",
+            0.5,
+            "--require",
+            "network:calibration",
         )
         assert (status, out.split()[:6]) == (
             1,

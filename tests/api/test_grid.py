@@ -165,12 +165,11 @@ def test_a_failed_cell_is_recorded_and_tried_again(line, tmp_path, here, monkeyp
 def test_a_full_disk_loses_nothing(line, tmp_path, here, monkeypatch):
     before = pc.grid(line, folder=tmp_path, **QUICK)
 
-    def no_room(path, content):
-        path.write_text("half")
+    def no_room(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", no_room)
+        patch.setattr(os, "fsync", no_room)
         with pytest.raises(pc.InputError, match=r"No space left.*intact"):
             pc.grid(line, folder=tmp_path, splits=2, **QUICK)
     assert not list(tmp_path.rglob("*.tmp"))
@@ -262,7 +261,6 @@ def start(stack, arguments):
     return process
 
 
-@pytest.mark.slow
 def test_two_commands_share_a_folder_and_one_is_interrupted(tmp_path):
     arguments = ["ppl_compare", *command(tmp_path, "--splits", "3", "--workers", "1")]
     with ExitStack() as stack:
@@ -307,7 +305,6 @@ pc.grid(data, folder={str(tmp_path / "a")!r}, models=pc.Model([3]), methods=["hm
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-@pytest.mark.slow
 def test_a_cluster_gives_the_same_table_though_a_worker_is_killed(
     spread, line, tmp_path, monkeypatch
 ):

@@ -13,8 +13,8 @@ import ppl_compare as pc
 from ppl_compare.data.probes import make_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.posterior import posterior as contract
-from ppl_compare.posterior.certificate import certify
-from ppl_compare.posterior.monitor import monitored
+from ppl_compare.reference.certificate import certify
+from ppl_compare.reference.monitor import Quantity, monitored
 
 
 def at_one(posterior):
@@ -113,9 +113,9 @@ def test_an_unfinished_fit_is_not_blamed_on_its_family():
 
 @pytest.mark.parametrize("offsets", [0, np.arange(4)[:, None, None]])
 def test_constant_chains_are_uncertified(offsets):
-    certificate = certify(np.ones((4, 1_000, 1)) + offsets, ["f"])
+    certificate = certify(np.ones((4, 1_000, 1)) + offsets, [Quantity("f")])
     assert not certificate.certified
-    assert "never changes" in certificate.failures[0]
+    assert [*certificate.failures] == ["undefined"]
 
 
 def test_chains_are_diagnosed_on_functions_not_weights(line, rng):
@@ -136,7 +136,7 @@ def test_chains_are_diagnosed_on_functions_not_weights(line, rng):
             *monitored(posterior.bound, posterior.encoding, draws, fit, {"train": line.x})
         ).certified
 
-    assert not certify(draws["b0"], list("abcdef")).certified
+    assert not certify(draws["b0"], [*map(Quantity, "abcdef")]).certified
     assert certified()
     draws["b1"][0] += 0.3
     assert not certified()

@@ -6,20 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from support import judging, posterior_of
 from torch import nn
 
 import ppl_compare as pc
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.check import FidelityCheck
 from ppl_compare.checks.fidelity.intervals import Estimate
-from ppl_compare.checks.fidelity.verdict import Criterion, decide_on_few
+from ppl_compare.checks.fidelity.verdict import Criterion, Place, decide
 from ppl_compare.data.probes import held_out_probes, make_probes
 from ppl_compare.data.problem import Problem
-from ppl_compare.posterior.certificate import Certificate
-from ppl_compare.posterior.monitor import prior_weights
-from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior
-from ppl_compare.report.page import figures
+from ppl_compare.reference.monitor import prior_weights
+from ppl_compare.report.page import FIGURES
 
 pytestmark = pytest.mark.filterwarnings("ignore:HMC would need", "ignore:The labels are taken")
 X = np.random.default_rng(0).normal(size=(250, 3))
@@ -46,7 +42,7 @@ def test_an_audit_of_many_classes_takes_those_that_no_row_has_in_bounded_memory(
     assert np.isfinite(result.summary["methods"]["network"]["log_likelihood"])
     assert sum(map(len, result.probes.values())) * 300 < 10_000
     tracemalloc.start()
-    drawn = figures(result, ["functions", "predictions"])
+    drawn = {name: FIGURES[name](result) for name in ("functions", "predictions")}
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6  # one plotted line, all at once, takes 290 MB
@@ -65,20 +61,17 @@ def test_a_region_is_cut_to_a_sample_of_its_usual_points(outputs, points):
 
 def test_a_region_that_was_cut_to_a_few_points_cannot_acquit(rng, monkeypatch):
     problem = with_targets(2)
-    record = Record("hmc", 0, True, "", {}, Certificate(True, (), 4, 1_000, 10, 0))
 
     def drawn():
         weights = prior_weights(problem.network, 4_000, rng) | {"noise_sd": np.ones((1, 4_000, 2))}
         chains = {name: each.reshape(4, -1, *each.shape[2:]) for name, each in weights.items()}
-        return WeightPosterior(problem.bound, problem.encoding, chains, record)
+        return posterior_of(pc.Model([]), problem.data, chains, certified=True)
 
     reference, true = drawn(), drawn()
     narrow = replace(true, draws={name: each / 20 for name, each in true.draws.items()})
-    probes, test = {"train": X[:5]}, problem.data.take(np.arange(5))
-    setting = Setting.of(reference, problem.data, test, probes, 0.25, 0)
 
     def verdicts(posterior):
-        entry = FidelityCheck(setting).of_method(posterior)
+        entry = judging(reference, problem.data, {"train": X[:5]}, X[:5]).entry(posterior, True)
         return {entry["verdict"], entry["predictive_verdict"]}
 
     assert verdicts(true) == {"faithful"}
@@ -89,8 +82,8 @@ def test_a_region_that_was_cut_to_a_few_points_cannot_acquit(rng, monkeypatch):
 
 @pytest.mark.parametrize(("points", "word"), [(2, "inconclusive"), (20, "unfaithful")])
 def test_an_average_over_very_few_points_convicts_only_of_a_gross_error(points, word):
-    mild = Criterion(Estimate(0.4, 0.35, 0.45), 0.25, "distance", "here", "it errs", "by a little")
-    assert decide_on_few([mild], points).word == word
+    mild = Criterion(Estimate(0.4, 0.35, 0.45), 0.25, "distance", Place(), "marginal")
+    assert decide([mild], few=points).verdict == word
 
 
 def test_labels_that_may_be_no_positions_are_asked_about():

@@ -52,7 +52,6 @@ def verdicts(result):
     return {name: entry["verdict"] for name, entry in result.summary["methods"].items()}
 
 
-@pytest.mark.slow
 def test_a_full_covariance_is_faithful_and_a_diagonal_one_is_not():
     mcmc = infer.MCMC(
         infer.NUTS(regression),

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import ppl_compare as pc
-from ppl_compare.api.external import as_posterior
+from ppl_compare.adapters.external import as_posterior
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.importing.module import read_module
 from ppl_compare.model.jax_namespace import JAX

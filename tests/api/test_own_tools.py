@@ -18,7 +18,8 @@ from support import STANDARD_ERRORS, exact_linear, linear
 
 import ppl_compare as pc
 from ppl_compare.estimators import BayesianClassifier, BayesianRegressor
-from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.export import load_arviz
+from ppl_compare.reference import diagnostics
 
 QUICK = {"options": {"drop_rate": 0.05, "max_steps": 60, "restarts": 1, "draws": 30}}
 
@@ -83,9 +84,9 @@ def test_arviz_gives_the_exact_leave_one_out_density(line, tmp_path):
         pc.load(tmp_path).posteriors["hmc"].to_arviz(),
         pc.load_posterior(tmp_path / "hmc.nc").to_arviz(line),
     ):
-        loo = arviz_api.load().loo(opened)
+        loo = load_arviz().loo(opened)
         draws = opened["log_likelihood"]["y"].sum("row").to_numpy()[..., None]
-        error = 2 * draws.std() / np.sqrt(arviz_api.bulk_ess(draws)[0])
+        error = 2 * draws.std() / np.sqrt(diagnostics.bulk_ess(draws)[0])
         found = loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd
         assert abs(found - sum(exact)) < STANDARD_ERRORS * error < abs(found - draws.mean())
 
@@ -95,7 +96,6 @@ def test_results_show_in_a_notebook(line):
     assert "<td>gp</td>" in result._repr_html_()
     assert "data:image/png" in result._repr_html_()
     assert "log_evidence" in result.posteriors["gp"]._repr_html_()
-    assert "<b>Rejected.</b> &lt;" in pc.MixtureCheck("rejected", "<")._repr_html_()
 
 
 CALLER = """
@@ -124,7 +124,6 @@ assert state()[1] == before and pools.items() <= state()[0].items()
 """
 
 
-@pytest.mark.slow
 def test_a_callers_settings_are_left_alone_and_jax_may_come_first(tmp_path):
     done = subprocess.run([sys.executable, "-c", CALLER, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

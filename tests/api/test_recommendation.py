@@ -15,11 +15,14 @@ from torch import nn
 import ppl_compare as pc
 from ppl_compare.api.audit import Audit
 from ppl_compare.api.comparison import OUT_OF_TIME
-from ppl_compare.checks.recommendation import recommend
+from ppl_compare.data.problem import Problem
 from ppl_compare.estimators import BayesianClassifier, BayesianRegressor
 from ppl_compare.methods import deadline, registry
+from ppl_compare.methods.plan import Plan
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.report.summary import of_recommendation
+from ppl_compare.store.cache import Cache
 
 
 def entry(seconds, verdict="unfaithful", calibration="calibrated", covered=0.5, **more):
@@ -47,23 +50,25 @@ def test_the_cheapest_that_is_faithful_and_not_miscalibrated_is_named():
         "close": entry(1, "inconclusive"),
         "tabulated": entry(0, "faithful", prediction_cost=None),
     }
-    found = recommend(methods, "certified", {})
+    found = of_recommendation(methods, "certified", {})
     assert found["method"] == "unsure"
     assert "could not decide its calibration. Also passing: dear, tabulated." in found["reason"]
 
 
 def test_if_none_passes_the_nearest_is_named_or_the_model_is_blamed():
-    found = recommend(HMC | {"far": entry(1), "near": entry(2, covered=0.8)}, "certified", {})
+    found = of_recommendation(
+        HMC | {"far": entry(1), "near": entry(2, covered=0.8)}, "certified", {}
+    )
     assert found["method"] is None
     assert "The nearest is near, which is unfaithful" in found["reason"]
     off = dict.fromkeys(("hmc", "right"), entry(1, "faithful", "miscalibrated"))
-    assert "change the model" in recommend(off, "certified", {})["reason"]
+    assert "change the model" in of_recommendation(off, "certified", {})["reason"]
 
 
 @pytest.mark.parametrize("grade", ["provisional", "none"])
 def test_nothing_is_recommended_without_a_certificate(grade):
     methods = {"langevin": entry(1, "faithful"), "off": entry(2, "inconclusive", "miscalibrated")}
-    found = recommend(HMC | methods, grade, {})
+    found = of_recommendation(HMC | methods, grade, {})
     assert found["method"] is None
     assert "Miscalibrated: off. Not ruled out, cheapest first: langevin." in found["reason"]
     assert ("shares this reference's bias" in found["reason"]) == (grade == "provisional")
@@ -79,7 +84,6 @@ def files(tmp_path):
     return tmp_path / "my rows.csv", tmp_path / "new.csv", table["response"][300:].to_numpy()
 
 
-@pytest.mark.slow
 def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, files, tmp_path):
     rows, new, y = files
     own = ("--target", "response", "--model", "linear", "--test-fraction", 0.5, "--drop-inputs")
@@ -139,12 +143,20 @@ def test_all_leaves_out_what_does_not_suit_or_does_not_finish(line, call, files,
 @pytest.mark.parametrize(
     ("method", "options"), [("map", {}), ("lowrank", {}), ("langevin", {"batch_size": 8})]
 )
-def test_a_fit_stops_when_its_time_is_up(line, method, options, monkeypatch):
+def test_a_fit_stops_when_its_time_is_up(line, method, options):
     ticks = iter(range(10**9))
-    monkeypatch.setattr(deadline, "time", type("Clock", (), {"monotonic": ticks.__next__}))
-    with pytest.raises(deadline.OutOfTimeError), deadline.within(10):
+    with pytest.raises(deadline.OutOfTimeError), deadline.within(10, ticks.__next__):
         pc.fit(pc.Model([3]), line, method, **options)
     assert next(ticks) == 11
+
+
+def test_a_fit_that_runs_out_of_time_leaves_no_lock(line, tmp_path):
+    cache = Cache(tmp_path / "fits")
+    cache.folder.mkdir()
+    with pytest.raises(deadline.OutOfTimeError), deadline.within(0):
+        cache.fit(Plan.of(Problem.pose(pc.Model([3]), line), "map", 0, {}))
+    cache.forget([])
+    assert not [*tmp_path.iterdir()]
 
 
 def test_a_users_method_and_label_take_the_place_of_a_built_in_one(
@@ -204,7 +216,6 @@ def test_in_an_audit_langevin_starts_from_the_trained_network(build, size, weigh
         assert first.at(x).mean((0, 1)) == pytest.approx(average.at(x)[0, 0], abs=0.01)
 
 
-@pytest.mark.slow
 def test_an_audit_recommends_too(call, files, tmp_path):
     rows, new, _ = files
     (script := tmp_path / "net.py").write_text(

@@ -1,6 +1,5 @@
 """The calibration verdict, on posteriors and rows whose truth is known."""
 
-import json
 import re
 import tracemalloc
 from types import SimpleNamespace
@@ -13,23 +12,34 @@ from scipy.special import expit, logit
 from support import STANDARD_ERRORS, exact_linear, linear, posterior_of
 
 import ppl_compare as pc
-from ppl_compare.checks.base import Setting
+from ppl_compare.checks.baselines import skill
 from ppl_compare.checks.calibration import check, rates
-from ppl_compare.checks.calibration.check import CalibrationCheck
+from ppl_compare.checks.calibration.check import calibration
 from ppl_compare.checks.calibration.dependence import correlations
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.checks.finding import Split
+from ppl_compare.data.dataset import Blocks
 from ppl_compare.data.fingerprints import original_rows
+from ppl_compare.data.groups import with_groups
 from ppl_compare.posterior.tabulated import TabulatedPosterior
+from ppl_compare.report.summary import of_method
 
 GAUSSIAN = {"noise_sd": 1.0}
 
 
 def judged(posterior, train, test, groups=None, clusters=None):
-    test = None if test is None else posterior.encoding.align(test)
-    setting = Setting(None, test, {}, None, 0.25, 0, train, groups or {}, clusters)
-    entries = json.loads(json.dumps(CalibrationCheck(setting).of_method(posterior)))
-    return SimpleNamespace(**{k.removeprefix("calibration_"): v for k, v in entries.items()})
+    if test is not None:
+        test = posterior.encoding.align(with_groups(test, groups))
+        test.blocks = None if clusters is None else Blocks("group", "group", clusters)
+    found = calibration(posterior, Split(train, test, 0))
+    entry = of_method(posterior, {"calibration": found})
+    blame = found.details.get("blame")
+    return SimpleNamespace(
+        **{key: entry[f"calibration_{key}"] for key in ("verdict", "cause", "reason", "groups")},
+        details=found.details,
+        blamed=bool(blame and blame.on_model),
+    )
 
 
 def stating(x, y, likelihood=GAUSSIAN, bias=0.0, slope=0.0, certified=False, seen=0, **labels):
@@ -198,7 +208,7 @@ def test_few_rows_are_inconclusive_and_say_how_many_would_decide(rng):
         assert "About 500 test rows would decide" in found.reason
     found = judged(*exact_case(rng, 100, 1)[:2], None)
     assert (found.verdict, found.groups) == ("inconclusive", [])
-    assert "no test rows; hold out" in found.reason
+    assert found.cause == "no_test_rows"
 
 
 def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
@@ -209,7 +219,7 @@ def test_the_correlation_between_rows_is_the_orthant_probabilitys(rng):
         events = events_of(posterior, data)
         median = [each.span for each in events].index((0, 0.5))
         (found,) = correlations(
-            posterior, Rows.of(posterior, events, data, data, {}), (), [median], rng
+            posterior, Rows.of(posterior, events, data, data), (), [median], rng
         )
         assert found == pytest.approx(wanted, abs=STANDARD_ERRORS * 0.3 / 4_000**0.5)
 
@@ -230,7 +240,7 @@ def test_the_verdict_is_of_the_fit_and_a_true_model_is_not_blamed_for_its_chance
             wrong += 1
             assert each.verdict == "miscalibrated"
     assert [each.verdict for each in found].count("miscalibrated") >= max(wrong, 4)
-    assert sum("the model is at fault" in each.reason for each in found) <= 1
+    assert sum(each.blamed for each in found) <= 1
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -252,7 +262,7 @@ def test_intervals_that_hold_72_percent_are_miscalibrated_however_dependent_the_
     test.y[:, 0] = np.where(np.arange(100) < 72, table["upper"] - 0.1, table["upper"] + 0.1)
     found = judged(posterior, train, test)
     assert found.verdict == "miscalibrated"
-    assert "the model is at fault" not in found.reason
+    assert not found.blamed
 
 
 @pytest.mark.parametrize("told", ["input", "group"])
@@ -268,13 +278,24 @@ def test_a_group_of_nearly_all_the_rows_is_not_named_as_the_place(told, rng):
 def test_a_pass_says_when_a_constant_passes_too(rng):
     x, kind = table(rng, 5_000), {"kind": "categorical"}
     found = stating(x, rng.permutation(5_000) < 32, kind, bias=[0, logit(32 / 5_000)])
-    assert (found.verdict, "A constant passes too" in found.reason) == ("calibrated", True)
+    assert (found.verdict, found.details["constant_passes"]) == ("calibrated", True)
     for y, likelihood, slope in (
         (rng.random(5_000) < expit(x["dose"]), kind, [0, 1]),
         (x["dose"] + rng.normal(size=5_000), GAUSSIAN, 1),
     ):
         found = stating(x, y, likelihood, slope=slope)
-        assert (found.verdict, "constant" in found.reason) == ("calibrated", False)
+        assert (found.verdict, found.details["constant_passes"]) == ("calibrated", False)
+
+
+@pytest.mark.parametrize(("slope", "beats"), [(0, False), (2, True)])
+def test_a_constant_risk_beats_no_constant_however_the_rare_rows_fall(slope, beats, rng):
+    x = table(rng, 6_000)
+    y = rng.random(6_000) < expit(-6 + slope * x["dose"])
+    data, model = pc.Dataset(x, y), pc.Model([], standardize=False, single_logit=True)
+    train, test = data.take(np.arange(3_000)), data.take(np.arange(3_000, 6_000))
+    draws = {"w0": np.reshape([slope, 0.0, 0], (1, 1, 3, 1)), "b0": np.full((1, 1, 1), -6.5)}
+    found = skill(posterior_of(model, train, draws), Split(train, test, 0))
+    assert found.figures["beats_constant"] is beats
 
 
 def clustered(rng, count, size, share):
@@ -289,7 +310,7 @@ def test_a_few_held_out_groups_do_not_convict_a_true_model(rng):
     cases = [clustered(rng, 4, 250, 0.5) for _ in range(12)]
     found = [stating(x, y, clusters=codes) for x, y, codes in cases]
     assert [each.verdict for each in found].count("inconclusive") >= 11
-    assert sum("hold out more groups than 4" in each.reason for each in found) >= 11
+    assert sum(each.details.get("held_out_groups") == 4 for each in found) >= 11
     assert [stating(x, y).verdict for x, y, _ in cases].count("miscalibrated") >= 6
 
 
@@ -322,7 +343,7 @@ def test_draws_that_are_known_only_at_the_test_rows(rng):
         posterior, train, test = exact_case(rng, 500, 600, noise=noise)
         posterior = posterior.take(draws=slice(1, None))
         draws = TabulatedPosterior.of(posterior.at(test.x), test.x, posterior, posterior.record)
-        assert (found := judged(draws, train, test)) == judged(posterior, train, test)
+        assert (found := judged(draws, train, test)).groups == judged(posterior, train, test).groups
         assert found.verdict == word
 
 
@@ -362,8 +383,8 @@ def test_copies_of_a_row_count_once(rng):
     posterior, train, test = exact_case(rng, 200, 20)
     found = judged(posterior, train, test.take(np.arange(2_000) % 20))
     assert (found.verdict, found.groups[0]["rows"]) == ("inconclusive", 20)
-    assert "(1,980)" in found.reason
-    assert "repeats a training row" in judged(posterior, train, train).reason
+    assert found.details["copies"] == 1_980
+    assert judged(posterior, train, train).cause == "all_copies"
 
 
 def test_rows_that_are_equal_by_chance_are_not_copies(rng):
@@ -376,6 +397,16 @@ def test_rows_that_are_equal_by_chance_are_not_copies(rng):
     assert originals(rng.random(600) < 0.02) == 300
     assert originals(rng.normal(size=600).round(1)) == 300
     assert originals(rng.normal(size=600), copies=3) == 300
+
+
+def test_a_few_doses_on_a_log_scale_are_not_taken_for_a_continuous_input(rng):
+    dose = rng.choice([0.001, 0.01, 0.1, 1, 10, 100], 600)
+    data = pc.Dataset(np.c_[dose, rng.integers(2, size=600)], dose > 0.5)
+    encoding = posterior_of(pc.Model([]), data, {}).encoding
+    assert (
+        len(original_rows(data.take(np.arange(300)), data.take(np.arange(300, 600)), encoding))
+        == 300
+    )
 
 
 @pytest.mark.parametrize(("share", "rows"), [(0.02, 1_000), (0.001, 20_000)])
@@ -441,7 +472,7 @@ def test_only_a_certified_posterior_blames_the_model(rng, y, likelihood, bias, r
     )
     found = stating(*arguments, seen=500)
     assert found.verdict == "miscalibrated"
-    assert "fault" not in found.reason
+    assert not found.blamed
 
 
 def test_a_later_period_that_differs_calls_for_other_rows_and_no_other_likelihood(rng):
@@ -455,7 +486,7 @@ def test_a_later_period_that_differs_calls_for_other_rows_and_no_other_likelihoo
 def test_a_small_region_that_is_wrong_in_training_too_is_the_models_fault(rng):
     x = table(rng, 1_700)
     found = stating(x, rng.normal(size=1_700) + 8 * (x["age"] > 2), certified=True, seen=200)
-    assert "the model is at fault" in found.reason
+    assert found.blamed
 
 
 def test_a_prediction_that_is_not_a_number_is_a_miss(rng):

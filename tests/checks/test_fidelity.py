@@ -11,7 +11,7 @@ from ppl_compare.checks.fidelity import chances
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.functions import Functions
 from ppl_compare.checks.fidelity.intervals import Estimate
-from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS, Criterion, decide
+from ppl_compare.checks.fidelity.verdict import VARIATION_LIMITS, Criterion, Place, decide
 from ppl_compare.model.likelihoods.categorical import CategoricalMixture
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 from ppl_compare.posterior.floor import wasserstein
@@ -29,9 +29,9 @@ def test_wasserstein_is_the_cheapest_matching(rng):
 
 def judged(draws, reference, region="train", finite=False):
     """Of one function in one region; both are (chain, draw, point)."""
-    functions = Functions(reference[..., None], {region: reference.shape[2]}, ["y"], 0)
-    found, figures = functions.judge(draws[..., None], finite, 0.25)
-    return found, {key: value.get(region) for key, value in figures.items()}
+    functions = Functions(reference[..., None], {region: slice(0, reference.shape[2])}, ["y"], 0)
+    criteria, figures = functions.measure(draws[..., None], finite, 0.25)
+    return decide(criteria), {key: value.get(region) for key, value in figures.items()}
 
 
 def test_figures_between_gaussians(rng):
@@ -41,7 +41,7 @@ def test_figures_between_gaussians(rng):
     assert (figures["sd_ratio"], figures["mean_shift"]) == pytest.approx((0.6, 0.3), abs=0.02)
     covered = np.diff(stats.norm.cdf(stats.norm.interval(0.95, 0.3, 0.6))).item()
     assert figures["mass_covered"] == pytest.approx(covered, abs=0.01)
-    assert "it is over-confident and off-centre:" in found.reason
+    assert [*found.criterion.facts["errs"]] == ["narrow", "shifted"]
 
 
 def test_a_wrong_shape_is_seen_with_the_right_moments(rng):
@@ -49,13 +49,13 @@ def test_a_wrong_shape_is_seen_with_the_right_moments(rng):
         rng.choice([-1.0, 1.0], (1, 4_000, 10)), rng.normal(size=(4, 1_000, 10))
     )
     assert figures["distance"] == pytest.approx(np.sqrt(2 - 2 * np.sqrt(2 / np.pi)), abs=0.02)
-    assert "it has the wrong shape" in found.reason
+    assert [*found.criterion.facts["errs"]] == ["shape"]
 
 
 def test_the_floor_sees_chains_that_disagree(rng):
     reference = rng.normal(size=(4, 1_000, 5, 1))
     reference[:2] += 2
-    floor = Functions(reference, {"train": 5}, ["y"], 0).floor["train"]
+    floor = Functions(reference, {"train": slice(0, 5)}, ["y"], 0).floor["train"]
     assert floor == pytest.approx(2 / np.sqrt(2), abs=0.05)
 
 
@@ -110,12 +110,16 @@ def test_the_interval_counts_the_sampling_of_the_usual_regions(region, covered):
     ],
 )
 def test_the_verdict_follows_the_intervals(intervals, word):
-    criteria = [Criterion(Estimate(low, low, high), 0.25, *"abcd") for low, high in intervals]
-    assert decide(criteria).word == word
+    criteria = [
+        Criterion(Estimate(low, low, high), 0.25, "distance", Place(), "marginal")
+        for low, high in intervals
+    ]
+    assert decide(criteria).verdict == word
 
 
 def test_a_reference_that_never_varies_decides_nothing(rng):
-    assert judged(rng.normal(size=(1, 50, 2)), np.full((4, 50, 2), 0.1))[0].word == "inconclusive"
+    found = pc.compare_draws(np.full((4, 50, 2), 0.1), {"mine": rng.normal(size=(50, 2))})
+    assert found.summary["methods"]["mine"]["verdict"] == "inconclusive"
 
 
 def test_a_small_average_variation_does_not_excuse_hard_labels(rng):

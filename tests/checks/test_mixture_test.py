@@ -33,7 +33,6 @@ SMALL = Control((4,), draws=100)
         "masks coupled by 0.5",
     ],
 )
-@pytest.mark.slow
 def test_the_main_controls_are_right_nine_times_in_ten(name):
     right = sum(trial(name, seed)["right"] for seed in range(9))
     assert right == 9 or right + trial(name, 9)["right"] == 9
@@ -108,6 +107,7 @@ def test_a_large_bias_does_not_hide_a_loose_slab(rng):
     control = replace(ONE, slab=0.5)
     weights = control.weights(rng)
     found = pc.check_mixture(*control.problem(rng), weights | {"b1": weights["b1"] + 5})
+    assert "</b> &lt;" in replace(found, reason="<")._repr_html_()
     assert found.parts["slab"] == "rejected"
 
 

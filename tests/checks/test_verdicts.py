@@ -1,19 +1,20 @@
 """What the verdicts say of draws that are right, too few, or wrong in ways easy to miss."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import special
-from support import autoregressive, linear, posterior_of
+from support import autoregressive, judging, linear, posterior_of
 
 import ppl_compare as pc
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.fidelity.check import FidelityCheck
+from ppl_compare.checks.fidelity.check import without_a_reference
 from ppl_compare.checks.fidelity.functions import Functions
+from ppl_compare.checks.fidelity.verdict import decide
+from ppl_compare.report.reasons.fidelity import Reason
 
-SIZES = {"train": 40, "between": 20}
+SIZES = {"train": slice(0, 40), "between": slice(40, 60)}
+JOINT = ("band", "combination", "radius")
 X = np.r_[np.linspace(-2, 2, 40), np.linspace(-0.5, 0.5, 20)]
 
 
@@ -31,7 +32,12 @@ def reference():
 @pytest.fixture(scope="module")
 def judge(reference):
     functions = Functions(reference, SIZES, ["height", "weight"], 0)
-    return lambda draws, finite=False: functions.judge(draws, finite, 0.25)[0]
+    return lambda draws, finite=False: found_by(functions, draws, finite)
+
+
+def found_by(functions, draws, finite=False):
+    criteria, figures = functions.measure(draws, finite, 0.25)
+    return replace(decide(criteria), figures=figures)
 
 
 def changed(f, where, change):
@@ -46,14 +52,14 @@ def changed(f, where, change):
     ids=["as they are", "single precision", "rounded"],
 )
 def test_true_draws_are_faithful(change, judge, rng):
-    assert judge(change(smooth(rng))).word == "faithful"
+    assert judge(change(smooth(rng))).verdict == "faithful"
 
 
 def test_the_draws_that_chose_the_directions_are_not_held_against_the_reference(rng):
     reference = rng.normal(size=(4, 600, 200, 1))
-    functions = Functions(reference, {"train": 200}, ["y"], 0)
-    assert functions.judge(reference, False, 0.25)[0].word == "faithful"
-    assert functions.judge(reference[:, :200], False, 0.25)[0].word != "unfaithful"
+    functions = Functions(reference, {"train": slice(0, 200)}, ["y"], 0)
+    assert found_by(functions, reference).verdict == "faithful"
+    assert found_by(functions, reference[:, :200]).verdict != "unfaithful"
 
 
 def test_a_direction_in_which_the_chains_barely_move_convicts_nobody():
@@ -62,55 +68,62 @@ def test_a_direction_in_which_the_chains_barely_move_convicts_nobody():
         return slow + rng.normal(size=(4, 500, 1, 1)) * (-1) ** np.arange(50)[:, None]
 
     for rng in map(np.random.default_rng, range(10)):
-        functions = Functions(draws(rng, 0.99), {"train": 50}, ["y"], 0)
-        assert functions.judge(draws(rng, 0), False, 0.25)[0].word != "unfaithful"
+        functions = Functions(draws(rng, 0.99), {"train": slice(0, 50)}, ["y"], 0)
+        assert found_by(functions, draws(rng, 0)).verdict != "unfaithful"
 
 
 @pytest.mark.parametrize(
-    ("where", "words"),
-    [
-        (np.s_[:, :, 40:], "Across the regions|across the regions"),
-        (np.s_[..., 0], ""),
-        (np.s_[:, :, 7], ""),
-    ],
+    "where",
+    [np.s_[:, :, 40:], np.s_[..., 0], np.s_[:, :, 7]],
     ids=["regions", "functions", "one point"],
 )
-def test_a_lost_dependence_is_unfaithful(where, words, judge, rng):
+def test_a_lost_dependence_is_unfaithful(where, judge, rng):
     found = judge(changed(smooth(rng), where, lambda f: rng.permutation(f, axis=1)))
-    assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
-    assert re.search(words, found.reason)
+    assert (found.verdict, found.criterion.fault in JOINT) == ("unfaithful", True)
+    assert found.criterion.place.region is None or where != np.s_[:, :, 40:]
 
 
 @pytest.mark.parametrize("change", [np.negative, lambda f: f[:, ::-1]], ids=["opposed", "apart"])
 def test_every_point_must_move_with_the_rest_however_few_the_covariance_holds(change, rng):
     reference, f = (smooth(rng, chains, 300)[..., :1] for chains in (2, 6))
-    functions = Functions(reference, {"train": 60}, ["y"], 0)
-    assert functions.judge(f, False, 0.25)[0].word == "faithful"
+    functions = Functions(reference, {"train": slice(0, 60)}, ["y"], 0)
+    assert found_by(functions, f).verdict == "faithful"
     for point in functions.dependence["train", None].others[::8]:
-        found = functions.judge(changed(f, np.s_[:, :, point], change), False, 0.25)[0]
-        assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
+        found = found_by(functions, changed(f, np.s_[:, :, point], change))
+        assert (found.verdict, found.criterion.fault in JOINT) == ("unfaithful", True)
 
 
 def test_hmcs_own_draws_permuted_at_each_point_are_unfaithful(judge, reference, rng):
     found = judge(rng.permuted(reference, axis=1))
-    assert (found.word, "do not vary together" in found.reason) == ("unfaithful", True)
+    assert (found.verdict, found.criterion.fault in JOINT) == ("unfaithful", True)
 
 
 def test_a_point_at_which_the_reference_is_constant_is_still_judged(rng):
     reference, f = (smooth(rng, 4, 500) * (np.arange(60) > 0)[:, None] for _ in range(2))
     functions = Functions(reference, SIZES, ["height", "weight"], 0)
     for error, word in ((1e-6, "faithful"), (5, "unfaithful")):
-        found = functions.judge(changed(f, np.s_[:, :, 0, 1], lambda _, e=error: e), False, 0.25)
-        assert found[0].word == word
+        found = found_by(functions, changed(f, np.s_[:, :, 0, 1], lambda _, e=error: e))
+        assert found.verdict == word
+
+
+def test_rounding_error_at_a_pinned_point_is_no_spread(rng):
+    """A Brownian bridge, whose end is zero but for the error of a subtraction."""
+    walks = rng.normal(size=(2, 4, 1_000, 10)).cumsum(axis=-1)
+    reference, true = walks - walks[..., -1:] / 10 * np.arange(1, 11)
+    assert 0 < np.ptp(reference[..., -1]) < 1e-12
+    single = walks[1].astype(np.float32)
+    single = single - single[..., -1:] / np.float32(10) * np.arange(1, 11, dtype=np.float32)
+    summary = pc.compare_draws(reference, {"single": single, "loose": true + walks[1]}).summary
+    assert [each["verdict"] for each in summary["methods"].values()] == ["faithful", "unfaithful"]
 
 
 def test_dependence_that_is_not_linear_is_seen(rng):
-    functions = Functions(rng.normal(size=(4, 500, 20, 1)), {"train": 20}, ["y"], 0)
+    functions = Functions(rng.normal(size=(4, 500, 20, 1)), {"train": slice(0, 20)}, ["y"], 0)
     f = rng.normal(size=(1, 3_000, 20, 1))
-    assert functions.judge(f, False, 0.25)[0].word == "faithful"
+    assert found_by(functions, f).verdict == "faithful"
     tied = np.abs(f[:, :, :1]) * np.sign(f)  # as normal and as uncorrelated as before
-    found = functions.judge(tied, False, 0.25)[0]
-    assert (found.word, "how far a whole draw strays" in found.reason) == ("unfaithful", True)
+    found = found_by(functions, tied)
+    assert (found.verdict, found.criterion.fault == "radius") == ("unfaithful", True)
 
 
 def sharing_a_baseline(rng, chains, own=0.1):
@@ -120,12 +133,12 @@ def sharing_a_baseline(rng, chains, own=0.1):
 @pytest.mark.parametrize("own", [0.1, 0.02])
 @pytest.mark.parametrize("fault", ["none", "rounded", "first is largest", "no doubt", "too sure"])
 def test_contrasts_are_judged_however_much_the_points_share(own, fault, rng):
-    functions = Functions(sharing_a_baseline(rng, 4, own), {"mine": 5}, ["y"], 0)
+    functions = Functions(sharing_a_baseline(rng, 4, own), {"mine": slice(0, 5)}, ["y"], 0)
     f = sharing_a_baseline(rng, 4, own * {"no doubt": 0, "too sure": 0.5}.get(fault, 1))
     f[:, :, 0] += 3 * own * (fault == "first is largest")
-    found, figures = functions.judge(f.round(1) if fault == "rounded" else f, False, 0.25)
-    assert figures["distance"]["mine"] < 0.15
-    assert found.word == ("faithful" if fault in ("none", "rounded") else "unfaithful")
+    found = found_by(functions, f.round(1) if fault == "rounded" else f)
+    assert found.figures["distance"]["mine"] < 0.15
+    assert found.verdict == ("faithful" if fault in ("none", "rounded") else "unfaithful")
 
 
 @pytest.mark.parametrize("at", [1, 0.9, 1.1])
@@ -135,31 +148,38 @@ def test_draws_that_miss_narrow_modes_are_unfaithful_though_they_are_near(at, po
         signs = np.resize([-1, 1], (4, 1_000))[..., None, None] * np.ones((6, 1))
         return rng.permutation(signs, axis=1) * where + 0.005 * rng.normal(size=signs.shape)
 
-    functions = Functions(modes(1), {"mine": 6}, ["y"], 0)
+    functions = Functions(modes(1), {"mine": slice(0, 6)}, ["y"], 0)
     where = changed(np.ones((6, 1)), points, lambda ones: at * ones)
-    found, figures = functions.judge(modes(where), False, 0.25)
-    assert figures["distance"]["mine"] < 0.11
-    assert (found.word == "unfaithful") == (at != 1)
+    found = found_by(functions, modes(where))
+    assert found.figures["distance"]["mine"] < 0.11
+    assert (found.verdict == "unfaithful") == (at != 1)
 
 
 def test_a_reference_with_an_atom_covers_its_like(rng):
     reference, f = rng.normal(size=(2, 4, 1_000, 3, 1)).clip(0)
-    found, figures = Functions(reference, {"mine": 3}, ["y"], 0).judge(f, False, 0.25)
-    assert (found.word, figures["mass_covered"]["mine"] > 0.95) == ("faithful", True)
+    found = found_by(Functions(reference, {"mine": slice(0, 3)}, ["y"], 0), f)
+    assert (found.verdict, found.figures["mass_covered"]["mine"] > 0.95) == ("faithful", True)
 
 
 def test_one_wrong_function_or_point_is_not_averaged_away(judge, reference, rng):
     sd, f = reference.std(axis=(0, 1)), smooth(rng)
     found = judge(f + sd * [0, 0.4] * (np.arange(60) >= 40)[:, None])
-    assert (found.word, found.region) == ("unfaithful", "between")
-    assert found.reason.startswith("For weight in the gaps between the training rows, it is off-c")
+    assert (found.verdict, found.criterion.place.region) == ("unfaithful", "between")
+    assert (found.criterion.place.function, found.criterion.facts["errs"][0]) == (
+        "weight",
+        "shifted",
+    )
+    assert Reason()(found).startswith("For weight in the gaps between the training rows, it is off")
     found = judge(changed(f, np.s_[:, :, 3, 0], lambda values: values + 1.5 * sd[3, 0]))
-    assert found.reason.startswith("For height at the training rows, at 1 of 40 points, it is off")
+    assert found.criterion.place == ("train", "height", (1, 40))
 
 
 def test_the_reason_names_the_region_that_covers_least_not_the_farthest(judge, rng):
     found = judge(smooth(rng) * np.where(np.arange(60) < 40, 3, 0.1)[:, None])
-    assert (found.region, "over-confident" in found.reason) == ("between", True)
+    assert (found.criterion.place.region, "narrow" in found.criterion.facts["errs"]) == (
+        "between",
+        True,
+    )
 
 
 @pytest.mark.parametrize("count", [30, 50])
@@ -167,23 +187,20 @@ def test_few_true_draws_are_inconclusive_and_as_many_as_it_asks_for_decide(count
     words = []
     for rng in map(np.random.default_rng, range(5)):
         found = judge(smooth(rng, 1, count))
-        assert found.word == "inconclusive"
-        asked = re.match(
-            rf"Its {count} draws are too few to tell; about ([\d,]+) would", found.reason
-        )
-        needed = int(asked[1].replace(",", ""))
+        assert (found.verdict, found.cause) == ("inconclusive", "few_draws")
+        needed = found.details["needed"]
         assert 500 < needed < 5_000
-        words.append(judge(smooth(rng, 1, needed)).word)
+        words.append(judge(smooth(rng, 1, needed)).verdict)
     assert words == ["faithful"] * 5
 
 
 @pytest.mark.parametrize("change", [lambda f: 0.2 * f, lambda f: f + 4, lambda f: 4 * f])
 def test_few_draws_that_are_far_off_are_unfaithful(change, judge, rng):
-    assert judge(change(smooth(rng, 1, 30))).word == "unfaithful"
+    assert judge(change(smooth(rng, 1, 30))).verdict == "unfaithful"
 
 
 def test_draws_that_are_not_numbers_are_not_faithful(judge, rng):
-    assert judge(changed(smooth(rng), np.s_[0, 5, 5], lambda f: np.nan)).word == "inconclusive"
+    assert judge(changed(smooth(rng), np.s_[0, 5, 5], lambda f: np.nan)).verdict == "inconclusive"
 
 
 class Run:
@@ -193,15 +210,14 @@ class Run:
         rng, data = np.random.default_rng(seed), pc.Dataset(x, y)
         self.x, self.centre, self.spread, self.rng = x[:200], np.array(centre), spread, rng
         self.reference = posterior_of(model, data, {"w0": self.weights(4, 500)}, certified=True)
-        setting = Setting(self.reference, None, {"test": self.x}, self.x, 0.25, 0, data)
-        self.check = FidelityCheck(setting)
+        self.check = judging(self.reference, data, {"test": self.x}, self.x)
 
     def weights(self, *shape):
         return self.centre + self.spread * self.rng.normal(size=(*shape, *self.centre.shape))
 
     def __call__(self, weights, finite=False):
         record = replace(self.reference.record, finite=finite)
-        return self.check.of_method(replace(self.reference, draws={"w0": weights}, record=record))
+        return self.check.entry(replace(self.reference, draws={"w0": weights}, record=record), True)
 
 
 def regression(rng, spread, outputs=1):
@@ -247,10 +263,10 @@ def test_a_pass_says_when_a_point_estimate_passes_too(spread, passes, copies, rn
 
 def test_the_reference_covers_itself_and_nothing_is_covered_without_one(rng):
     run = regression(rng, 0.1)
-    own = run.check.of_method(run.reference)
+    own = run.check.entry(run.reference, True)
     assert own["mass_covered"]["test"] == pytest.approx(0.95, abs=4.5 * np.sqrt(2 * 0.0475 / 1_000))
-    assert FidelityCheck.of_method_without_reference.keys() == own.keys()
-    assert FidelityCheck.of_method_without_reference["mass_covered"] == {}
+    absent = without_a_reference(None)["functions"].figures
+    assert (absent["mass_covered"], absent.keys() <= own.keys()) == ({}, True)
 
 
 def test_the_predictions_of_each_target_are_judged_apart(rng):
@@ -327,7 +343,7 @@ def test_few_true_draws_that_miss_the_rare_doubtful_one_are_not_convicted(rng):
     run = two_sure_classes(rng, 0.1)
     weights = run.weights(4, 500) + np.where(rng.random((4, 500, 1, 1)) < 0.03, [-7, 0], [7, 0])
     reference = replace(run.reference, draws={"w0": weights})
-    run.check = FidelityCheck(replace(run.check.setting, reference=reference))
+    run.check = judging(reference, run.check.split.train, {"test": run.x}, run.x)
     few, many = (run(run.weights(1, count) + np.array([7, 0])) for count in (30, 3_000))
     assert (few["predictive_verdict"], many["predictive_verdict"]) == ("inconclusive", "unfaithful")
 

@@ -80,7 +80,7 @@ def test_the_summary_keeps_its_contract(stored):
         summary["format"],
         summary["reference"]["certified"],
         summary["mixture_test"]["verdict"],
-    ) == (2, True, "rejected")
+    ) == (3, True, "rejected")
     assert list(summary["methods"]) == ["dropout", "meanfield", "hmc"]
     for entry in summary["methods"].values():
         assert {entry["verdict"], entry["predictive_verdict"]} <= {

@@ -5,14 +5,14 @@ import os
 import pytest
 
 import ppl_compare as pc
-from ppl_compare.api import helper
+from ppl_compare.api import worker
 from ppl_compare.methods import dropout
 
 
 @pytest.fixture
 def run(line, tmp_path, call, monkeypatch):
     line.inputs.assign(y=line.y).to_csv(rows := tmp_path / "line.csv", index=False)
-    monkeypatch.setattr(helper, "cores", lambda: 2)
+    monkeypatch.setattr(worker, "cores", lambda: 2)
     options = "--target y --model linear --methods dropout,hmc --drop-rate 0.1 --drop-inputs"
 
     def run():
@@ -36,11 +36,11 @@ def test_it_gives_the_same_fit_and_tells_each_verdict_as_it_comes(run, monkeypat
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_second_process_that_dies_costs_nothing_but_time(run, monkeypatch):
-    start = helper.one_process
+    start = worker.one_process
 
     def doomed():
         (process := start()).submit(os._exit, 1)
         return process
 
-    monkeypatch.setattr(helper, "one_process", doomed)
+    monkeypatch.setattr(worker, "one_process", doomed)
     assert run()[0].posteriors["dropout"].converged

@@ -382,7 +382,6 @@ def test_inspect_shows_how_a_file_is_read(tmp_path, call):
         ("penguins", "species", 344, 7, "classification"),
     ],
 )
-@pytest.mark.slow
 def test_ordinary_files_run_to_a_report(
     name, target, rows, inputs, task, public_data, call, tmp_path
 ):

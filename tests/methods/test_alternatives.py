@@ -15,7 +15,7 @@ import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import langevin, laplace
 from ppl_compare.methods.kernels import coordinates, surrogate
-from ppl_compare.methods.sampling import landscape, minibatch
+from ppl_compare.methods.sampling import density, minibatch
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training.elbo import pyro_model
 from ppl_compare.methods.training.guides import FactorStack
@@ -111,14 +111,14 @@ def test_langevin_keeps_its_step_when_it_only_lacks_draws(monkeypatch):
 def test_the_samplers_start_where_the_prior_would_overflow(kind, rng, monkeypatch):
     model = pc.Model([4], prior={"weight_sd": 30.0}, likelihood={"kind": kind})
     problem = Problem.pose(model, pc.Dataset(rng.normal(size=(200, 1)), rng.poisson(20, 200)))
-    place = landscape.Landscape.of(problem, jax.devices()[0])
+    place = density.Density.of(problem, jax.devices()[0])
     gradient = jax.jit(jax.grad(surrogate.plain(problem.bound, place.target, 1.0, 0.01)))
 
     def steepest():
         return np.abs([gradient(place.dispersed(rng)) for _ in range(20)]).max()
 
     assert steepest() < 1e12
-    monkeypatch.setattr(landscape, "STEEPEST", np.inf)
+    monkeypatch.setattr(density, "STEEPEST", np.inf)
     assert not steepest() < 1e12
 
 

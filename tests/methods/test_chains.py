@@ -11,8 +11,9 @@ import ppl_compare as pc
 from ppl_compare import parallel
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
+from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.sampling import chains, sampler
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.sampler import WINDOW, Sampler
 from ppl_compare.model.namespace import NUMPY
 
@@ -24,30 +25,25 @@ def reference(line):
     return pc.fit(MODEL, line, "hmc", draws=100)
 
 
-@pytest.fixture
-def ticking(monkeypatch):
-    """A machine on which every look at the clock takes a second."""
-    clock = itertools.count()
-    monkeypatch.setattr(
-        hmc, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
-    )
+def slowly(data, **options):
+    """On a machine where every look at the clock takes a second."""
+    plan = Plan.of(Problem.pose(MODEL, data), "hmc", 0, {"draws": 100, **options})
+    return hmc.fit(plan.problem, 0, plan.options, clock=itertools.count().__next__)
 
 
-def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, ticking, monkeypatch):
+def test_a_slower_machine_with_one_core_gives_the_same_draws(line, reference, monkeypatch):
     monkeypatch.setattr(parallel, "cores", lambda: 1)
-    assert (
-        pc.fit(MODEL, line, "hmc", draws=100, budget=1e6).weights().identical(reference.weights())
-    )
+    assert slowly(line, budget=1e6).weights().identical(reference.weights())
 
 
 @pytest.mark.filterwarnings("ignore:HMC needs")
 @pytest.mark.parametrize("budget", [1, 100, 400])
-def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget, ticking):
-    short = pc.fit(MODEL, line, "hmc", draws=100, budget=budget)
+def test_a_larger_budget_continues_to_the_same_draws(line, reference, budget):
+    short = slowly(line, budget=budget)
     assert short.record.settings["draws"] < 100
     assert not short.converged
     assert "budget" in short.record.status
-    longer = pc.fit(MODEL, line, "hmc", draws=100, budget=1e6, resume=short)
+    longer = slowly(line, budget=1e6, resume=short)
     assert longer.weights().identical(reference.weights())
 
 
@@ -77,7 +73,7 @@ def after_warm_up(monkeypatch):
 
     def install(change):
         def changed(*arguments):
-            return change(state) if (state := review(*arguments)).clock.warm else state
+            return change(state) if (state := review(*arguments)).adaptation.warm else state
 
         monkeypatch.setattr(chains, "_review_warm_up", changed)
 
@@ -85,7 +81,9 @@ def after_warm_up(monkeypatch):
 
 
 def with_step(factor):
-    return lambda state: replace(state, clock=replace(state.clock, step=factor * state.clock.step))
+    return lambda state: replace(
+        state, adaptation=replace(state.adaptation, step=factor * state.adaptation.step)
+    )
 
 
 def frozen_chain(state):
@@ -122,7 +120,7 @@ def test_a_funnel_is_sampled_as_importance_sampling_finds_it(rng, after_warm_up,
         shares = neck.mean(axis=(1, 2))
         return abs(shares.mean() - expected) / max(shares.std(ddof=1) / 12**0.5, 1e-9)
 
-    after_warm_up(lambda state: replace(state, clock=replace(state.clock, step=0.12)))
+    after_warm_up(lambda state: replace(state, adaptation=replace(state.adaptation, step=0.12)))
     monkeypatch.setattr(chains, "SHRINK", 1.0)
     assert errors() < 3.5
     monkeypatch.setattr(sampler, "MOST_HALVINGS", 0)
@@ -130,9 +128,9 @@ def test_a_funnel_is_sampled_as_importance_sampling_finds_it(rng, after_warm_up,
 
 
 def test_a_frozen_chain_starts_again_and_all_begin_their_draws_anew(line, reference, after_warm_up):
-    after_warm_up(lambda state: state if state.clock.restarts else frozen_chain(state))
+    after_warm_up(lambda state: state if state.adaptation.restarts else frozen_chain(state))
     posterior = pc.fit(MODEL, line, "hmc", draws=100)
-    settings, born = posterior.record.settings, posterior.groups["sampler"]["born"].to_numpy()
+    settings, born = posterior.record.settings, posterior.checkpoint["sampler"]["born"].to_numpy()
     assert (settings["restarts"], posterior.shape) == (1, (4, 100))
     assert born.tolist() == [0, 0, reference.record.settings["warm_up"] + chains.FROZEN, 0]
     assert settings["warm_up"] >= born[2] + chains.MIN_WINDOWS * WINDOW
@@ -151,15 +149,15 @@ def test_a_divergence_at_the_smallest_step_stays_on_the_record(line, after_warm_
     after_warm_up(with_step(20))
     monkeypatch.setattr(sampler, "MOST_HALVINGS", 1)
     fit = pc.fit(MODEL, line, "hmc", draws=20)
-    assert fit.record.certificate.divergences == fit.groups["sample_stats"]["diverging"].sum() > 0
+    assert fit.certificate.divergences == fit.groups["sample_stats"]["diverging"].sum() > 0
 
 
 def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
     advance = chains.advance
 
     def one_is_late(*arguments):
-        if (state := advance(*arguments)).clock.warm and state.clock.elapsed <= 900:
-            state.pieces[-1]["log_likelihood"][0] -= (900 - state.clock.elapsed) / 3
+        if (state := advance(*arguments)).adaptation.warm and state.adaptation.elapsed <= 900:
+            state.pieces[-1]["log_likelihood"][0] -= (900 - state.adaptation.elapsed) / 3
         return state
 
     prompt = pc.fit(MODEL, line, "hmc")
@@ -171,7 +169,7 @@ def test_draws_count_as_warm_up_while_the_chains_are_apart(line, monkeypatch):
 
 @pytest.fixture
 def mover(line):
-    return Sampler.of(Landscape.of(Problem.pose(MODEL, line), jax.devices("cpu")[0]), 0)
+    return Sampler.of(Density.of(Problem.pose(MODEL, line), jax.devices("cpu")[0]), 0)
 
 
 def test_a_step_is_a_pure_function_of_its_state(mover):
@@ -185,14 +183,14 @@ def test_a_step_is_a_pure_function_of_its_state(mover):
 def test_trimming_and_thinning_keep_the_draws_that_the_clock_names(mover, monkeypatch):
     monkeypatch.setattr(chains, "KEPT_DRAWS", (30, 30))
     state, every = chains.start(mover, 2), []
-    while state.clock.draws < 150:
-        state = chains.decide(mover, state, mover.landscape.problem.x)
+    while state.adaptation.draws < 150:
+        state = chains.decide(mover, state, mover.density.problem.x)
         for _ in range(WINDOW):
             state = chains.advance(mover, state, 1)
-            every += [state.chains[0].log_likelihood] * state.clock.warm
-        if state.clock.warm and (elapsed := state.clock.elapsed) in (20, 80):
+            every += [state.chains[0].log_likelihood] * state.adaptation.warm
+        if state.adaptation.warm and (elapsed := state.adaptation.elapsed) in (20, 80):
             state = state.keeping_last(elapsed - (7 if elapsed == 20 else 33))
-    assert (state.clock.skipped, state.clock.thinning) == (40, 8)
+    assert (state.adaptation.skipped, state.adaptation.thinning) == (40, 8)
     assert state.kept["log_likelihood"][0].tolist() == every[40::8]
 
 

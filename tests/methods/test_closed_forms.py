@@ -7,7 +7,7 @@ from support import exact_linear, linear, matches
 
 import ppl_compare as pc
 from ppl_compare.methods.kernels import surrogate
-from ppl_compare.methods.sampling import landscape, sampler, transition
+from ppl_compare.methods.sampling import density, sampler, transition
 from ppl_compare.model.namespace import NUMPY
 
 NOISE, RATE = 0.5, 0.2
@@ -94,15 +94,15 @@ def test_hmc_learns_noise_and_scale_as_quadrature_does(rng):
         np.linspace(-1.5, 3, 200), np.linspace(-5, 5, 120), np.linspace(0.1, 2.5, 120)
     )
     squares = y @ y - 2 * w * (x[:, 0] @ y) + w**2 * (x**2).sum()
-    density = stats.norm.logpdf(w, scale=np.exp(log_scale)) - log_scale**2 / 2 - noise**2 / 2
-    density += -15 * np.log(noise) - squares / (2 * noise**2)
+    log_density = stats.norm.logpdf(w, scale=np.exp(log_scale)) - log_scale**2 / 2 - noise**2 / 2
+    log_density += -15 * np.log(noise) - squares / (2 * noise**2)
     model = linear(1, "learned", prior={"weight_sd": "learned"})
     draws = pc.fit(model, pc.Dataset(x, y), "hmc").weights()
     found = np.stack(
         [draws["w0"][..., 0, 0], np.log(draws["weight_sd0"]), draws["noise_sd"][..., 0]], -1
     )
-    assert matches(found, *moments(density, w, log_scale, noise))
-    assert not matches(found, *moments(density - np.log(noise) * 2, w, log_scale, noise))
+    assert matches(found, *moments(log_density, w, log_scale, noise))
+    assert not matches(found, *moments(log_density - np.log(noise) * 2, w, log_scale, noise))
 
 
 def test_hmc_softmax_regression_as_quadrature_does(rng):
@@ -142,7 +142,7 @@ class TestRoundedCorners:
     y = np.array([0.1, 0.5, 0.2, 0.7])
 
     def agrees_with_quadrature(self, monkeypatch, corner_steps):
-        monkeypatch.setattr(landscape, "CORNER_STEPS", corner_steps)
+        monkeypatch.setattr(density, "CORNER_STEPS", corner_steps)
         monkeypatch.setattr(sampler, "ACCEPTANCE", 0.3)
         model = pc.Model(
             [1], bias=False, standardize=False, prior={"weight_sd": 1}, likelihood={"noise_sd": 0.5}
@@ -150,9 +150,9 @@ class TestRoundedCorners:
         posterior = pc.fit(model, pc.Dataset(self.x, self.y), "hmc", draws=2_000)
         w, v = np.meshgrid(*[np.linspace(-6, 6, 1_200)] * 2)
         f = v[..., None] * np.maximum(w[..., None] * self.x, 0)
-        density = -(w**2 + v**2) / 2 - ((f - self.y) ** 2).sum(-1) / (2 * 0.5**2)
+        log_density = -(w**2 + v**2) / 2 - ((f - self.y) ** 2).sum(-1) / (2 * 0.5**2)
         found = posterior.functions([-1.0, 1.0])[..., 0]
-        return matches(found, *moments(density, f[..., 0], f[..., 3]))
+        return matches(found, *moments(log_density, f[..., 0], f[..., 3]))
 
     def test_the_draws_are_still_exact(self, monkeypatch):
         assert self.agrees_with_quadrature(monkeypatch, 15)

@@ -51,7 +51,6 @@ def test_no_tensor_is_left_on_the_cpu(method, variant, rng, monkeypatch):
     assert set(fetched) == {"meta"}
 
 
-@pytest.mark.slow
 def test_hmc_without_its_compiled_loops_samples_the_same_posterior(line, monkeypatch):
     """A GPU takes this path."""
     model, at = pc.Model([16]), line.x[:3]

@@ -197,7 +197,6 @@ def test_a_freely_tuned_noise_is_that_of_new_rows(rng, monkeypatch):
         pc.fit(pc.Model(), data, "dropout", tune_freely=True)
 
 
-@pytest.mark.slow
 def test_vi_finds_a_signal_in_the_difference_of_two_nearly_equal_inputs(monkeypatch):
     common, signal, noise = np.random.default_rng(0).normal(size=(3, 1_000))
     data = pc.Dataset(np.c_[common, common + 0.02 * signal], signal + 0.1 * noise)

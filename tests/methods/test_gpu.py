@@ -12,7 +12,7 @@ from torch import nn
 import ppl_compare as pc
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.joint import Joint
-from ppl_compare.methods.sampling.landscape import jax_device, running_on
+from ppl_compare.methods.sampling.density import jax_device, running_on
 from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training import loop, tuning
 from ppl_compare.model.jax_namespace import JAX

@@ -9,7 +9,7 @@ from support import exact_linear, linear
 
 import ppl_compare as pc
 from ppl_compare.api.comparison import Comparison
-from ppl_compare.checks.recommendation import recommend
+from ppl_compare.checks.recommendation import Standing, recommend
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
 from ppl_compare.methods.sampling import forecast, mass
@@ -67,10 +67,10 @@ def test_when_nothing_beats_a_constant_that_is_the_headline_and_nothing_is_recom
     assert summary["methods"]["langevin"]["beats_constant"] is False
     assert summary["methods"]["hmc"]["rmse"] == pytest.approx(CONSTANT, rel=0.1)
     assert findings.headlines(summary)[0].startswith("No method predicts better than a constant")
-    passing = {"verdict": "faithful", "predictive_verdict": "faithful"}
+    assert summary["recommendation"]["cause"] == "none_beats_constant"
     for beats, chosen in ((False, None), (True, "langevin")):
-        entry = summary["methods"]["langevin"] | passing | {"beats_constant": beats}
-        assert recommend({"langevin": entry}, "certified", {})["method"] == chosen
+        standing = Standing("faithful", "faithful", "calibrated", beats, 1.0, True)
+        assert recommend({"langevin": standing}, "certified").verdict == chosen
 
 
 def test_langevin_looks_wider_too(better):
@@ -79,12 +79,11 @@ def test_langevin_looks_wider_too(better):
 
 def test_a_stored_certificate_is_held_to_wide_starts_and_the_better_mode_is_sampled(misled):
     old = misled.posteriors["hmc"]
-    certificate = replace(old.record.certificate, looked_wider=False)
-    old = replace(old, record=replace(old.record, certificate=certificate))
+    old = replace(old, certificate=replace(old.certificate, looked_wider=False))
     assert hmc.can_go_on(old, hmc.Options())
     spent = pc.fit(MODEL, wave(0), "hmc", resume=old, probes=misled.probes, budget=1e-3)
     assert (spent.grade, "a larger budget samples it" in spent.record.status) == ("none", True)
-    assert spent.record.certificate.better_mode == pytest.approx(200 * np.log(7.1), rel=0.1)
+    assert spent.certificate.better_mode == pytest.approx(200 * np.log(7.1), rel=0.1)
     assert [hmc.can_go_on(spent, hmc.Options(budget)) for budget in (1e-3, 600)] == [False, True]
     found = pc.fit(MODEL, wave(0), "hmc", resume=spent)
     assert (found.grade, rmse(found) < 1.5 * NOISE) == ("provisional", True)
@@ -94,9 +93,10 @@ def test_a_fit_of_the_run_refutes_the_reference_which_is_then_sampled_again(misl
     comparison = Comparison.prepare(
         MODEL, wave(0), test=wave(1), methods=["hmc"], seed=0, options={}
     )
-    old = misled.posteriors["hmc"]
-    assert comparison.withstanding(Cache(), old, misled.posteriors["langevin"]) is old
-    assert rmse(comparison.withstanding(Cache(), old, better)) < 1.5 * NOISE
+    judging = comparison.judging(misled.posteriors["hmc"], Cache())
+    assert not judging.is_refuted_by(misled.posteriors["langevin"])
+    assert judging.is_refuted_by(better)
+    assert rmse(judging.hmc) < 1.5 * NOISE
 
 
 def test_better_weights_withdraw_every_verdict_that_leant_on_the_reference(
@@ -128,7 +128,7 @@ def test_weights_that_only_overfit_refute_nothing(misled, rng):
     v = np.linalg.lstsq(features, problem.y, rcond=1e-3)[0]
     own = {"w0": w, "b0": b, "w1": v[:-1], "b1": v[-1], "noise_sd": np.array([0.9])}
     draws = {name: values[None, None] for name, values in own.items()}
-    record = replace(reference.record, method="network", certificate=None)
+    record = replace(reference.record, method="network")
     judge = pc.Judge(reference)
     entry = judge(WeightPosterior(problem.bound, problem.encoding, draws, record, train=data))
     assert (judge.reference.grade, entry["verdict"]) == ("certified", "unfaithful")

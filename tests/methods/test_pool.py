@@ -9,12 +9,11 @@ import pytest
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
-from ppl_compare.methods.sampling import forecast, pool, reach, unadjusted
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling import cost, forecast, pool, unadjusted
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.search import Search
-from ppl_compare.posterior import provisional
-from ppl_compare.posterior.grading import KEPT
-from ppl_compare.posterior.provisional import Pooled
+from ppl_compare.reference import provisional
+from ppl_compare.reference.provisional import KEPT, Pooling
 
 MODEL = pc.Model([3])
 pytestmark = pytest.mark.filterwarnings("ignore:HMC needs")
@@ -60,7 +59,7 @@ def test_it_convicts_and_never_acquits(result, certified):
     )
     assert max(true["distance"].values()) < 0.25
     assert (true["verdict"], true["predictive_verdict"]) == ("inconclusive",) * 2
-    assert "cannot show that a method is faithful" in true["reason"]
+    assert true["cause"] == "provisional"
     assert (narrow["verdict"], off["predictive_verdict"]) == ("unfaithful",) * 2
 
 
@@ -75,8 +74,8 @@ def test_a_reference_that_still_drifts_does_not_convict(result, certified):
 
 
 @pytest.mark.parametrize("fault", ["none", "length", "step", "poor mode", "noise"])
-def test_each_error_is_counted(fault, result, rng):
-    pooled = replace(Pooled.of(result.posteriors["hmc"]), ranking=rng.permutation(16), noise_fall=0)
+def test_each_error_is_counted(fault, rng):
+    pooled = Pooling(rng.permutation(16), noise_fall=0)
     later, earlier = rng.normal(size=(2, 32, KEPT, 5))
     if fault == "length":
         earlier += 1
@@ -86,7 +85,7 @@ def test_each_error_is_counted(fault, result, rng):
         for values in (later, earlier):
             values.reshape(16, -1)[pooled.ranking[8:]] += 1
     if fault == "noise":
-        pooled = replace(pooled, noise_fall=1 / provisional.DOUBLINGS)
+        pooled = pooled._replace(noise_fall=1 / provisional.DOUBLINGS)
     expected = {"none": (0, 0), "poor mode": (1, 0)}.get(fault, (0, 1))
     assert pooled.errors(later, earlier, provisional.mean_distance) == pytest.approx(
         expected, abs=0.15
@@ -97,8 +96,8 @@ def test_a_noise_that_is_still_falling_is_found(result):
     reference = result.posteriors["hmc"]
     earlier, rows = reference.groups["earlier"], len(result.train)
     worse = earlier.assign(log_likelihood=earlier["log_likelihood"] - 0.2 * rows)
-    falling = Pooled.of(replace(reference, groups={**reference.groups, "earlier": worse}))
-    assert (Pooled.of(reference).noise_fall, falling.noise_fall) == pytest.approx(
+    falling = Pooling.of(replace(reference, groups={**reference.groups, "earlier": worse}))
+    assert (Pooling.of(reference).noise_fall, falling.noise_fall) == pytest.approx(
         (0, 0.2), abs=0.02
     )
 
@@ -111,17 +110,16 @@ def test_nested_rhat_is_the_closed_form(rng):
 
 
 @pytest.mark.usefixtures("a_second_for_each_transition")
-@pytest.mark.slow
 def test_a_larger_budget_continues_the_pool_and_then_earns_the_certificate(line, monkeypatch):
     monkeypatch.setattr(hmc, "is_settled", lambda *_: False)
-    monkeypatch.setattr(reach, "STARTS", 2)
+    monkeypatch.setattr(cost, "STARTS", 2)
     short, whole = (pc.fit(MODEL, line, "hmc", budget=budget) for budget in (140, 150))
     longer = pc.fit(MODEL, line, "hmc", budget=150, resume=short)
     assert (short.grade, longer.weights().identical(whole.weights())) == ("provisional", True)
     assert [hmc.can_go_on(short, hmc.Options(budget)) for budget in (140, 141)] == [False, True]
 
     given_up = pc.fit(MODEL, line, "hmc", budget=400)
-    assert (given_up.grade, "exact" in given_up.groups) == ("provisional", True)
+    assert (given_up.grade, "exact" in given_up.checkpoint) == ("provisional", True)
     resumed, direct = (pc.fit(MODEL, line, "hmc", budget=1e6, resume=r) for r in (given_up, None))
     assert (resumed.grade, resumed.weights().identical(direct.weights())) == ("certified", True)
 
@@ -142,21 +140,21 @@ def test_unadjusted_steps_sample_a_gaussian_without_bias(phase, rng):
         [], bias=False, standardize=False, prior={"weight_sd": 1.0}, likelihood={"noise_sd": 1.0}
     )
     problem = Problem.pose(model, pc.Dataset(x, y))
-    landscape = Landscape.of(problem, jax.devices("cpu")[0])
-    plain = landscape.plain._replace(coordinates=replace(landscape.plain.coordinates, root=None))
-    langevin = unadjusted.Langevin.of(replace(landscape, plain=plain, target=jax.device_put(plain)))
-    walker, count = unadjusted.Walker.at(np.zeros(1, np.float32), rng), 4_000
+    density = Density.of(problem, jax.devices("cpu")[0])
+    plain = density.plain._replace(coordinates=replace(density.plain.coordinates, root=None))
+    langevin = unadjusted.Langevin.of(replace(density, plain=plain, target=jax.device_put(plain)))
+    walker, count = unadjusted.LangevinState.at(np.zeros(1, np.float32), rng), 4_000
     u = langevin.advance([walker], [rng], count, 400, [phase])[1].values[0, 10:, 0]
     assert u.std() == pytest.approx((1 + 20 * 30**2) ** -0.5, rel=4 / np.sqrt(2 * count))
 
 
 def test_a_chain_moves_alike_alone_and_among_others(line):
-    landscape = Landscape.of(Problem.pose(MODEL, line), jax.devices("cpu")[0])
-    langevin, stretches = unadjusted.Langevin.of(landscape), unadjusted.ROOM + 3
+    density = Density.of(Problem.pose(MODEL, line), jax.devices("cpu")[0])
+    langevin, stretches = unadjusted.Langevin.of(density), unadjusted.ROOM + 3
 
     def values(seeds, phases):
         rngs = [*map(np.random.default_rng, seeds)]
-        walkers = [unadjusted.Walker.at(landscape.dispersed(rng), rng) for rng in rngs]
+        walkers = [unadjusted.LangevinState.at(density.dispersed(rng), rng) for rng in rngs]
         return langevin.advance(walkers, rngs, stretches, 5, phases)[1].values
 
     together = values([0, 1, 2], [1.0, 0.5])
@@ -178,26 +176,37 @@ def test_the_search_finds_a_mode_that_all_the_chains_miss_if_it_has_mass(tilt, m
     data = pc.Dataset(x[:, None], np.abs(x) + tilt * x)
     first = pc.fit(model, data, "hmc", draws=200)
     best = [first.groups["sample_stats"]["log_likelihood"].mean("draw").argmax("chain").item()] * 4
-    groups = {**first.groups, "sampler": first.groups["sampler"].isel(chain=best)}
-    groups["sample_stats"] = first.groups["sample_stats"].isel(chain=best)
-    one_arm = replace(first, draws={n: v[best] for n, v in first.draws.items()}, groups=groups)
+    one_arm = replace(
+        first,
+        draws={name: values[best] for name, values in first.draws.items()},
+        groups={**first.groups, "sample_stats": first.groups["sample_stats"].isel(chain=best)},
+        checkpoint={"sampler": first.checkpoint["sampler"].isel(chain=best)},
+    )
 
     def certificate():
-        return pc.fit(model, data, "hmc", draws=2_000, resume=one_arm).record.certificate
+        return pc.fit(model, data, "hmc", draws=2_000, resume=one_arm).certificate
 
     if tilt:  # the other arm is then worse by tens of nats
         assert certificate().certified
         return
-    assert certificate().failures == ("the search found a mode that no chain visits",)
+    assert [*certificate().failures] == ["missed_mode"]
     monkeypatch.setattr(Search, "from_prior", lambda *_: (0, []))
     monkeypatch.setattr(Search, "better_mode", lambda *_: None)
     assert certificate().certified
 
 
+def test_a_linear_model_with_heavy_tails_is_not_certified_on_a_line_through_its_outliers(rng):
+    x = np.r_[rng.normal(size=270), 8 + 0.1 * rng.normal(size=30)]
+    y = np.where(np.arange(300) < 270, 2 * x, 0) + 0.2 * rng.normal(size=300)
+    fit = pc.fit(pc.Model([], likelihood="student-t"), pc.Dataset(x[:, None], y), "hmc")
+    slope = np.diff(fit.functions([[0.0], [1.0]]).mean(("chain", "draw")), axis=0).item()
+    assert (fit.grade, slope) == ("certified", pytest.approx(2, abs=4.5 * 0.2 / 270**0.5))
+
+
 def test_the_search_finds_no_mode_among_many_quantities_that_vary_apart(line):
     """Most true draws are then outside the chains' range in one quantity or another."""
     problem, rng = Problem.pose(pc.Model([3]), line), np.random.default_rng(0)
-    place, values = Landscape.of(problem, jax.devices("cpu")[0]), rng.normal(size=(4, 300, 2_000))
+    place, values = Density.of(problem, jax.devices("cpu")[0]), rng.normal(size=(4, 300, 2_000))
 
     def missed(shift):
         def monitor(draws):
@@ -214,14 +223,16 @@ def test_a_stored_reference_is_searched_and_one_that_was_selected_is_sampled_ane
     certified, result
 ):
     record, options = certified.record, hmc.Options()
-    unsearched = replace(record, certificate=replace(record.certificate, search_runs=None))
-    selected = replace(record, settings={**record.settings, "restarts_after_divergence": 2})
+    unsearched = {"certificate": replace(certified.certificate, search_runs=None)}
+    selected = {
+        "record": replace(record, settings={**record.settings, "restarts_after_divergence": 2})
+    }
     assert not hmc.can_go_on(certified, options)
     for old, kept in ((unsearched, True), (selected, False)):
         stored = replace(
-            certified, record=old, draws={**certified.draws, "b1": certified.draws["b1"] + 1e-4}
+            certified, **old, draws={**certified.draws, "b1": certified.draws["b1"] + 1e-4}
         )
         assert hmc.can_go_on(stored, options)
         again = pc.fit(MODEL, result.train, "hmc", seed=1, resume=stored)
-        assert again.record.certificate.search_runs > 0
+        assert again.certificate.search_runs > 0
         assert again.weights().equals((stored if kept else certified).weights())

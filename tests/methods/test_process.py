@@ -215,7 +215,6 @@ def test_three_classes_have_the_mode_and_curvature_of_the_logits(rng):
     )
 
 
-@pytest.mark.slow
 def test_a_wide_network_has_the_process_for_its_posterior(wave):
     settings = {"activation": "tanh", "likelihood": {"noise_sd": 0.5}}
     process = pc.fit(pc.Model(**settings), wave, "gp").predict(2 * X)

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 from support import linear, matches
 
 import ppl_compare as pc
-from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.export import load_arviz
 
 X = np.linspace(0.5, 1.5, 30)
 SHARES = np.random.default_rng(0).permutation((np.arange(30) + 0.5) / 30)
@@ -76,10 +76,7 @@ class Case:
         return np.concatenate([weights["w0"][:, :, 0], *own], axis=-1)
 
 
-SLOW = dict.fromkeys(("log-normal", "student-t", "poisson"), pytest.mark.slow)
-
-
-@pytest.fixture(scope="module", params=[pytest.param(k, marks=SLOW.get(k, ())) for k in CASES])
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
     return Case(request.param)
 
@@ -126,7 +123,7 @@ def test_the_run_is_scored_judged_stored_and_exported(case, tmp_path):
     stored, fitted = pc.load(tmp_path).posteriors["hmc"], case.result.posteriors["hmc"]
     assert stored.predict(X[:3]).equals(fitted.predict(X[:3]))
     with warnings.catch_warnings(action="ignore"):
-        loo = arviz_api.load().loo(stored.to_arviz())
+        loo = load_arviz().loo(stored.to_arviz())
     each = np.tensordot(case.mass, np.exp(-case.log_likelihood(*case.grid).clip(-600)), 2)
     elpd = loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo
     assert elpd == pytest.approx(-np.log(each).sum(), abs=0.3)

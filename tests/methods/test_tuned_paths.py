@@ -14,7 +14,7 @@ from support import OTHER_LIKELIHOODS, VARIANTS, agree, random_problem
 import ppl_compare as pc
 from ppl_compare.methods.kernels import coordinates, fused, surrogate
 from ppl_compare.methods.sampling import transition
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.sampler import Sampler
 from ppl_compare.methods.sampling.unadjusted import Langevin
 from ppl_compare.methods.torch_scope import seeded
@@ -241,8 +241,8 @@ def test_kernels_that_fail_give_way_to_the_plain_path(kernels, cause, line, monk
 @pytest.mark.parametrize("variant", ["relu", "single-logit", "wide-tanh-learned"])
 def test_sound_kernels_pass_their_check(variant, rng):
     problem = random_problem(rng, *EVERY[variant])
-    landscape = Landscape.of(problem, jax.devices("cpu")[0])
-    assert Sampler.of(landscape, 0).transitions is transition.compiled(
+    density = Density.of(problem, jax.devices("cpu")[0])
+    assert Sampler.of(density, 0).transitions is transition.compiled(
         problem.bound, surrogate.compiled
     )
-    assert Langevin.of(landscape).smoothed is surrogate.compiled
+    assert Langevin.of(density).smoothed is surrogate.compiled

@@ -15,7 +15,7 @@ from support import matches
 from torch import nn
 
 import ppl_compare as pc
-from ppl_compare.api.modules import Trained, open_module
+from ppl_compare.adapters.modules import Trained, open_module
 from ppl_compare.data.probes import make_probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.jax_namespace import JAX

@@ -165,7 +165,7 @@ def test_small_counts_from_the_true_model_score_as_calibrated(factor, right, rng
         ({"kind": "student-t", "df": 2}, "above 2"),
         ({"kind": "negative-binomial", "dispersion": [1]}, "positive number"),
         ({"noise_sd": [1, -1]}, "Each noise_sd"),
-        ({"noise_sd": []}, "one such number a target"),
+        ({"noise_sd": []}, "one for each target"),
         ({"kind": ["poisson"]}, "Unknown likelihood kind"),
         (3, "must be a kind"),
     ],

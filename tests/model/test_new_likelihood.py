@@ -86,7 +86,6 @@ def test_vi_finds_the_best_gaussian(method):
     assert (f.mean().item(), f.std().item()) == pytest.approx((best[0], np.exp(best[1])), abs=0.02)
 
 
-@pytest.mark.slow
 def test_a_network_under_it_is_judged_scored_stored_and_reported(rng, tmp_path):
     x = rng.normal(size=(120, 1))
     data, short = pc.Dataset(x, np.abs(x[:, 0]) + rng.gumbel(size=120)), {"max_steps": 1_200}

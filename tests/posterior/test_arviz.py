@@ -8,7 +8,8 @@ from scipy import stats
 from support import OTHER_LIKELIHOODS, linear, random_problem
 
 import ppl_compare as pc
-from ppl_compare.posterior import arviz_api
+from ppl_compare.posterior.export import load_arviz
+from ppl_compare.reference import diagnostics
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def hmc(data):
 
 
 def test_the_stock_functions_run(hmc, data):
-    arviz, fit = arviz_api.load(), hmc.to_arviz()
+    arviz, fit = load_arviz(), hmc.to_arviz()
     if arviz.__version__.startswith("0."):
         arviz.plot_ppc(fit, num_pp_samples=5)
         arviz.plot_loo_pit(fit, "y")
@@ -58,7 +59,7 @@ def test_the_energy_of_a_gaussian_posterior_has_the_variance_of_a_chi_square(lin
     fit = pc.fit(linear(2), line, "hmc")
     energy, d = fit.to_arviz()["sample_stats"]["energy"].to_numpy(), fit.bound.size
     squares = (energy - energy.mean()) ** 2
-    error = squares.std() / np.sqrt(arviz_api.bulk_ess(squares[..., None]).item())
+    error = squares.std() / np.sqrt(diagnostics.bulk_ess(squares[..., None]).item())
     assert abs(squares.mean() - d) < 4 * error < d / 2  # the potential alone would give d / 2
 
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from support import FIRST_DOCS, ROOT
+from support import RELEASED_DOCS, ROOT
 
 import ppl_compare as pc
 from ppl_compare.methods import registry
@@ -18,18 +18,17 @@ def blocks(page, language):
     )
 
 
-# A page's examples follow on from each other. The first release's run too, where they differ.
-EXAMPLES = {source: f"first {page}" for page, source in FIRST_DOCS["python"].items()} | {
-    "\n".join(found): page.name for page in PAGES if (found := blocks(page, "python"))
-}
+# A page's examples follow on from each other. Each release's run too, where they differ.
+EXAMPLES = {
+    source: f"{release} {page}"
+    for release, docs in RELEASED_DOCS.items()
+    for page, source in docs["python"].items()
+} | {"\n".join(found): page.name for page in PAGES if (found := blocks(page, "python"))}
 
 
 @pytest.mark.parametrize(
     "source",
-    [
-        pytest.param(source, id=page, marks=[pytest.mark.slow] * (page == "pyro.md"))
-        for source, page in EXAMPLES.items()
-    ],
+    [pytest.param(source, id=page) for source, page in EXAMPLES.items()],
 )
 def test_python_examples(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,6 +13,7 @@ from support import linear, posterior_of
 
 import ppl_compare as pc
 from ppl_compare.checks.baselines import baselines
+from ppl_compare.checks.finding import Split
 from ppl_compare.report import findings, tables
 from ppl_compare.report.digits import rounded
 
@@ -33,7 +34,6 @@ def sites(rng, tmp_path, monkeypatch):
     return table
 
 
-@pytest.mark.slow
 def test_a_matched_posterior_that_is_miscalibrated_is_said_so_first(sites, call):
     command = "run sites.csv --target y --model linear --test-fraction 0.4 --out run"
     more = "--methods meanfield,hmc --group site --ignore site --require meanfield:predictive"
@@ -104,7 +104,7 @@ def test_the_baselines_score_as_the_true_constant_and_linear_models_do(kind, rng
     data = pc.Dataset(x, y)
     train, test = data.take(np.arange(10_000)), data.take(np.arange(10_000, 12_000))
     like = posterior_of(pc.Model([], likelihood=kind), train, {})
-    constant, line = baselines(like, train, test, 0).values()
+    constant, line = baselines(like, Split(train, test, 0)).figures.values()
     if kind == "poisson":
         assert "log_likelihood" not in constant
         assert constant["rmse"] == pytest.approx(2, abs=4.5 * 2 / np.sqrt(4_000))

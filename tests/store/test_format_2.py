@@ -4,11 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import STORED_RUNS
 
 import ppl_compare as pc
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods.plan import Plan
+from ppl_compare.store.keys import key_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 DATA = "train.csv --target y --test test.csv"
@@ -55,5 +59,18 @@ def test_its_grid_is_judged_again_from_its_fits(call, here):
     before = pd.read_csv("grid/grid.csv")
     command = "grid train.csv --target y --model linear --methods map,hmc --splits 1 --out grid"
     assert (call(*command.split())[0], len(here)) == (0, 2)
-    same = ["key", "seconds", "verdict", "grade"]
+    same = ["seconds", "log_likelihood", "verdict", "grade"]
     pd.testing.assert_frame_equal(pd.read_csv("grid/grid.csv")[same], before[same])
+
+
+def test_a_key_does_not_depend_on_the_last_bits_of_a_probe_point(line):
+    def key(x):
+        return key_of(Plan.of(Problem.pose(pc.Model([]), line), "hmc", 0, {"probes": x}))
+
+    assert key(line.x) == key(np.nextafter(line.x, 9)) != key(line.x + 1e-7)
+
+
+def test_another_network_is_another_audit(call):
+    Path("other.py").write_text(Path("net.py").read_text() + "next(net.parameters()).data += 0.1\n")
+    status, _, said = call(*f"audit other.py:net {DATA} --out audit".split())
+    assert (status, "a different run" in said) == (2, True)

@@ -21,7 +21,7 @@ from ppl_compare.api.comparison import Comparison
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods import user_code
 from ppl_compare.methods.plan import Plan
-from ppl_compare.store import format_1, netcdf
+from ppl_compare.store import former, netcdf
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.keys import digest
@@ -41,7 +41,6 @@ print(row["rmse"], row["seconds"])
 """
 
 
-@pytest.mark.slow
 def test_a_grid_refits_a_scripts_method_when_it_or_its_helper_is_edited(tmp_path):
     def run(shift, centre):
         (tmp_path / "script.py").write_text(SCRIPT.format(shift=shift))
@@ -190,7 +189,7 @@ class TestFormat1:
         stored, result = json.loads(Path("run/summary.json").read_text()), pc.load("run")
         assert result.summary == stored
         assert result.posteriors["hmc"].converged
-        assert result.posteriors["hmc"].record.certificate.floor is None
+        assert result.posteriors["hmc"].certificate.floor is None
 
     @pytest.mark.filterwarnings("ignore::UserWarning")
     def test_another_command_is_another_run(self, call):
@@ -200,7 +199,7 @@ class TestFormat1:
             assert (status, "a different run" in said) == (2, True)
 
     def test_its_reference_must_pass_todays_certificate(self, tmp_path):
-        (path,) = GridFolder(Path("grid")).format_1_references().values()
+        (path,) = GridFolder(Path("grid")).older_references().values()
         stored = pc.load_posterior(path)
         stored.draws["w0"][0, :5] += 2  # a start that R-hat and ESS do not see
         with pytest.MonkeyPatch.context() as patch:
@@ -212,8 +211,8 @@ class TestFormat1:
             plans = Comparison.prepare(
                 stored.model, train, test=test, methods=["hmc"], seed=seed, options={}, **options
             ).plans
-            assert format_1.holds_chains_of(path, plans["hmc"]) == (seed == 0)
-            return seed or Cache(tmp_path / "fits", former=[path]).fit(plans["hmc"])
+            assert former.holds_chains_of(path, plans["hmc"]) == (seed == 0)
+            return seed or Cache(tmp_path / "fits", older=[path]).fit(plans["hmc"])
 
         reference(seed=1)
         assert stored.converged
@@ -243,7 +242,7 @@ class TestFormat1:
         # As format 1 wrote it: a few masked copies, under its own key.
         fit = pc.load_posterior(path := Path(f"large/fits/{first.key}.nc"))
         problem = Problem.pose(fit.model, pc.published_split(line, 0)[0])
-        key = format_1.key_of(Plan.of(problem, "dropout", 0, options))
+        key = former.key_of(Plan.of(problem, "dropout", 0, options))
         copies = fit.with_draws(40).take()
         path.unlink()
         with pytest.MonkeyPatch.context() as patch:

@@ -9,9 +9,6 @@ from typing import Any
 
 from ppl_compare import parallel
 from ppl_compare.api.comparison import Comparison
-from ppl_compare.api.rivals import held_against
-from ppl_compare.api.summary import entry_of
-from ppl_compare.checks.registry import Checks
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError, notify
@@ -49,7 +46,7 @@ class Cell:
     fits: Path
     reference: str | None = None  # the key of the stored fit to judge against
     registered: RegisteredMethod | None = None  # which a worker has not heard of
-    former: Sequence[Path] = ()  # as for `Cache`
+    older: Sequence[Path] = ()  # as for `Cache`
 
 
 def run_cell(cell: Cell) -> Row:
@@ -83,16 +80,14 @@ def _fit_and_judge(cell: Cell) -> Row:
         seed=cell.seed,
         options={cell.method: cell.options},
     )
-    cache = Cache(cell.fits, former=cell.former)
+    cache = Cache(cell.fits, older=cell.older)
     posterior = cache.fit(comparison.plans[cell.method])
     reference = cache.finished_reference(cell.reference, cell.tolerance) if cell.reference else None
-    if reference:
-        shared = replace(reference, train=comparison.problem.data)
-        reference = held_against(shared, posterior, comparison.probes)[0]
-        if reference.grade != shared.grade:
-            notify(f"This fit refutes the reference, in other cells too. {reference.record.status}")
-    reference = reference or (posterior if cell.method == REFERENCE else None)
-    return _row(posterior, reference, entry_of(posterior, Checks(comparison.setting(reference))))
+    reference = reference and replace(reference, train=comparison.problem.data)
+    judging = comparison.judging(reference or (posterior if cell.method == REFERENCE else None))
+    if judging.is_refuted_by(posterior) and judging.hmc:
+        notify(f"This fit refutes the reference, in other cells too. {judging.hmc.record.status}")
+    return _row(posterior, judging.hmc, judging.entry(posterior))
 
 
 def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, Any]) -> Row:

@@ -9,17 +9,15 @@ import pandas as pd
 
 from ppl_compare.api.grids import axes
 from ppl_compare.api.grids.cell import LABELS
+from ppl_compare.api.judging import Judging
 from ppl_compare.api.result import Result
-from ppl_compare.api.rivals import held_against
-from ppl_compare.api.summary import summarise
-from ppl_compare.checks.base import Setting
-from ppl_compare.checks.registry import Checks
+from ppl_compare.checks.finding import Split
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import make_probes
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError, listed, require_count, unknown
 from ppl_compare.numerics import default_errstate
-from ppl_compare.posterior.certificate import TOLERANCE
+from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import grid_tables
@@ -130,11 +128,11 @@ class GridResult:
         tolerance = float(rows["tolerance"].iloc[0]) if "tolerance" in rows else TOLERANCE
         train, test = lead.train or train, lead.encoding.align(test)
         probes = make_probes(lead.encoding, train.x, test.x, seed)
-        for fit in [*fits.values()] if REFERENCE in fits else ():
-            fits[REFERENCE] = held_against(fits[REFERENCE], fit, probes)[0]
-        setting = Setting.of(fits.get(REFERENCE), train, test, probes, tolerance, seed)
-        summary = summarise(fits, train, Checks(setting))
-        summary["data"]["split"] = "given"
+        judging = Judging(fits.get(REFERENCE), Split(train, test, seed), probes, tolerance)
+        if any(map(judging.is_refuted_by, fits.values())) and judging.hmc:
+            fits[REFERENCE] = judging.hmc
+        entries = {name: judging.entry(fit) for name, fit in fits.items()}
+        summary = judging.summary([*fits.values()][-1], entries, split="given")
         summary["run"] = digest(
             [*fits], [*rows["key"]], [fit.shape for fit in fits.values()], tolerance
         )

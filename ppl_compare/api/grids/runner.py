@@ -180,7 +180,7 @@ def _work(
     for index, job in enumerate(jobs):
         judged_by[job.after].append(index)
     ready = deque(index for index in judged_by[None] if index in todo)
-    done, former = 0, store.format_1_references()
+    done, older = 0, store.older_references()
     with bars.bar("grid") as bar:
         while todo:
             bar.update(done, done + len(todo), f"{len(jobs) - len(todo)} of {len(jobs)} cells")
@@ -188,9 +188,9 @@ def _work(
                 job = jobs[index := ready.popleft()]
                 reference = None if job.after is None else rows[job.after].get("key")
                 # Under another budget the row has another key, so any of them may be its chains.
-                fits = [former[job.key]] if job.key in former else [*former.values()]
+                fits = [older[job.key]] if job.key in older else [*older.values()]
                 fits *= job.cell.method == REFERENCE
-                pool.submit(index, replace(job.cell, reference=reference, former=fits))
+                pool.submit(index, replace(job.cell, reference=reference, older=fits))
             index, row = pool.finished()
             rows[index], job, done = row, jobs[index], done + 1
             following = [i for i in judged_by[index] if not _stands(rows.get(i), row)]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl_compare.api.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
-from ppl_compare.api.helper import one_process
+from ppl_compare.api.worker import one_process
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
 from ppl_compare.store.files import write_bytes

@@ -1,5 +1,8 @@
 """Why a certified posterior is miscalibrated: chance, the model, or unlike test rows."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -8,23 +11,24 @@ from ppl_compare.checks.calibration.decision import Decision, Test
 from ppl_compare.checks.calibration.dependence import correlations
 from ppl_compare.checks.calibration.groups import EVERY_ROW
 from ppl_compare.checks.calibration.rows import Rows
-from ppl_compare.checks.calibration.wording import percent
-from ppl_compare.checks.support import LEAST_SHARE
+from ppl_compare.checks.scores import LEAST_SHARE
 from ppl_compare.model.likelihoods.base import Symptom
 from ppl_compare.model.likelihoods.registry import remedies
 from ppl_compare.posterior.posterior import Posterior
 
 SPARSER = 5  # times, among the training rows, for a group to count as new
 MOST_REMEDIES = 3
-OTHER_REMEDY = "a wider network, another prior or more inputs"
 MOST_GROUPS, MOST_EVENTS = 12, 20  # whose dependence is measured, besides all the rows
 # Both halves of the rows share the posterior's own error, so confirming a slice does not undo the
 # search for that part. Correcting for a few thousand slices instead triples a critical z².
 SEARCH_FACTOR = 3
-BY_CHANCE = (
-    " The model may still be right: even then, a fit to so few rows can err this much. More "
-    "training rows like these would help."
-)
+
+
+class Blame(NamedTuple):
+    on_model: bool  # the error is more than a true model's fit would make
+    trained: float | None = None  # the rate in the training rows, if they have no such error
+    likelihoods: Sequence[str] = ()  # that might mend it
+    fixed: str | None = None  # or else a parameter that might, if it were learned
 
 
 def beyond_chance(
@@ -49,30 +53,19 @@ def beyond_chance(
 
 def blame(
     decision: Decision, rows: Rows, training: Rows, y: np.ndarray, posterior: Posterior, firm: bool
-) -> str:
-    """A sentence to add to the reason, or nothing. `firm` is as from `beyond_chance`."""
-    test, verdict = decision.test, " HMC is certified, so the model is at fault"
-    likelihood = posterior.likelihood
-    if (trained := _shift(test, rows, training)) is not None:
-        return (
-            f"{verdict + ': it' if firm else ' The model'} fits the training rows, of "
-            f"which {percent(trained)} {rows.events[test.event].name}, and does not carry over to "
-            "the test rows. If those are later or from elsewhere, train on rows like them."
-        )
-    if not firm:
-        return BY_CHANCE * (not decision.shared)
+) -> Blame:
+    """`firm` is as from `beyond_chance`."""
+    test, likelihood = decision.test, posterior.likelihood
+    if (trained := _shift(test, rows, training)) is not None or not firm:
+        return Blame(firm, trained)
     target = rows.events[test.event].target
     symptoms = _symptoms(test, rows)
     own = y.reshape(len(y), -1)[:, target]
     if symptoms and likelihood.is_signed() and _crosses_zero(rows, target, own):
         symptoms.insert(0, "negative")
     kinds = dict.fromkeys(k for each in symptoms for k in remedies(each, y, likelihood.kind))
-    *others, last = [*kinds][:MOST_REMEDIES] or [""]
-    remedy = f"the {', '.join(others)}{' or ' * bool(others)}{last} likelihood"
-    if not kinds:
-        fixed = [*likelihood.fixed] if not test.group and rows.events[test.event].level else []
-        remedy = f"learning {fixed[0]} instead of fixing it" if fixed else OTHER_REMEDY
-    return f"{verdict}; try {remedy}."
+    fixed = [*likelihood.fixed] if not test.group and rows.events[test.event].level else []
+    return Blame(True, None, [*kinds][:MOST_REMEDIES], next(iter(fixed), None))
 
 
 def _crosses_zero(rows: Rows, target: int, y: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from ppl_compare.checks.calibration import rates
 from ppl_compare.checks.calibration.dependence import effective_rows
-from ppl_compare.checks.calibration.groups import EVERY_ROW, FEW_VALUES, Group, by_range, by_value
+from ppl_compare.checks.calibration.groups import EVERY_ROW, FEW_VALUES, by_range, by_value
 from ppl_compare.checks.calibration.rows import Rows, table, totals
 from ppl_compare.checks.calibration.search import FEWEST_ROWS, worst_slice
 
@@ -80,12 +80,8 @@ def _stands_out(rows: Rows, tests: pd.DataFrame) -> np.ndarray:
     variance = 1 / count - 1 / whole["rows"].to_numpy()
     found = excess > -ndtri(tests["alpha"].to_numpy()) * np.sqrt(variance.clip(1e-12))
     found &= tests["evidence"].to_numpy() >= SLIGHT * whole["evidence"].max()
-    found[found] = [not is_nearly_all(rows, group) for group in tests["group"][found]]
+    found[found] = [rows.within(group).mean() < NEARLY_ALL for group in tests["group"][found]]
     return found
-
-
-def is_nearly_all(rows: Rows, group: Group) -> bool:
-    return bool(rows.within(group).mean() >= NEARLY_ALL)
 
 
 def _has_few(rows: Rows, index: int) -> bool:

@@ -1,6 +1,6 @@
 """What a posterior stated and what was observed at each row, and their rates in groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,9 +42,11 @@ class Rows:
         events: Events,
         train: Dataset,
         data: Dataset,
-        groups: Mapping[str, np.ndarray],
-        clusters: np.ndarray | None = None,
+        grouped: bool = True,
     ) -> Self:
+        """If `grouped`, with the user's groups of the `data`, and any that were held out whole."""
+        groups, blocks = (data.groups, data.blocks) if grouped else ({}, None)
+        clusters = blocks.codes if blocks and blocks.kind == "group" else None
         y = posterior.encoding.observed(data.y)
         terms = np.zeros((len(data), 3, len(events)), np.float32)
         predicted = np.empty((len(data), len(events.summaries)))

@@ -10,8 +10,8 @@ import numpy as np
 
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.joint import LEAST_SD
-from ppl_compare.checks.fidelity.verdict import EXTREME, TOLERANCE, Criterion
-from ppl_compare.posterior.floor import by_quantity, wasserstein
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Place
+from ppl_compare.posterior.floor import TOLERANCE, by_quantity, wasserstein
 
 MOST_VALUES, MOST_DRAWS = 100, 1_000  # that are given partners; that choose them
 LEAST_UNIT = 0.02  # in the sds of one value
@@ -55,7 +55,7 @@ class Contrasts:
         self.sample = Sample.of(values[..., kept]) if kept.any() else None
 
     def criteria(
-        self, draws: np.ndarray, steps: np.ndarray, finite: bool, tolerance: float, place: str
+        self, draws: np.ndarray, steps: np.ndarray, finite: bool, tolerance: float, place: Place
     ) -> Iterator[Criterion]:
         """`steps` are those to which each quantity was rounded, in its own unit."""
         if self.sample is None:
@@ -64,18 +64,13 @@ class Contrasts:
         unit = np.maximum(self.spread, rounding.clip(max=LEAST_SD)).astype(np.float32)
         theirs = replace(self.sample, values=self.sample.values / unit[:, None])
         found = Distances.between(Sample.of(self._of(draws) / unit, finite), theirs)
-        fault = "it misjudges the differences between points that share their uncertainty"
-        for estimate, limit, measure, which in (
-            (found.mean(), tolerance, "contrast distance", f"{len(unit)} such differences"),
-            (
-                found.largest(),
-                EXTREME * tolerance,
-                "extreme contrast distance",
-                "one such difference",
-            ),
+        for estimate, limit, measure, fault in (
+            (found.mean(), tolerance, "contrast distance", "contrasts"),
+            (found.largest(), EXTREME * tolerance, "extreme contrast distance", "one_contrast"),
         ):
-            detail = f"it departs from HMC in {which}"
-            yield Criterion(estimate, limit, measure, place, fault, detail, subtle=True)
+            yield Criterion(
+                estimate, limit, measure, place, fault, {"count": len(unit)}, subtle=True
+            )
 
     def _of(self, draws: np.ndarray) -> np.ndarray:
         first, second = (draws[..., at] * w for at, w in zip(self.pairs, self.weights, strict=True))

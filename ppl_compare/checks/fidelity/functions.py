@@ -10,21 +10,23 @@ from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import Estimate
 from ppl_compare.checks.fidelity.joint import Dependence
 from ppl_compare.checks.fidelity.marginals import Marginals, mass_covered
-from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Verdict, decide, decide_on_few
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Measured, Place
+from ppl_compare.data.probes import USUAL_REGIONS
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior.floor import by_quantity, floor, standardise, varies, wasserstein
-from ppl_compare.posterior.provisional import Errors, Pooled, mean_distance
+from ppl_compare.posterior.floor import (
+    by_quantity,
+    floor,
+    is_pinned,
+    standardise,
+    varies,
+    wasserstein,
+)
+from ppl_compare.reference.provisional import Errors, Pooling, mean_distance
 from ppl_compare.seeds import generator
 
-# The usual regions. Each is a sample of such points, where a user's own are the points in question.
-PLACES = {
-    "train": "at the training rows",
-    "test": "at the test rows",
-    "between": "in the gaps between the training rows",
-    "beyond": "beyond the training rows",
-}
 BY_REGION = (
     "distance", "distance_interval", "sd_ratio", "mean_shift", "mass_covered", "joint_distance",
+    "distance_by_function",
 )  # fmt: skip
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -33,23 +35,25 @@ Value = TypeVar("Value")
 class Functions:
     """The reference's draws (chain, draw, point, function), ready for any others to be compared.
 
-    `sizes` gives the number of points in each region, in order, and `names` names the functions.
+    `points` gives those of each region, in order, and `names` names the functions.
     """
 
     def __init__(
-        self, reference: np.ndarray, sizes: Mapping[str, int], names: Sequence[str], seed: int
+        self, reference: np.ndarray, points: Mapping[str, slice], names: Sequence[str], seed: int
     ) -> None:
         self.names, self.seed = names, seed
         self.mean = reference.mean(axis=(0, 1), keepdims=True)
-        sd = reference.std(axis=(0, 1)) * varies(reference).reshape(reference.shape[2:])
+        sd = reference.std(axis=(0, 1)) * ~is_pinned(reference)
         # Two draws with the reference's mean and sd, which standardise others as it would.
         self.units = np.hstack([self.mean - sd, self.mean + sd])
         self.usual_sd = np.median(sd[sd > 0]) if sd.any() else 0.0
         self.fixed = ~varies(self.units).reshape(sd.shape)
         # Each point and function that varies has a column of the standardised draws.
         self.point, function = np.divmod(np.flatnonzero(varies(self.units)), len(names))
-        region = np.repeat(np.arange(len(sizes)), [*sizes.values()])[self.point]
-        regions = {name: np.flatnonzero(region == i) for i, name in enumerate(sizes)}
+        regions = {
+            name: np.flatnonzero((at.start <= self.point) & (self.point < at.stop))
+            for name, at in points.items()
+        }
         self.regions = {name: columns for name, columns in regions.items() if len(columns)}
         self.columns = {
             (name, int(k)): columns[function[columns] == k]
@@ -83,7 +87,7 @@ class Functions:
             self.own_mass_covered[name] = float(mass_covered(np.sort(first, 0), second).mean())
         self.joint_floor = {name: self.dependence[name, None].floor for name in self.regions}
 
-    def allow_for(self, pooled: Pooled, later: np.ndarray, earlier: np.ndarray) -> None:
+    def allow_for(self, pooled: Pooling, later: np.ndarray, earlier: np.ndarray) -> None:
         """Take the reference as provisional, with these two sets of draws at the points."""
         later, earlier = (standardise(each, self.units)[0] for each in (later, earlier))
         self.errors = _each(
@@ -96,37 +100,21 @@ class Functions:
 
     def distances(self, draws: np.ndarray) -> dict[str, float]:
         """By region, with no intervals."""
+        if not self.regions:
+            return {}
         values = by_quantity(standardise(draws, self.units)[0])
         each = np.empty(len(values))
         for key, at in self.columns.items():
             each[at] = wasserstein(values[at], self.samples[key].values)
         return {name: float(each[columns].mean()) for name, columns in self.regions.items()}
 
-    def judge(
-        self,
-        draws: np.ndarray,
-        finite: bool,
-        tolerance: float,
-        steps: np.ndarray | None = None,
-        others: Sequence[Sequence[Criterion]] = (),
-        few: int = 0,
-    ) -> tuple[Verdict, dict[str, Any]]:
-        """`steps` are as for `measure`, `others` as for `decide`, and `few` is from `too_few`."""
-        criteria, figures = self.measure(draws, finite, tolerance, steps)
-        if not criteria:
-            reason = "The reference does not vary at any of the probe points."
-            return Verdict("inconclusive", reason), figures
-        if few:
-            return decide_on_few(criteria, few, others), figures
-        return decide(criteria, others=others), figures
-
     def measure(
         self, draws: np.ndarray, finite: bool, tolerance: float, steps: np.ndarray | None = None
-    ) -> tuple[list[Criterion], dict[str, Any]]:
+    ) -> Measured:
         """`steps` (point, function) are those of any rounding that the draws do not show."""
-        figures: dict[str, Any] = {key: {} for key in (*BY_REGION, "distance_by_function")}
+        figures: dict[str, Any] = {key: {} for key in BY_REGION}
         if not self.regions:
-            return [], figures
+            return Measured([], figures)
         values, criteria = standardise(draws, self.units)[0], []
         joint = _each(lambda _, each: each.compare(values, finite), self.dependence)
         marginals = _each(
@@ -140,37 +128,37 @@ class Functions:
             for k, each in found.items():
                 place, mean = self._place(region, k), self._mean(region, {k: each})
                 figures["distance_by_function"].setdefault(self.names[k], {})[region] = mean.value
-                own = (
-                    each.on_average(mean, tolerance, place, "draws", self.errors.get((region, k))),
-                    each.at_worst(each.distances.largest(), EXTREME * tolerance, place, "draws"),
-                    *each.in_mass(tolerance, place, "draws"),
-                    *each.in_mass(tolerance, place, "draws", at_worst=True),
-                )
-                criteria += [criterion._replace(region=region) for criterion in own]
+                criteria += [
+                    each.on_average(mean, tolerance, place, self.errors.get((region, k))),
+                    each.at_worst(each.distances.largest(), EXTREME * tolerance, place),
+                    *each.in_mass(tolerance, place),
+                    *each.in_mass(tolerance, place, at_worst=True),
+                ]
             for figure, value in self._figures(region, found).items():
                 figures[figure][region] = value
             figures["joint_distance"][region] = joint[region, None].distance
         for key, together in joint.items():
-            criteria += together.criteria(tolerance, self._place(*key), key[0])
+            criteria += together.criteria(tolerance, self._place(*key))
         steps = np.maximum(self.steps, rounding_steps(draws) if steps is None else steps)
         for region, contrasts in self.contrasts.items():
-            place = self._place(region, None)
-            narrow = contrasts.criteria(values, steps[~self.fixed], finite, tolerance, place)
-            criteria += [criterion._replace(region=region) for criterion in narrow]
+            criteria += contrasts.criteria(
+                values, steps[~self.fixed], finite, tolerance, Place(region)
+            )
         if self.fixed.any():
             criteria.append(self._where_fixed(draws, tolerance))
-        return criteria, figures
+        return Measured(criteria, figures)
 
     def _where_fixed(self, draws: np.ndarray, tolerance: float) -> Criterion:
         """Where the reference has no spread of its own, its median sd is the unit."""
         errors = draws[:, :, self.fixed] - self.mean[:, :, self.fixed]
         far = float(np.sqrt(np.square(errors).mean(axis=(0, 1))).max() / self.usual_sd)
-        words = "where the model fixes f", "it gives another value", "it departs from HMC's"
-        return Criterion(Estimate(far, far, far), EXTREME * tolerance, "extreme distance", *words)
+        return Criterion(
+            Estimate(far, far, far), EXTREME * tolerance, "extreme distance", Place(), "fixed"
+        )
 
     def _mean(self, region: str, found: Mapping[int, Marginals]) -> Estimate:
         distances = Distances.joined([each.distances for each in found.values()])
-        if region not in PLACES:
+        if region not in USUAL_REGIONS:
             return distances.mean()
         rows = self.point[np.concatenate([self.columns[region, k] for k in found])]
         return distances.mean_over_rows(rows, generator(self.seed, "rows", region))
@@ -186,13 +174,10 @@ class Functions:
             "mass_covered": float(np.hstack([each.mass_covered for each in parts]).mean()),
         }
 
-    def _place(self, region: str | None, function: int | None) -> str:
-        place = "across the regions"
-        if region is not None:
-            place = PLACES.get(region, f"in the region {region!r}")
-        if function is None or len(self.names) == 1:
-            return place
-        return f"for {self.names[function]} {place}"
+    def _place(self, region: str | None, function: int | None) -> Place:
+        return Place(
+            region, None if function is None or len(self.names) == 1 else self.names[function]
+        )
 
 
 def _each(work: Callable[[Key, Any], Value], items: Mapping[Key, Any]) -> dict[Key, Value]:

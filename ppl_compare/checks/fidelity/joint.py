@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ppl_compare.checks.fidelity.distances import Distances, Sample
-from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion
+from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Place
 from ppl_compare.posterior.floor import by_quantity, wasserstein
 
 MOST_QUANTITIES, DRAWS_FOR_EACH = 200, 8  # in one covariance matrix
@@ -32,17 +32,15 @@ class Joint(NamedTuple):
     def distance(self) -> float:
         return max(float(each.values.mean()) for each in self.bands.values())
 
-    def criteria(self, tolerance: float, place: str, region: str | None) -> Iterator[Criterion]:
-        fault = "its values do not vary together as HMC's do"
+    def criteria(self, tolerance: float, place: Place) -> Iterator[Criterion]:
         for band, found in self.bands.items():
-            detail = f"it departs from HMC along the {band} eigenvectors of the covariance"
-            yield Criterion(found.mean(), tolerance, "joint distance", place, fault, detail, region)
-        for found, how in (
-            (self.least_alike, "in one combination of the points"),
-            (self.radius, "in how far a whole draw strays from the mean"),
-        ):
-            words = "extreme joint distance", place, fault, f"it departs from HMC {how}"
-            yield Criterion(found.largest(), EXTREME * tolerance, *words, region)
+            yield Criterion(
+                found.mean(), tolerance, "joint distance", place, "band", {"band": band}
+            )
+        for fault, found in (("combination", self.least_alike), ("radius", self.radius)):
+            yield Criterion(
+                found.largest(), EXTREME * tolerance, "extreme joint distance", place, fault
+            )
 
 
 class Dependence:

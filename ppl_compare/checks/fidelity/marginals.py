@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ppl_compare.checks.fidelity.distances import Distances, Sample
 from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
-from ppl_compare.checks.fidelity.verdict import EXTREME, NARROWER, Criterion
-from ppl_compare.posterior.provisional import Errors
+from ppl_compare.checks.fidelity.verdict import EXTREME, NARROWER, Criterion, Place
+from ppl_compare.reference.provisional import Errors
 
 
 @dataclass(frozen=True)
@@ -36,41 +36,34 @@ class Marginals:
         )
 
     def on_average(
-        self, estimate: Estimate, tolerance: float, place: str, of: str, errors: Errors | None
+        self, estimate: Estimate, tolerance: float, place: Place, errors: Errors | None
     ) -> Criterion:
-        """`of` names what the reference's values are."""
-        words = self._describe(slice(None), tolerance, of)
-        ranks = float(self.mass_covered.mean()), float(np.median(self.sd_ratio))
-        return Criterion(estimate, tolerance, "distance", place, *words, None, *ranks, errors)
+        facts = self._describe(slice(None), tolerance)
+        ranks = facts["covered"], facts["ratio"]
+        return Criterion(estimate, tolerance, "distance", place, "marginal", facts, *ranks, errors)
 
-    def at_worst(self, estimate: Estimate, limit: float, place: str, of: str) -> Criterion:
+    def at_worst(self, estimate: Estimate, limit: float, place: Place) -> Criterion:
         """An average would hide a few points that are far off."""
         each = self.distances.values
         worst = ~(each < min(limit, estimate.value))
-        words = self._describe(worst, limit, of)
-        place = f"{place}, at {worst.sum()} of {len(each)} points"
-        return Criterion(estimate, limit, "extreme distance", place, *words)
+        place, facts = place._replace(points=(worst.sum(), len(each))), self._describe(worst, limit)
+        return Criterion(estimate, limit, "extreme distance", place, "marginal", facts)
 
     def in_mass(
-        self, tolerance: float, place: str, of: str, at_worst: bool = False
+        self, tolerance: float, place: Place, at_worst: bool = False
     ) -> Iterator[Criterion]:
         """Narrow modes are near in distance to draws that miss them altogether."""
         count, times = len(self.shift), EXTREME if at_worst else NARROWER
         limit = round(float(2 * ndtr(ndtri(TAIL) * (1 - times * tolerance))), 2)
-        place += f", at 1 of {count} points" * at_worst
-        for covered, bounding, fault, detail in zip(
-            (self.mass_covered, self.mass_inside),
-            self.effective,
-            ("it misses the posterior's mass", "it lies where the posterior has no mass"),
-            ("its 95% intervals hold {} of HMC's {}", "HMC's 95% intervals hold {} of its {}"),
-            strict=True,
-        ):
+        place = place._replace(points=(1, count) if at_worst else None)
+        shares = {"misses_mass": self.mass_covered, "outside_mass": self.mass_inside}
+        for (fault, covered), bounding in zip(shares.items(), self.effective, strict=True):
             # Draws that are not numbers have no distance, and decide nothing here either.
             missed = 1 - covered + 0 * self.distances.values
             value = float(missed.max() if at_worst else missed.mean())
             estimate = self._share(value, bounding, TAIL / count if at_worst else TAIL)
-            words = "mass missed", place, fault, detail.format(f"{1 - value:.0%}", of)
-            yield Criterion(estimate, limit, *words, subtle=True)
+            facts = {"covered": 1 - value}
+            yield Criterion(estimate, limit, "mass missed", place, fault, facts, subtle=True)
 
     def _share(self, value: float, bounding: float, tail: float) -> Estimate:
         """By Wilson's interval. Even true draws miss 2 / (n + 1), if n of them give the bounds."""
@@ -83,26 +76,28 @@ class Marginals:
         low, high = end(max(value - bias, 0), ndtri(tail)), end(value, -ndtri(TAIL))
         return Estimate(value, low, high, 0.0, self.distances.draws)
 
-    def _describe(self, points: slice | np.ndarray, limit: float, of: str) -> tuple[str, str]:
+    def _describe(self, points: slice | np.ndarray, limit: float) -> dict[str, Any]:
         ratio, shift = self.sd_ratio[points], self.shift[points]
         shape = np.sqrt(
             (self.distances.corrected[points] ** 2 - shift**2 - (ratio - 1) ** 2).clip(0)
         )
         sizes = {
-            "is over-confident": (1 - ratio).clip(0).mean(),
-            "is too uncertain": (ratio - 1).clip(0).mean(),
-            "is off-centre": shift.mean(),
-            "has the wrong shape of distribution": shape.mean(),
+            "narrow": (1 - ratio).clip(0).mean(),
+            "wide": (ratio - 1).clip(0).mean(),
+            "shifted": shift.mean(),
+            "shape": shape.mean(),
         }
         largest = max(sizes.values())
         faults = [
             fault for fault, size in sizes.items() if size >= min(max(limit, largest / 2), largest)
         ]
-        detail = (
-            f"its 95% intervals hold {self.mass_covered[points].mean():.0%} of HMC's {of}, with "
-            f"{np.median(ratio):.2f} times the spread and a mean {shift.mean():.2f} sds off"
-        )
-        return f"it {' and '.join(faults)}".replace(" and is ", " and "), detail
+        covered = float(self.mass_covered[points].mean())
+        return {
+            "errs": faults,
+            "covered": covered,
+            "ratio": float(np.median(ratio)),
+            "shift": shift.mean(),
+        }
 
 
 def mass_covered(ordered: np.ndarray, reference: np.ndarray) -> np.ndarray:

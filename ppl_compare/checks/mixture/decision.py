@@ -1,12 +1,12 @@
-"""From intervals to the verdict on each part and on the whole assumption, with its reason."""
+"""From intervals to the verdict on each part and on the whole assumption."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ppl_compare.checks.finding import Finding
 from ppl_compare.checks.mixture.intervals import Jackknife
 from ppl_compare.checks.mixture.measures import MEASURES
 
@@ -16,19 +16,9 @@ PARTS = ("spike", "slab", "independence", "whole")
 ALPHA = 0.05  # shared among all the intervals
 MIN_ESS = 100
 TOLD_APART = 0.75  # below this, the matching itself may make units look dependent
-FAULTS = {
-    "spread": "units that are on vary by {value:.2f} of their size",
-    "correlation": "units vary together, with squared correlations that sum to {value:.2f}",
-    "total": "units vary together, for their sum has {value:.2g} times the variance that it should",
-    "shuffled": "units depend on each other, for f has {value:.2g} times the variance that "
-    "independent ones would give it",
-    "diagonal": "a diagonal Gaussian fits better, by {loss:.2f} nats a weight",
-    "correlated": "a correlated Gaussian fits better, by {loss:.2f} nats a weight",
-    "two-sample": "the best mixture's functions are told from the draws' {value:.0%} of the time",
-}
 
 
-class Finding(NamedTuple):
+class Measurement(NamedTuple):
     part: str
     measure: str
     layer: int | None  # of the weights: 0 leaves the inputs, 1 the first hidden layer
@@ -41,7 +31,7 @@ class Finding(NamedTuple):
     verdict: str  # a Word; or "exempt", for a layer without a spike where another has one
 
 
-def findings(measured: Sequence[tuple[str, int | None, Jackknife]]) -> list[Finding]:
+def measurements(measured: Sequence[tuple[str, int | None, Jackknife]]) -> list[Measurement]:
     """With Bonferroni's correction: all the intervals hold together at 95%."""
     rows = []
     for name, layer, found in measured:
@@ -54,19 +44,19 @@ def findings(measured: Sequence[tuple[str, int | None, Jackknife]]) -> list[Find
         elif found.ess >= MIN_ESS and (high < measure.least or measure.most < low):
             word = "rejected"
         figures = map(float, (value, low, high, measure.least, measure.most, found.ess))
-        rows.append(Finding._make([measure.part, name, layer, *figures, word]))
+        rows.append(Measurement._make([measure.part, name, layer, *figures, word]))
     return rows
 
 
 def decide(
-    rows: Sequence[Finding],
+    rows: Sequence[Measurement],
     told_apart: float,
     filled: Sequence[float],
     *,
     enough: bool,
     fragile: bool,
-) -> tuple[list[Finding], dict[str, Word]]:
-    """The findings as they count, and the verdict on each part.
+) -> tuple[list[Measurement], dict[str, Word]]:
+    """The measurements as they count, and the verdict on each part.
 
     `filled` says, for each layer, how far the matching alone raises the valley. That excuses
     only a layer which might be in the family, and so has a rigid slab. Where the matching is
@@ -101,28 +91,16 @@ def decide(
     return rows, parts
 
 
-def conclude(rows: Sequence[Finding], parts: dict[str, Word], ess: float) -> tuple[Word, str]:
+def conclude(rows: Sequence[Measurement], parts: dict[str, Word], ess: float) -> Finding:
+    """Its criterion is the measurement that shows each rejected part best."""
     word = _every(list(parts.values()))
+    # The last measure of the last layer is the nearest to the function.
+    failed = {row.part: row for row in rows if row.verdict == parts[row.part] == "rejected"}
     if ess < MIN_ESS:
-        return word, (
-            f"The draws have an ESS of {math.floor(ess)} for this test, below {MIN_ESS}; "
-            "sample for longer."
-        )
-    if word == "holds":
-        return word, (
-            "The draws have a spike, a rigid slab and independent units, and a fitted mixture "
-            "matches them, all within the margins."
-        )
-    if word == "inconclusive":
-        open_parts = ", ".join(part for part in PARTS if parts[part] != "holds")
-        if any(_is_excused(row) for row in rows):
-            return word, (
-                f"Undecided ({open_parts}): the units are so hard to align that this alone could "
-                "explain what was measured."
-            )
-        return word, f"Too close to call ({open_parts}); more draws may settle it."
-    faults = [_fault(part, rows) for part in PARTS if parts[part] == "rejected"]
-    return word, f"The weights are not a Bernoulli mixture: {'; '.join(faults)}."
+        return Finding(word, "low_ess")
+    if word == "inconclusive" and any(map(_is_excused, rows)):
+        return Finding(word, "hard_to_align")
+    return Finding(word, word, [failed[part] for part in PARTS if part in failed])
 
 
 def _every(words: Sequence[str]) -> Word:
@@ -131,7 +109,7 @@ def _every(words: Sequence[str]) -> Word:
     return "holds" if set(words) == {"holds"} else "inconclusive"
 
 
-def _may_be_the_matching(row: Finding, told_apart: float, filled: Sequence[float]) -> bool:
+def _may_be_the_matching(row: Measurement, told_apart: float, filled: Sequence[float]) -> bool:
     if row.verdict != "rejected":
         return False
     if row.measure == "valley":
@@ -141,17 +119,7 @@ def _may_be_the_matching(row: Finding, told_apart: float, filled: Sequence[float
     return row.part == "independence" and told_apart < TOLD_APART and not cancel
 
 
-def _is_excused(row: Finding) -> bool:
+def _is_excused(row: Measurement) -> bool:
     """Outside its margin and yet undecided, which more draws would not change."""
     outside = row.high < row.least or row.most < row.low
     return outside and row.ess >= MIN_ESS and row.verdict == "inconclusive"
-
-
-def _fault(part: str, rows: Sequence[Finding]) -> str:
-    if part == "spike":
-        return "no layer shows a spike of silent units apart from the rest"
-    failed = [row for row in rows if row.part == part and row.verdict == "rejected"]
-    # The last measure of the last layer is the nearest to the function.
-    row = failed[-1]
-    where = "" if row.layer is None else f" (w{row.layer})"
-    return FAULTS[row.measure].format(value=row.value, loss=-row.value) + where

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_compare.checks.mixture.sample import Layout
-from ppl_compare.posterior import arviz_api
+from ppl_compare.reference import diagnostics
 
 MOST_DIAGNOSED = 24  # columns of a series
 
@@ -59,7 +59,7 @@ def ess(layout: Layout, series: Series, quantile: float = 0.0) -> float:
         varies = np.ptp(half, axis=(0, 1)) > 0
         total[~varies] += half.shape[0] * half.shape[1]
         if varies.any():
-            total[varies] += np.nan_to_num(arviz_api.bulk_ess(half[..., varies]))
+            total[varies] += np.nan_to_num(diagnostics.bulk_ess(half[..., varies]))
     return float(np.quantile(total, quantile))
 
 

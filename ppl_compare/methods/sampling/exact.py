@@ -9,13 +9,13 @@ import numpy as np
 
 from ppl_compare.data.probes import Probes, make_probes
 from ppl_compare.methods.sampling import chains, forecast
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.sampler import WINDOW, Sampler
 from ppl_compare.methods.sampling.search import Mode, Search
 from ppl_compare.methods.sampling.state import Kept, State
-from ppl_compare.posterior.certificate import MIN_DRAWS, Certificate, certify, shortfall
-from ppl_compare.posterior.monitor import monitored
-from ppl_compare.posterior.start import start_of
+from ppl_compare.reference.certificate import MIN_DRAWS, Certificate, certify, shortfall
+from ppl_compare.reference.diagnostics import start_of
+from ppl_compare.reference.monitor import Quantity, monitored
 
 FIRST_CHECK, FIRST_CHECK_WHEN_CHEAP, CHECK_GROWTH = 300, 1_000, 1.15  # draws a chain
 CHEAP = 2e6  # steps × rows × parameters in one draw
@@ -30,7 +30,7 @@ class ExactRun:
 
     def __init__(
         self,
-        landscape: Landscape,
+        density: Density,
         seed: int,
         count: int,
         draws: int | None,
@@ -38,12 +38,12 @@ class ExactRun:
         tolerance: float,
         mode: Mode | None = None,
     ) -> None:
-        self.problem = problem = landscape.problem
+        self.problem = problem = density.problem
         self.draws, self.tolerance, self.mode = draws, tolerance, mode
         own = make_probes(problem.encoding, problem.data.x, None, seed)
         self.probes = probes or own
         self.watched = problem.encoding.encode_x(np.concatenate([x[:30] for x in own.values()]))
-        self.sampler = replace(Sampler.of(landscape, seed), starts=[*mode.z] if mode else ())
+        self.sampler = replace(Sampler.of(density, seed), starts=[*mode.z] if mode else ())
         self.strays: list[np.ndarray] = []  # the z of annealed runs that never joined the chains
         self.state = chains.start(self.sampler, count)
         self.seen: Any = np.zeros(0), None  # iterations, and their monitored values
@@ -51,99 +51,107 @@ class ExactRun:
 
     def advance(self, most: int) -> None:
         state = chains.decide(self.sampler, self.state, self.watched)
-        allowed = self.draws - state.clock.draws if state.clock.warm and self.draws else most
+        allowed = (
+            self.draws - state.adaptation.draws if state.adaptation.warm and self.draws else most
+        )
         self.state = chains.advance(self.sampler, state, min(most, allowed))
 
     @property
     def capped(self) -> bool:
-        return self.draws is not None and self.state.clock.draws >= self.draws
+        return self.draws is not None and self.state.adaptation.draws >= self.draws
 
     def check(self, now: bool = False) -> Certificate | None:
         """The certificate, if it is earned or never will be. `now`: though no check is due."""
-        clock = self.state.clock
-        stuck = clock.restarts == chains.MOST_RESTARTS and chains.frozen(self.state)
-        if self.capped or (not self.draws and (clock.divergences or stuck)):
+        adaptation = self.state.adaptation
+        stuck = adaptation.restarts == chains.MOST_RESTARTS and chains.frozen(self.state)
+        if self.capped or (not self.draws and (adaptation.divergences or stuck)):
             return self.certificate()
-        if self.draws or not clock.warm or not (now or clock.elapsed == self._next_check()):
+        if (
+            self.draws
+            or not adaptation.warm
+            or not (now or adaptation.elapsed == self._next_check())
+        ):
             return None
         self.state = state = self.state.joined()
         values, names = self._monitored_so_far()
-        start = start_of(values, clock.thinning)
+        start = start_of(values, adaptation.thinning)
         # A mode that a chain has left stays among the draws, as evidence against the certificate.
         if not start.is_mode:
             if not chains.settled(state.kept["log_likelihood"]):
-                kept = max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * clock.elapsed))
+                kept = max(FIRST_CHECK, math.ceil(KEPT_WHILE_APART * adaptation.elapsed))
                 self.state = state.keeping_last(kept)
                 return None
             if start.draws:
-                dropped = min(2 * start.draws * clock.thinning, clock.draws // 2)
-                self.state = state.keeping_last(clock.draws - dropped)
+                dropped = min(2 * start.draws * adaptation.thinning, adaptation.draws // 2)
+                self.state = state.keeping_last(adaptation.draws - dropped)
                 return None
-            self.expected = clock.skipped + clock.draws * (factor := shortfall(values))
+            self.expected = adaptation.skipped + adaptation.draws * (factor := shortfall(values))
             if factor > 1:
                 return None
         found = self._certify(values, names)
-        return found if found.certified or forecast.dead_end(found, clock.thinning) else None
+        return found if found.certified or forecast.dead_end(found, adaptation.thinning) else None
 
     def certificate(self) -> Certificate:
         return self._certify(*self._monitored(self.kept()))
 
     def kept(self) -> Kept:
         """Without the earlier half of a warm-up, which is on its way from the prior."""
-        return self.state.kept if self.state.clock.warm else self.state.later_half()
+        return self.state.kept if self.state.adaptation.warm else self.state.later_half()
 
     def fewest_left(self) -> int:
         """Transitions, for chains that mix at once."""
-        clock, goal = self.state.clock, self.draws or FIRST_CHECK
-        if clock.warm:
-            return max(goal - clock.draws, 0)
-        return max(WINDOW * chains.MIN_WINDOWS - clock.elapsed, 0) + goal
+        adaptation, goal = self.state.adaptation, self.draws or FIRST_CHECK
+        if adaptation.warm:
+            return max(goal - adaptation.draws, 0)
+        return max(WINDOW * chains.MIN_WINDOWS - adaptation.elapsed, 0) + goal
 
     def likely_left(self) -> float:
         """Transitions, going by how far the later draws fall short of the certificate."""
-        clock = self.state.clock
-        if clock.elapsed < 4 * MIN_DRAWS or clock.iteration < 2 * WINDOW:
+        adaptation = self.state.adaptation
+        if adaptation.elapsed < 4 * MIN_DRAWS or adaptation.iteration < 2 * WINDOW:
             return self.fewest_left()
-        covered = clock.draws if clock.warm else clock.elapsed / 2
+        covered = adaptation.draws if adaptation.warm else adaptation.elapsed / 2
         factor = shortfall(self._monitored(self.kept())[0])
-        return max(self.fewest_left(), covered * factor - clock.draws)
+        return max(self.fewest_left(), covered * factor - adaptation.draws)
 
     def outlook(self) -> tuple[float, str]:
         """About how many transitions are left, and a line that says where the chains are."""
-        clock, goal = self.state.clock, self.draws or self._next_check()
-        if not clock.warm:
-            left = max(WINDOW * chains.MIN_WINDOWS - clock.elapsed, WINDOW) + goal
-            return left, f"warming up{' again' * (clock.restarts > 0)}"
-        return max(goal, self.expected) - clock.elapsed, f"{clock.draws} draws a chain"
+        adaptation, goal = self.state.adaptation, self.draws or self._next_check()
+        if not adaptation.warm:
+            left = max(WINDOW * chains.MIN_WINDOWS - adaptation.elapsed, WINDOW) + goal
+            return left, f"warming up{' again' * (adaptation.restarts > 0)}"
+        return max(goal, self.expected) - adaptation.elapsed, f"{adaptation.draws} draws a chain"
 
     def settings(self) -> dict[str, Any]:
-        clock = self.state.clock
+        adaptation = self.state.adaptation
         return {
             "chains": len(self.state.chains),
-            "warm_up": clock.iteration - clock.draws,
-            "draws": clock.draws,
-            "thinning": clock.thinning,
-            "restarts": clock.restarts,
+            "warm_up": adaptation.iteration - adaptation.draws,
+            "draws": adaptation.draws,
+            "thinning": adaptation.thinning,
+            "restarts": adaptation.restarts,
             "step_size": float(np.median(self.state.series("step_size"))),
-            "trajectory_length": clock.length,
+            "trajectory_length": adaptation.length,
             "acceptance_rate": float(self.state.series("acceptance_rate").mean()),
         }
 
     def _next_check(self) -> int:
-        problem, clock = self.problem, self.state.clock
+        problem, adaptation = self.problem, self.state.adaptation
         cheap = chains.steps(self.state) * problem.rows * problem.network.size < CHEAP
         counts = _check_counts(FIRST_CHECK_WHEN_CHEAP if cheap else FIRST_CHECK)
-        return next(count for count in counts if count >= clock.warm * clock.elapsed)
+        return next(count for count in counts if count >= adaptation.warm * adaptation.elapsed)
 
-    def _monitored(self, kept: Kept) -> tuple[np.ndarray, list[str]]:
+    def _monitored(self, kept: Kept) -> tuple[np.ndarray, list[Quantity]]:
         problem = self.problem
         return monitored(problem.bound, problem.encoding, kept, kept["log_likelihood"], self.probes)
 
-    def _monitored_so_far(self) -> tuple[np.ndarray, list[str]]:
+    def _monitored_so_far(self) -> tuple[np.ndarray, list[Quantity]]:
         """Of the kept draws. Those that the last check saw are not evaluated again."""
-        clock, kept = self.state.clock, self.state.kept
+        adaptation, kept = self.state.adaptation, self.state.kept
         count = kept["log_likelihood"].shape[1]
-        iterations = clock.phase_start + clock.skipped + clock.thinning * np.arange(count)
+        iterations = (
+            adaptation.phase_start + adaptation.skipped + adaptation.thinning * np.arange(count)
+        )
         still = np.isin(self.seen[0], iterations)
         first = min(int(still.sum()), count - 1)
         values, names = self._monitored({name: each[:, first:] for name, each in kept.items()})
@@ -154,18 +162,18 @@ class ExactRun:
         self.seen = iterations, values
         return values, names
 
-    def _certify(self, values: np.ndarray, names: list[str]) -> Certificate:
+    def _certify(self, values: np.ndarray, names: list[Quantity]) -> Certificate:
         state: State = self.state
         found = certify(
-            values, names, divergences=state.clock.divergences, warm=state.clock.warm,
-            thinning=state.clock.thinning, tolerance=self.tolerance,
+            values, names, divergences=state.adaptation.divergences, warm=state.adaptation.warm,
+            thinning=state.adaptation.thinning, tolerance=self.tolerance,
         )  # fmt: skip
         if not found.certified:
             return found
-        runs, strays = Search(self.sampler.landscape, self.sampler.seed).from_prior(
+        runs, strays = Search(self.sampler.density, self.sampler.seed).from_prior(
             values,
             lambda draws: self._monitored(draws)[0],
-            state.clock.iteration,
+            state.adaptation.iteration,
             chains.steps(state),
             self.mode,
         )

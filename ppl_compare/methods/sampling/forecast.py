@@ -5,12 +5,12 @@ import time
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.sampling.chains import frozen
-from ppl_compare.methods.sampling.landscape import Landscape
-from ppl_compare.methods.sampling.reach import duration, pool_gradients
+from ppl_compare.methods.sampling.cost import duration, pool_gradients
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.sampler import Sampler
 from ppl_compare.methods.sampling.state import FIRST_LENGTH, MAX_PHASE, State
 from ppl_compare.parallel import cores
-from ppl_compare.posterior.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
+from ppl_compare.reference.certificate import MIN_CHAINS, MIN_ESS, RHAT_MOST, Certificate
 
 STUCK_RHAT = 1.5
 PATIENCE = 20  # times as long as a chain stayed at a mode, for any chain to return to it
@@ -22,13 +22,13 @@ POOL_SHARE = 0.1  # of the budget, which is kept for the pool
 
 def least_times(sampler: Sampler, chains: int) -> tuple[float, float]:
     """The seconds of a transition of all the chains at best, and of the shortest pool."""
-    problem, chain, timings = sampler.landscape.problem, sampler.start(0), []
+    problem, chain, timings = sampler.density.problem, sampler.start(0), []
     for count in (1, 1, 1, 21, 21):
         began = time.perf_counter()
         sampler.rehearse(chain, count)
         timings.append(time.perf_counter() - began)
     fixed, each = min(timings[:3]), max(0.0, min(timings[3:]) - min(timings[:3])) / 20
-    pace = math.ceil(chains / cores()) * (fixed + each * _fewest_steps(sampler.landscape))
+    pace = math.ceil(chains / cores()) * (fixed + each * _fewest_steps(sampler.density))
     return pace, POOL_OVERHEAD + 1.2 * each * pool_gradients(problem.network.row_cost, problem.rows)
 
 
@@ -47,7 +47,7 @@ def out_of_reach(needed: float, spent: float, budget: float, pool_seconds: float
 
 
 def not_tried(chains: int) -> Certificate:
-    return Certificate(False, ("exact chains would take longer than the budget",), chains, 0, 0, 0)
+    return Certificate.failing("budget", "exact chains would take longer than the budget", chains)
 
 
 def restarts(count: int) -> str:
@@ -94,11 +94,11 @@ def advice(
             f"Every move was rejected in {stuck} of the {len(state.chains)} chains, so more "
             f"sampling is unlikely to help. Try an easier posterior: {easier}."
         )
-    if reason := dead_end(certificate, state.clock.thinning):
+    if reason := dead_end(certificate, state.adaptation.thinning):
         return f"{reason} {otherwise}" if not certificate.has_mixed else reason
     if capped:
         return "Raise draws, or leave it out to sample until certified."
-    if not state.clock.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
+    if not state.adaptation.warm or certificate.rhat_95 is None or not certificate.ess_bulk_min:
         return f"A larger budget continues this run. {otherwise}"
     if certificate.rhat_95 > STUCK_RHAT or certificate.left_mode:
         return f"The chains stay apart, so a larger budget may not be enough. {otherwise}"
@@ -141,11 +141,11 @@ def _last_chance(budget: float, pool_seconds: float) -> float:
     return max(budget - max(POOL_SHARE * budget, 1.5 * pool_seconds), 1e-9)
 
 
-def _fewest_steps(landscape: Landscape) -> float:
+def _fewest_steps(density: Density) -> float:
     """Steps in the shortest trajectory. The frequency is about √rows / noise, if not damped."""
-    problem = landscape.problem
-    if landscape.whitened:
+    problem = density.problem
+    if density.whitened:
         return FIRST_LENGTH / MAX_PHASE
-    slowed = 1.0 if landscape.plain.coordinates.damping is None else 0.5
+    slowed = 1.0 if density.plain.coordinates.damping is None else 0.5
     resolution = problem.likelihood.resolution(problem.x, problem.y)
     return FIRST_LENGTH / MAX_PHASE * slowed * math.sqrt(problem.rows) / resolution

@@ -53,7 +53,7 @@ def leaves_structure(problem: Problem, draws: Weights) -> bool:
 
     likelihood, some = problem.likelihood, slice(None, None, math.ceil(problem.rows / MOST_ROWS))
     x, first = np.unique(problem.x[some], axis=0, return_index=True)
-    if problem.network.is_linear or len(x) < 2:
+    if problem.bound.has_one_mode or len(x) < 2:
         return False
     last = {name: values[:4, -1].astype(float) for name, values in draws.items()}
     f = problem.bound.f(NUMPY, last, x)

@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ppl_compare.methods.sampling.landscape import Landscape
-from ppl_compare.methods.sampling.reach import FIRST_STEPS, starts_for
+from ppl_compare.methods.sampling.cost import FIRST_STEPS, starts_for
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, PHASE, Langevin, Walker
+from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, PHASE, Langevin, LangevinState
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior.grading import KEPT
+from ppl_compare.reference.provisional import KEPT
 from ppl_compare.seeds import generator
 
 PHASES = (PHASE, PHASE / 2)  # of the two chains from each start
@@ -27,7 +27,7 @@ STATISTICS = ("log_likelihood", "step_size", "diverging")
 @dataclass(frozen=True, eq=False)
 class PoolState:
     drawn: int
-    walkers: tuple[Walker, ...]
+    walkers: tuple[LangevinState, ...]
     draws: tuple[Kept, ...] = ()  # the last 2 × KEPT, each (chain, 1, ...)
 
     @property
@@ -62,19 +62,23 @@ class PoolState:
         return earlier, later
 
     def checkpoint(self) -> xr.Dataset:
-        columns = zip(Walker._fields, map(np.array, zip(*self.walkers, strict=True)), strict=True)
+        columns = zip(
+            LangevinState._fields, map(np.array, zip(*self.walkers, strict=True)), strict=True
+        )
         variables = {name: (("chain", "coordinate")[: a.ndim], a) for name, a in columns}
         return xr.Dataset(variables, attrs={"drawn": self.drawn})
 
     @classmethod
     def restored(cls, checkpoint: xr.Dataset, *halves: Kept) -> Self:
-        rows = zip(*(checkpoint[name].to_numpy() for name in Walker._fields), strict=True)
+        rows = zip(*(checkpoint[name].to_numpy() for name in LangevinState._fields), strict=True)
         draws = tuple(
             {name: values[:, [index]] for name, values in half.items()}
             for half in halves
             for index in range(half["log_likelihood"].shape[1])
         )
-        return cls(int(checkpoint.attrs["drawn"]), tuple(Walker(*row) for row in rows), draws)
+        return cls(
+            int(checkpoint.attrs["drawn"]), tuple(LangevinState(*row) for row in rows), draws
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +87,18 @@ class Pool:
     seed: int
 
     @classmethod
-    def of(cls, landscape: Landscape, seed: int) -> Self:
-        return cls(Langevin.of(landscape), seed)
+    def of(cls, density: Density, seed: int) -> Self:
+        return cls(Langevin.of(density), seed)
 
     def start(self, given: Sequence[np.ndarray] = ()) -> PoolState:
         """From the `given` z, if there are any. The two halves of the pool share one at most."""
 
-        def pair(index: int) -> list[Walker]:
+        def pair(index: int) -> list[LangevinState]:
             rng = generator(self.seed, "pool start", index)
             z = self.langevin.start(rng, given[index * len(given) // count] if len(given) else None)
-            return [Walker.at(z, rng), Walker.at(z, rng)]
+            return [LangevinState.at(z, rng), LangevinState.at(z, rng)]
 
-        problem = self.langevin.landscape.problem
+        problem = self.langevin.density.problem
         count = starts_for(problem.network.row_cost, problem.rows)
         pairs = thread_map(pair, range(count))
         return PoolState(0, tuple(walker for each in pairs for walker in each))
@@ -105,7 +109,7 @@ class Pool:
         walkers, trace = self.langevin.advance(state.walkers, rngs, *stretches(state.drawn), PHASES)
         draw = {name: rows[:, -1:].copy() for name, rows in trace._asdict().items()}
         draw["diverging"] = trace.diverging.any(axis=1, keepdims=True)
-        draw |= self.langevin.landscape.named(draw.pop("values"))
+        draw |= self.langevin.density.named(draw.pop("values"))
         return PoolState(state.drawn + 1, (*walkers,), (*state.draws, draw)[-2 * KEPT :])
 
 

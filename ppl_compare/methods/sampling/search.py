@@ -15,11 +15,11 @@ import numpy as np
 from scipy.special import softmax
 
 from ppl_compare.methods.sampling import mass, starts
-from ppl_compare.methods.sampling.landscape import Landscape
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.sampling.state import Kept
-from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, Langevin, Trace, Walker
+from ppl_compare.methods.sampling.unadjusted import LONGEST_STRETCH, Langevin, LangevinState, Trace
 from ppl_compare.parallel import thread_map
-from ppl_compare.posterior.certificate import MIN_CHAINS
+from ppl_compare.reference.certificate import MIN_CHAINS
 from ppl_compare.seeds import generator
 
 ANNEALED, AT_REST, SEEN = 32, 16, 7  # stretches of a run; its last few show where it is
@@ -53,7 +53,7 @@ class _End(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    landscape: Landscape
+    density: Density
     seed: int
 
     def from_prior(
@@ -70,12 +70,12 @@ class Search:
         which began in the mode `own`, if in any. The last of the quantities is the log-likelihood.
         A run is a suspect if it has importance weight (Neal 2001), or fits as well as the chains.
         """
-        if self.landscape.problem.network.is_linear:  # its likelihood has one mode
+        if self.density.problem.bound.has_one_mode:
             return 0, self._z([])
-        betas = np.r_[self.landscape.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
+        betas = np.r_[self.density.first_beta ** np.linspace(1, 0, ANNEALED), np.ones(AT_REST)]
         count = int(np.clip(SHARE * len(values) * transitions / (len(betas) * STRETCH), *RUNS))
         rngs = [generator(self.seed, "search", index) for index in range(count)]
-        walkers = [Walker.at(self.landscape.dispersed(rng), rng) for rng in rngs]
+        walkers = [LangevinState.at(self.density.dispersed(rng), rng) for rng in rngs]
         length = max(round(STRETCH * steps), 10)
         walkers, trace = self._langevin.advance(walkers, rngs, len(betas), length, betas=betas)
         fits = np.nan_to_num(trace.log_likelihood, nan=-1e30, neginf=-1e30)
@@ -102,7 +102,7 @@ class Search:
         self, rivals: Sequence[np.ndarray], fits: np.ndarray, length: float, widely: bool
     ) -> Mode | None:
         """Than that of chains of `length` steps, whose draws have the log-likelihoods `fits`."""
-        problem, bar = self.landscape.problem, fits.max() + mass.FAR
+        problem, bar = self.density.problem, fits.max() + mass.FAR
 
         def staying(z: Sequence[np.ndarray]) -> list[_End]:
             return self._from(z, lambda trace: _fit(trace) > bar, length, bar)
@@ -122,19 +122,19 @@ class Search:
 
     def _wide(self, index: int) -> np.ndarray:
         rng = generator(self.seed, "wide start", index)
-        return starts.wide(self.landscape, self._langevin.smoothed, rng, self._affordable_steps)
+        return starts.wide(self.density, self._langevin.smoothed, rng, self._affordable_steps)
 
     def _from(self, z: Sequence[np.ndarray], stays: Stays, length: float, bar: float) -> list[_End]:
         """A wide network's step is tiny, so a run is followed for as long as is cheap, at least."""
         rng, total = generator(self.seed, "rivals"), max(PATIENCE * length, self._affordable_steps)
-        walkers = [Walker.at(self.landscape.packed(each), rng) for each in z]
+        walkers = [LangevinState.at(self.density.packed(each), rng) for each in z]
         steps = int(np.clip(total / (4 * (ANNEALED + AT_REST)), 10, LONGEST_STRETCH))
-        ends, problem = self._follow(walkers, stays, total / steps, steps), self.landscape.problem
+        ends, problem = self._follow(walkers, stays, total / steps, steps), self.density.problem
         # Weights far larger than the prior allows fit well only until they have shrunk.
         return [end for end in ends if end.log_likelihood - mass.least_cost(problem, end.z) > bar]
 
     def _follow(
-        self, walkers: Sequence[Walker], stays: Stays, stretches: float, steps: int
+        self, walkers: Sequence[LangevinState], stays: Stays, stretches: float, steps: int
     ) -> list[_End]:
         """Those that stay apart for so many `stretches` of so many `steps`."""
         followed, rng, ends = 0, generator(self.seed, "suspects"), []
@@ -142,7 +142,7 @@ class Search:
             # Each round is as long as an annealed run, or a quarter of all the rounds before it.
             more = max(ANNEALED + AT_REST, followed // 4)
             walkers, trace = self._langevin.advance(walkers, [rng] * len(walkers), more, steps)
-            apart, z = stays(trace), self.landscape.z_of(trace.values[:, -1])
+            apart, z = stays(trace), self.density.z_of(trace.values[:, -1])
             walkers, ends = (
                 [*compress(walkers, apart)],
                 [*compress(map(_End, z, _fit(trace)), apart)],
@@ -155,7 +155,7 @@ class Search:
 
         def outside(trace: Trace) -> np.ndarray:
             ends = Trace(*(rows[:, -SEEN:] for rows in trace))
-            draws = self.landscape.named(ends.values) | {"log_likelihood": ends.log_likelihood}
+            draws = self.density.named(ends.values) | {"log_likelihood": ends.log_likelihood}
             # Among hundreds of quantities, a true draw is often outside in one; a median is not.
             found = np.median(monitor(draws), axis=1)
             return ~((low <= found) & (found <= high)).all(axis=1)
@@ -163,15 +163,15 @@ class Search:
         return outside
 
     def _z(self, ends: Sequence[_End]) -> np.ndarray:
-        return np.reshape([end.z for end in ends], (-1, self.landscape.problem.bound.size))
+        return np.reshape([end.z for end in ends], (-1, self.density.problem.bound.size))
 
     @cached_property
     def _langevin(self) -> Langevin:
-        return Langevin.of(self.landscape)
+        return Langevin.of(self.density)
 
     @property
     def _affordable_steps(self) -> int:
-        problem = self.landscape.problem
+        problem = self.density.problem
         return int(min(WORK / (problem.rows * problem.network.row_cost), MOST_STEPS))
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl_compare.methods.kernels.surrogate import Target
-from ppl_compare.methods.sampling.landscape import Landscape
-from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.cost import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.density import Density
 from ppl_compare.methods.training.options import units_of_z
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.namespace import NUMPY, Array
@@ -21,21 +21,19 @@ WIDE_STEPS, WIDE_NOISE = 3_000, 0.05  # at most; as a share of the target's spre
 
 
 def optimised(
-    landscape: Landscape, smoothed: Callable, rng: np.random.Generator, steps: int = OPTIMISER_STEPS
+    density: Density, smoothed: Callable, rng: np.random.Generator, steps: int = OPTIMISER_STEPS
 ) -> np.ndarray:
     """From a dispersed start, in the sampler's coordinates."""
-    units = _units(landscape)
-    return _descended(landscape, smoothed, landscape.dispersed(rng) * units, RATE * units, steps)
+    units = _units(density)
+    return _descended(density, smoothed, density.dispersed(rng) * units, RATE * units, steps)
 
 
-def wide(
-    landscape: Landscape, smoothed: Callable, rng: np.random.Generator, steps: int
-) -> np.ndarray:
+def wide(density: Density, smoothed: Callable, rng: np.random.Generator, steps: int) -> np.ndarray:
     """A z, as a `Joint` takes it, from weights so large that the network can follow fine detail.
 
     The noise is held low at first. Otherwise it takes the detail, and the weights shrink.
     """
-    problem, network, units = landscape.problem, landscape.problem.network, _units(landscape)
+    problem, network, units = density.problem, density.problem.network, _units(density)
     u = rng.normal(size=network.size) * units[: network.size]
     u[: len(network.scales)] = 0
     factor = np.exp(rng.uniform(*np.log(WIDENING)))
@@ -44,26 +42,26 @@ def wide(
         for name, values in network.weights(NUMPY, u).items()
     }
     logs = problem.likelihood.start(problem.y, WIDE_NOISE)
-    z, rates = landscape.packed(np.r_[network.whitened(weights), logs]), RATE * units
+    z, rates = density.packed(np.r_[network.whitened(weights), logs]), RATE * units
     held = np.where(np.arange(len(z)) < network.size, rates, np.float32(0))
-    z = _descended(landscape, smoothed, z, held, np.clip(steps, OPTIMISER_STEPS, WIDE_STEPS))
-    rates[network.size :] /= landscape.plain.coordinates.stride[network.size :]
-    return landscape.unpacked(_descended(landscape, smoothed, z, rates, OPTIMISER_STEPS))
+    z = _descended(density, smoothed, z, held, np.clip(steps, OPTIMISER_STEPS, WIDE_STEPS))
+    rates[network.size :] /= density.plain.coordinates.stride[network.size :]
+    return density.unpacked(_descended(density, smoothed, z, rates, OPTIMISER_STEPS))
 
 
-def _units(landscape: Landscape) -> np.ndarray:
-    units = units_of_z(landscape.problem).astype(np.float32)
-    return np.ones_like(units) if landscape.whitened else units
+def _units(density: Density) -> np.ndarray:
+    units = units_of_z(density.problem).astype(np.float32)
+    return np.ones_like(units) if density.whitened else units
 
 
 def _descended(
-    landscape: Landscape, smoothed: Callable, z: np.ndarray, rates: np.ndarray, steps: int
+    density: Density, smoothed: Callable, z: np.ndarray, rates: np.ndarray, steps: int
 ) -> np.ndarray:
     """Learned scales stay as they are, for their optimum is degenerate."""
-    problem, rates = landscape.problem, rates.copy()
+    problem, rates = density.problem, rates.copy()
     rates[: len(problem.network.scales)] = 0
-    settings = np.int32(steps), np.float32(landscape.rounding * CORNER)
-    found = landscape.run(_compiled(problem.bound, smoothed), z, rates, *settings)
+    settings = np.int32(steps), np.float32(density.rounding * CORNER)
+    found = density.run(_compiled(problem.bound, smoothed), z, rates, *settings)
     return found if np.isfinite(found).all() else z
 
 

@@ -16,7 +16,7 @@ Kept = dict[str, np.ndarray]  # weights and statistics, each (chain, draw, ...)
 
 
 @dataclass(frozen=True)
-class Clock:
+class Adaptation:
     """The phase, tuning and counts that all the chains have in common."""
 
     iteration: int = 0
@@ -64,7 +64,7 @@ class Chain(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class State:
-    clock: Clock
+    adaptation: Adaptation
     chains: tuple[Chain, ...]
     pieces: tuple[Kept, ...] = ()  # of this phase's draws, in order
 
@@ -82,28 +82,31 @@ class State:
         return replace(self, pieces=(self.kept,))
 
     def later_half(self) -> Kept:
-        count = math.ceil(self.clock.elapsed / 2)
+        count = math.ceil(self.adaptation.elapsed / 2)
         return {name: values[:, -count:] for name, values in self.kept.items()}
 
     def keeping_last(self, draws: int) -> Self:
         """All earlier draws count as warm-up, in every chain alike."""
-        skipped = max(self.clock.elapsed - draws, self.clock.skipped)
-        return self.keeping(skipped, self.clock.thinning)
+        skipped = max(self.adaptation.elapsed - draws, self.adaptation.skipped)
+        return self.keeping(skipped, self.adaptation.thinning)
 
     def keeping(self, skipped: int, thinning: int) -> Self:
         """The draws at multiples of the thinning, from `skipped` on."""
-        clock, skipped = self.clock, thinning * math.ceil(skipped / thinning)
-        first, stride = (skipped - clock.skipped) // clock.thinning, thinning // clock.thinning
+        adaptation, skipped = self.adaptation, thinning * math.ceil(skipped / thinning)
+        first, stride = (
+            (skipped - adaptation.skipped) // adaptation.thinning,
+            thinning // adaptation.thinning,
+        )
         kept = {name: values[:, first::stride] for name, values in self.kept.items()}
         return replace(
-            self, clock=replace(clock, skipped=skipped, thinning=thinning), pieces=(kept,)
+            self, adaptation=replace(adaptation, skipped=skipped, thinning=thinning), pieces=(kept,)
         )
 
     def checkpoint(self) -> xr.Dataset:
         """With the kept draws, all that `restored` needs."""
         columns = zip(Chain._fields, map(np.array, zip(*self.chains, strict=True)), strict=True)
         variables = {name: (("chain", "coordinate")[: a.ndim], a) for name, a in columns}
-        return xr.Dataset(variables, attrs={"clock": json.dumps(asdict(self.clock))})
+        return xr.Dataset(variables, attrs={"clock": json.dumps(asdict(self.adaptation))})
 
     @classmethod
     def restored(cls, checkpoint: xr.Dataset, kept: Kept) -> Self:
@@ -111,4 +114,6 @@ class State:
         # As Python's own numbers, for NumPy's would round a product with an energy differently.
         rows = zip(*columns[:5], *(column.tolist() for column in columns[5:]), strict=True)
         chains = tuple(Chain(*row) for row in rows)
-        return cls(Clock(**json.loads(checkpoint.attrs["clock"])), chains, (kept,) if kept else ())
+        return cls(
+            Adaptation(**json.loads(checkpoint.attrs["clock"])), chains, (kept,) if kept else ()
+        )

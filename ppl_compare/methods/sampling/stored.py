@@ -4,6 +4,7 @@ Until there is a pool, the posterior's draws are the exact chains'. Then they ar
 the exact chains' move to the group "exact", for a larger budget may still certify them.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,37 +17,39 @@ from ppl_compare.methods.sampling.pool import PoolState
 from ppl_compare.methods.sampling.search import Mode
 from ppl_compare.methods.sampling.state import Kept, State
 from ppl_compare.posterior import export
-from ppl_compare.posterior.posterior import Groups, Posterior
-from ppl_compare.posterior.provisional import EARLIER
+from ppl_compare.posterior.posterior import Groups
 from ppl_compare.posterior.record import Record
-from ppl_compare.posterior.weights import WeightPosterior
+from ppl_compare.reference.chains import EARLIER, HMCPosterior
 
 REVISION = 2
 
 
 def posterior_of(
     problem: Problem, record: Record, exact: State, pooled: PoolState | None, seconds: float
-) -> Posterior:
+) -> HMCPosterior:
     """`seconds` are those that the exact chains have taken."""
     facts = {"problem": problem.fingerprint, "revision": REVISION, "seconds": seconds}
     groups: Groups = {"sampler": exact.checkpoint().assign_attrs(facts)}
-    kept = exact.kept if exact.clock.warm else exact.later_half()
+    kept = exact.kept if exact.adaptation.warm else exact.later_half()
     if pooled is None:
         return _posterior(problem, record, kept, chains.STATISTICS, groups)
     return of_pool(problem, record, pooled, groups | ({"exact": _dataset(kept)} if kept else {}))
 
 
-def of_pool(problem: Problem, record: Record, pooled: PoolState, groups: Groups) -> Posterior:
+def of_pool(problem: Problem, record: Record, pooled: PoolState, groups: Groups) -> HMCPosterior:
     earlier, later = pooled.halves()
-    own = {"pool": pooled.checkpoint(), EARLIER: _dataset(earlier).assign_attrs(rows=problem.rows)}
-    return _posterior(problem, record, later, pool.STATISTICS, groups | own)
+    own = {EARLIER: _dataset(earlier).assign_attrs(rows=problem.rows)}
+    found = _posterior(
+        problem, record, later, pool.STATISTICS, groups | {"pool": pooled.checkpoint()}
+    )
+    return replace(found, groups={**own, **found.groups})
 
 
 def states_of(
-    earlier: Posterior, problem: Problem, seed: int, count: int
+    earlier: HMCPosterior, problem: Problem, seed: int, count: int
 ) -> tuple[State, PoolState | None, float]:
     """What `posterior_of` was given."""
-    groups, checkpoint = earlier.groups, earlier.groups["sampler"]
+    groups, checkpoint = {**earlier.groups, **earlier.checkpoint}, earlier.checkpoint["sampler"]
     if checkpoint.attrs.get("revision") != REVISION:
         raise InputError(
             "The fit to resume was made by another version of the sampler; start afresh."
@@ -77,7 +80,7 @@ def mode_of(group: xr.Dataset) -> Mode:
     return Mode(group["z"].to_numpy(), float(group.attrs["gain"]), float(group.attrs["log_mass"]))
 
 
-def is_selected(stored: Posterior) -> bool:
+def is_selected(stored: HMCPosterior) -> bool:
     """0.1.0 began again after each divergence, so what it kept avoids the hard regions."""
     settings, stats = stored.record.settings, stored.groups["sample_stats"]
     restarts = settings.get("restarts_after_divergence")
@@ -86,11 +89,11 @@ def is_selected(stored: Posterior) -> bool:
 
 def _posterior(
     problem: Problem, record: Record, kept: Kept, statistics: tuple[str, ...], groups: Groups
-) -> Posterior:
+) -> HMCPosterior:
     stats = _dataset({name: kept[name] for name in statistics})
     draws = {name: values for name, values in kept.items() if name not in statistics}
-    return WeightPosterior(
-        problem.bound, problem.encoding, draws, record, groups | {"sample_stats": stats}
+    return HMCPosterior(
+        problem.bound, problem.encoding, draws, record, {"sample_stats": stats}, checkpoint=groups
     )
 
 

@@ -18,8 +18,8 @@ from ppl_compare.errors import InputError
 from ppl_compare.methods.kernels import surrogate
 from ppl_compare.methods.kernels.surrogate import Target
 from ppl_compare.methods.sampling import starts
-from ppl_compare.methods.sampling.landscape import CHECK_STEP, Landscape
-from ppl_compare.methods.sampling.reach import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.cost import OPTIMISER_STEPS
+from ppl_compare.methods.sampling.density import CHECK_STEP, Density
 from ppl_compare.methods.sampling.transition import fastest_oscillation
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.jax_namespace import JAX
@@ -38,7 +38,7 @@ HOT = 3.0  # times that: a stretch that has blown up
 FIRST_ROUNDS, ROUNDS = 8, 2  # of power iteration, before a stretch
 
 
-class Walker(NamedTuple):
+class LangevinState(NamedTuple):
     z: Array
     momentum: Array
     direction: Array  # of the fastest oscillation
@@ -72,40 +72,40 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Langevin:
-    landscape: Landscape
+    density: Density
     smoothed: Callable  # the surrogate
 
     @classmethod
-    def of(cls, landscape: Landscape) -> Self:
+    def of(cls, density: Density) -> Self:
         def gradient(smoothed: Callable, z: np.ndarray) -> np.ndarray:
-            walker = Walker.at(z, np.random.default_rng(0))._replace(frequency=np.float32(1))
-            return cls(landscape, smoothed)._run(
-                walker, np.zeros((1, 2)), np.ones(1), 0, CHECK_STEP
-            )[2]
+            walker = LangevinState.at(z, np.random.default_rng(0))._replace(frequency=np.float32(1))
+            return cls(density, smoothed)._run(walker, np.zeros((1, 2)), np.ones(1), 0, CHECK_STEP)[
+                2
+            ]
 
-        smoothed = landscape.fastest(gradient)
+        smoothed = density.fastest(gradient)
         # No Metropolis test would notice a miscompiled gradient.
-        if smoothed is surrogate.plain and not landscape.is_right(smoothed, gradient):
+        if smoothed is surrogate.plain and not density.is_right(smoothed, gradient):
             raise InputError("JAX gives this model a wrong gradient here; use another version.")
-        return cls(landscape, smoothed)
+        return cls(density, smoothed)
 
     def start(
         self, rng: np.random.Generator, given: np.ndarray | None, steps: int = OPTIMISER_STEPS
     ) -> np.ndarray:
         """In the sampler's coordinates: the `given` z, or else so many `steps` from the prior."""
         if given is None:
-            return starts.optimised(self.landscape, self.smoothed, rng, steps)
-        return self.landscape.packed(given)
+            return starts.optimised(self.density, self.smoothed, rng, steps)
+        return self.density.packed(given)
 
     def advance(
         self,
-        walkers: Sequence[Walker],
+        walkers: Sequence[LangevinState],
         rngs: Sequence[np.random.Generator],
         stretches: int,
         steps: int,
         phases: Sequence[float] = (PHASE,),
         betas: np.ndarray | float = 1.0,
-    ) -> tuple[list[Walker], Trace]:
+    ) -> tuple[list[LangevinState], Trace]:
         """All the chains, after so many `stretches` of so many `steps`.
 
         They take the `phases` in turn. Each stretch may have its own inverse temperature.
@@ -113,7 +113,7 @@ class Langevin:
         seeds = [rng.integers(2**32, size=(stretches, 2)) for rng in rngs]
         each_beta = np.broadcast_to(betas, stretches)
 
-        def moved(index: int) -> tuple[Walker, list[np.ndarray]]:
+        def moved(index: int) -> tuple[LangevinState, list[np.ndarray]]:
             walker, phase, traces = walkers[index], phases[index % len(phases)], []
             for first in range(0, stretches, ROOM):
                 some = slice(first, first + ROOM)
@@ -127,31 +127,35 @@ class Langevin:
         return [*after], Trace(*map(np.stack, zip(*traces, strict=True)))
 
     def _run(
-        self, walker: Walker, seeds: np.ndarray, betas: np.ndarray, steps: int, phase: float
-    ) -> tuple[Walker, Trace, np.ndarray]:
+        self, walker: LangevinState, seeds: np.ndarray, betas: np.ndarray, steps: int, phase: float
+    ) -> tuple[LangevinState, Trace, np.ndarray]:
         stretches = Stretches(
             np.int32(len(betas)),
             np.resize(seeds, (ROOM, 2)).astype(np.uint32),
             np.resize(betas, ROOM).astype(np.float32),
             np.int32(steps),
             np.float32(phase),
-            np.float32(self.landscape.rounding),
+            np.float32(self.density.rounding),
         )
-        program = _compiled(self.landscape.problem.bound, self.smoothed)
-        return self.landscape.run(program, walker, stretches)
+        program = _compiled(self.density.problem.bound, self.smoothed)
+        return self.density.run(program, walker, stretches)
 
 
 @lru_cache(maxsize=16)
-def _compiled(bound: BoundModel, smoothed: Callable) -> Callable[..., tuple[Walker, Trace, Array]]:
+def _compiled(
+    bound: BoundModel, smoothed: Callable
+) -> Callable[..., tuple[LangevinState, Trace, Array]]:
     return jax.jit(partial(_run, bound, smoothed))
 
 
 def _run(
-    bound: BoundModel, smoothed: Callable, target: Target, walker: Walker, plan: Stretches
-) -> tuple[Walker, Trace, Array]:
+    bound: BoundModel, smoothed: Callable, target: Target, walker: LangevinState, plan: Stretches
+) -> tuple[LangevinState, Trace, Array]:
     """The last of these is the gradient at the start of the last stretch."""
 
-    def stretch(index: Array, state: tuple[Walker, Trace, Array]) -> tuple[Walker, Trace, Array]:
+    def stretch(
+        index: Array, state: tuple[LangevinState, Trace, Array]
+    ) -> tuple[LangevinState, Trace, Array]:
         def gradient(step: Array) -> Callable[[Array], Array]:
             return jax.grad(smoothed(bound, target, plan.betas[index], plan.rounding * step))
 
@@ -171,7 +175,11 @@ def _run(
         kicked = jnp.where(sound, z - 0.5 * step * momentum, z)  # BAOAB is exact there, not here
         row = Trace(*_values(bound, target, kicked), step, ~sound)
         trace = jax.tree.map(lambda rows, one: rows.at[index].set(one), trace, row)
-        return Walker(z, momentum, direction, jnp.where(sound, 1, 2) * frequency), trace, slope
+        return (
+            LangevinState(z, momentum, direction, jnp.where(sound, 1, 2) * frequency),
+            trace,
+            slope,
+        )
 
     blank = (jnp.zeros(ROOM, kind) for kind in (jnp.float32, jnp.float32, bool))
     trace = Trace(jnp.zeros((ROOM, len(walker.z))), *blank)

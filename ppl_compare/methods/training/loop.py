@@ -100,7 +100,7 @@ class Trained:
 
     def record(self, method: str, seed: int, began: float, settings: dict[str, Any]) -> Record:
         seconds = time.monotonic() - began
-        return Record(method, seed, self.converged, self.status, settings, None, seconds)
+        return Record(method, seed, self.converged, self.status, settings, seconds)
 
     def posterior(
         self, problem: Problem, z: np.ndarray, record: Record, **groups: xr.Dataset

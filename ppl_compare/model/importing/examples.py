@@ -35,19 +35,22 @@ def is_sequential(module: Any) -> bool:
     """Whether it holds only stock layers that `Layers` has too, the first perhaps an Unflatten."""
     if not isinstance(module, nn.Module) or any(map(_is_altered, module.modules())):
         return False
-    first, *others = [*map(type, _layers(module))] or [None]
+    first, *others = [*map(type, _layers(module))] or [object]
     return first in (*PLAIN, nn.Unflatten) and {*others} <= {*PLAIN}
 
 
 def made_up(module: Any, image: Any) -> tuple[np.ndarray, bool]:
     """Rows that it takes, and whether they are images of a size that is only one of several."""
     layers = _layers(module) if is_sequential(module) else []
-    sized = [each for each in layers if isinstance(each, nn.Linear | nn.Conv2d | nn.Unflatten)]
+    sized: list[Any] = [
+        each for each in layers if isinstance(each, nn.Linear | nn.Conv2d | nn.Unflatten)
+    ]
     if not sized or type(sized[-1]) is not nn.Linear:
         raise InputError(
             f"The {type(module).__name__} is no nn.Sequential of plain layers; give example=x[:2]."
         )
-    if isinstance(first := sized[0], nn.Conv2d):
+    first = sized[0]
+    if isinstance(first, nn.Conv2d):
         shape = image or (first.in_channels, *_sides(layers))
     else:
         shape = [getattr(first, "in_features", 0) or math.prod(first.unflattened_size)]
@@ -66,7 +69,7 @@ def _layers(module: nn.Module) -> list[Any]:
     return [layer for each in module for layer in _layers(each)]
 
 
-def _sides(layers: list[Any]) -> tuple[int, int]:
+def _sides(layers: list[Any]) -> list[int]:
     """The squarest and then the largest image that leaves the first Linear its inputs."""
     left, channels = np.arange(LARGEST_SIDE + 1), 1  # of a side of each length
     for layer in layers:

@@ -52,6 +52,7 @@ class Likelihood(ABC):
     takes_labels: ClassVar[bool] = False
     one_hot: ClassVar[bool] = False  # whether its outputs are the classes of a single target
     has_noise: ClassVar[bool] = False  # whether it takes noise_sd, which scales with the target
+    log_concave: ClassVar[bool] = False  # in f, so that a linear model has one mode
     quadratic: ClassVar[bool] = False  # in f, so that it has an `expected_log_prob`
     error_score: ClassVar[str] = "rmse"
     judged_name: ClassVar[str] = "f"

@@ -48,6 +48,7 @@ class Categorical(Labels):
     """A label has the probabilities softmax(f), with a logit for each class."""
 
     kind = "categorical"
+    log_concave = True
     # How many there are, if the labels count them from 0 and the rows need not have them all.
     keys: ClassVar = {"classes": partial(require_count, "classes", minimum=2, most=MAX_CLASSES)}
     one_hot = True
@@ -252,6 +253,7 @@ class Bernoulli(Labels):
     """Each target is a yes or a no, with the log odds f. Given f they are independent."""
 
     kind = "bernoulli"
+    log_concave = True
     takes = "0 and 1, or yes and no"
     judged_name = "the logit"
 

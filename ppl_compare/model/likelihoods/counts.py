@@ -113,6 +113,7 @@ def poisson_log_mass(xp: Namespace, y: Array, log_rate: Array) -> Array:
 @dataclass(frozen=True)
 class Poisson(Counts):
     kind = "poisson"
+    log_concave = True
     mends = ("negative",)
 
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
@@ -165,6 +166,7 @@ class NegativeBinomial(Counts):
     """With the mean μ = exp f and the variance μ + dispersion μ²."""
 
     kind = "negative-binomial"
+    log_concave = True
     keys: ClassVar = {DISPERSION: partial(learned_or_positive, DISPERSION)}
     mends = ("negative", "narrow", "skew", "uneven", "tails")
 

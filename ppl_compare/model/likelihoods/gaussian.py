@@ -28,6 +28,7 @@ class Gaussian(LocationScale):
     """
 
     kind = "gaussian"
+    log_concave = True
     quadratic = True
 
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:

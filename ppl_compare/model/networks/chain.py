@@ -47,7 +47,7 @@ def dense_chain(graph: Graph, convolves: bool = False) -> Chain | str:
     """
     nodes, layers, sites, activations = graph.nodes, list[list[str]](), list[list[int]](), []
     varying = graph.downstream(lambda node: node.operator in ("parameter", "mask"))
-    at, activated, conv, pool = _source(graph, len(nodes) - 1), True, list[Conv](), {}
+    at, activated, conv, pool = _source(graph, len(nodes) - 1), True, list[Conv](), dict[str, Any]()
     while at in varying:
         name, inputs, shape, settings = nodes[at]
         first, *others = [nodes[_source(graph, each)] for each in inputs] or [nodes[at]]

@@ -1,0 +1,1 @@
+"""What users bring, as posteriors: modules, arrays of draws, named sites and ArviZ objects."""

@@ -1,0 +1,1 @@
+"""The sentences that give the reason for each finding. Nothing reads them back."""

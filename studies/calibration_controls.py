@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 from harness import Study, main
 from internals import calibration_of, generator, parts, true_calibration
-from scipy import stats
-from scipy.special import expit, ndtr, softmax
+from scipy import special, stats
 
 import ppl_compare as pc
 
@@ -92,10 +91,10 @@ def simulate(
     size = sizes.get(fault, 1.0) * np.ones((len(f), 1))
     shift = 0.5 * (fault == "shifted")
     if likelihood == "categorical":
-        chances = softmax(f / size**2 + 4 * shift * np.eye(f.shape[1])[0], axis=1)
+        chances = special.softmax(f / size**2 + 4 * shift * np.eye(f.shape[1])[0], axis=1)
         return (rng.random((len(f), 1)) > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
     if likelihood == "bernoulli":
-        return (rng.random(f.shape) < expit(f / size**2 + 4 * shift)).astype(int)
+        return (rng.random(f.shape) < special.expit(f / size**2 + 4 * shift)).astype(int)
     if likelihood == "poisson":
         rate = np.exp(f) + shift * np.exp(f / 2)
         if fault == "widened":
@@ -111,7 +110,7 @@ def simulate(
     if fault == "none, in groups":
         noise = (noise + rng.normal(size=f.shape)[np.arange(len(f)) // GROUP_ROWS]) / np.sqrt(2)
     noise = size * noise + shift
-    ranks = ndtr(noise).clip(1e-12, 1 - 1e-12)
+    ranks = special.ndtr(noise).clip(1e-12, 1 - 1e-12)
     if likelihood == "negative-binomial":
         alpha = own["dispersion"]
         return stats.nbinom.ppf(ranks, 1 / alpha, 1 / (1 + alpha * np.exp(f)))

@@ -155,6 +155,19 @@ def test_draws_that_miss_narrow_modes_are_unfaithful_though_they_are_near(at, po
     assert (found.verdict == "unfaithful") == (at != 1)
 
 
+@pytest.mark.parametrize("shape", ["two narrow modes", "one shared normal"])
+def test_few_true_draws_of_one_dimension_are_not_convicted(shape, rng):
+    def draws(*size):
+        shared = autoregressive(rng, (*size, 1, 1), 0.5)
+        shared = np.sign(shared) if shape == "two narrow modes" else shared
+        return shared + 0.01 * rng.normal(size=(*size, 8, 1))
+
+    functions = Functions(draws(4, 1_000), {"mine": slice(0, 8)}, ["y"], 0)
+    words = [found_by(functions, draws(1, 30)).verdict for _ in range(100)]
+    assert words.count("unfaithful") <= 5
+    assert found_by(functions, draws(1, 30) + 3).verdict == "unfaithful"
+
+
 def test_a_reference_with_an_atom_covers_its_like(rng):
     reference, f = rng.normal(size=(2, 4, 1_000, 3, 1)).clip(0)
     found = found_by(Functions(reference, {"mine": slice(0, 3)}, ["y"], 0), f)

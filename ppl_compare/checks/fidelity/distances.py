@@ -5,7 +5,7 @@ Loubes 2019). So its error is that of a mean, which batches give with no resampl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -15,6 +15,8 @@ from scipy.special import bdtr
 from ppl_compare.checks.fidelity import intervals
 from ppl_compare.checks.fidelity.intervals import TAIL, Estimate
 from ppl_compare.posterior.floor import by_quantity, wasserstein
+
+BY_CHANCE = 2.5  # times their root-mean-square distance, which true draws seldom pass
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,11 @@ class Distances:
         errors = slope * ours.influence(reference), slope * reference.influence(ours)
         return cls(values, corrected, noise, errors, ours.values.shape[1])
 
+    def with_noise(self, noise: float) -> Self:
+        """With a further error that moves all the draws at once, which no batch would show."""
+        corrected = np.sqrt((self.corrected**2 - (BY_CHANCE * noise) ** 2).clip(0))
+        return replace(self, corrected=corrected, noise=np.hypot(self.noise, noise))
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         rows = [(each.values, each.corrected, each.noise, *each.errors) for each in parts]
@@ -116,7 +123,9 @@ class Distances:
         return self._estimate(np.quantile(self.values, level), low, high, self.noise.mean())
 
     def _estimate(self, value: float, low: float, high: float, noise: float) -> Estimate:
-        # Few draws that happen to lie close to the reference understate their own error.
+        # Few draws that happen to lie far off, and close together, understate their error.
+        low = low if value > BY_CHANCE * noise else 0.0
+        # So do those that happen to lie close to the reference.
         limits = float(max(low, 0)), float(max(high, 2 * noise))
         return Estimate(float(value), *limits, float(noise), self.draws)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from ppl_compare.checks.fidelity.distances import Distances, Sample
+from ppl_compare.checks.fidelity.intervals import effective_size
 from ppl_compare.checks.fidelity.verdict import EXTREME, Criterion, Place
 from ppl_compare.posterior.floor import by_quantity, wasserstein
 
@@ -79,10 +80,14 @@ class Dependence:
         least_alike = [distances(rest @ worst, Sample.of(self.rest @ worst))]
         if len(self.others):
             least_alike.append(distances(*self._least_alike_residual(draws, finite)))
+        # A radius is taken from the draws' own mean, whose error shifts it most where they have
+        # few dimensions.
+        worth = np.inf if finite else effective_size(np.concatenate(values))
+        off_centre = np.sqrt(np.square(self.covariance).mean() / worth) / self.radius_sd
         return Joint(
             {name: distances(values @ self.bands[name], of) for name, of in self.samples.items()},
             Distances.joined(least_alike),
-            distances(_radius(values) / self.radius_sd, self.radius),
+            distances(_radius(values) / self.radius_sd, self.radius).with_noise(off_centre),
         )
 
     def _residuals(self, draws: np.ndarray, which: slice | list[int] = slice(None)) -> np.ndarray:

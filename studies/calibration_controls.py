@@ -181,7 +181,8 @@ def sample(
     return pc.Dataset(x, simulate(design.likelihood, f, own, fault, x, rng))
 
 
-def verdicts(design: Design, quick: bool, seed: int) -> list[dict[str, Any]]:
+def verdicts(index: int, quick: bool, seed: int) -> list[dict[str, Any]]:
+    design = DESIGNS[index]  # a worker could not hash a class of this script
     judged, others = parts(fitted(design, DRAWS, seed), DRAWS // 2)
     found = []
     for fault, k, sizes, cases in [*truths(design)][: 1 if quick else None]:
@@ -193,21 +194,20 @@ def verdicts(design: Design, quick: bool, seed: int) -> list[dict[str, Any]]:
         truth = true_calibration(judged, many)
         for rows, case in product(sizes, range(1 if quick else cases)):
             groups = np.arange(rows) // GROUP_ROWS if fault == "none, in groups" else None
-            verdict, blamed = calibration_of(judged, draw_rows(fault, rows), groups, case)
+            verdict = calibration_of(judged, draw_rows(fault, rows), groups, case)
             found.append(
                 {"likelihood": design.likelihood, "hidden": sum(design.hidden)}
                 | {"train_rows": design.train_rows, "fault": fault, "truth": truth}
-                | {"test_rows": rows, "verdict": verdict, "model_blamed": int(blamed)}
+                | {"test_rows": rows, "verdict": verdict}
             )
     return found
 
 
 def run(study: Study, seed: int = 1) -> None:
-    jobs = [(design, study.quick, seed) for design in (DESIGNS[:1] if study.quick else DESIGNS)]
+    jobs = [(index, study.quick, seed) for index in range(1 if study.quick else len(DESIGNS))]
     table = pd.DataFrame([row for rows in study.each(verdicts, jobs) for row in rows])
     words = ["calibrated", "inconclusive", "miscalibrated"]
     counts = pd.get_dummies(table.pop("verdict")).reindex(columns=words, fill_value=False)
-    counts = counts.join(table.pop("model_blamed"))
     counts = table.join(counts).groupby([*table.columns], sort=False).sum().reset_index()
     study.write("calibration_controls", counts)
     print(counts.groupby(["truth", "test_rows"])[words].sum())

@@ -178,9 +178,7 @@ def parts(fit: pc.Posterior, draws: int) -> list[pc.Posterior]:
     """Two interleaved sets of about so many draws a chain. Each keeps the record of the whole."""
     step = max(1, fit.shape[1] // (2 * draws))
     each = (fit.take(draws=slice(first, None, 2 * step)) for first in (0, step))
-    return [
-        replace(fit if fit.grade != "none" else p, draws=p.draws, record=fit.record) for p in each
-    ]
+    return [replace(part, record=fit.record) for part in each]
 
 
 def true_calibration(fit: pc.Posterior, many: pc.Dataset) -> str:
@@ -198,13 +196,12 @@ def true_calibration(fit: pc.Posterior, many: pc.Dataset) -> str:
 
 def calibration_of(
     fit: pc.Posterior, test: pc.Dataset, held_out: np.ndarray | None, seed: int
-) -> tuple[str, bool]:
-    """The verdict, and whether the model is blamed. `held_out` gives each row's group."""
+) -> str:
+    """The verdict. `held_out` gives each row's group."""
     assert fit.train is not None
     test = fit.encoding.align(test)
     test.blocks = None if held_out is None else Blocks("group", "group", held_out)
-    found = calibration(fit, Split(fit.train, test, seed))
-    return str(found.verdict), "blame" in found.details and found.details["blame"].on_model
+    return str(calibration(fit, Split(fit.train, test, seed)).verdict)
 
 
 def redrawn(dropout: Any, mask_seed: int) -> pc.Posterior:

@@ -156,7 +156,7 @@ def draws() -> Iterator[tuple[str, float, float]]:
     for name, (build, shape) in NETWORKS.items():
         net, data = build().train(), rows(shape)
         trained = Trained.of(open_module(net, data), data, None, plain=name != "wide")
-        posterior = trained.posterior(Record("network", 0, True, "", {}), 1, data.x.copy)
+        posterior = trained.posterior(Record("network", 0, True, "", {}), 1, [data.x].copy)
         x = torch.tensor(data.x.reshape(-1, *shape)).float()
 
         def ours(count: int, posterior: Any = posterior, x: np.ndarray = data.x) -> None:

@@ -75,6 +75,10 @@ def bar(description: str) -> Iterator[Bar]:
             line.display.remove_task(line.task)
 
 
+def are_shown() -> bool:
+    return _display.get() is not None
+
+
 def notice(message: str) -> None:
     if (display := _display.get()) is not None:
         # A log keeps each notice on one line; a terminal breaks it between words.

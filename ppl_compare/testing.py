@@ -1,10 +1,9 @@
 """A check of accuracy against HMC, for your own test suite."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ppl_compare.adapters.external import as_posterior, distinct_rows, require_callable_on_a_table
+from ppl_compare.adapters.external import as_posterior, require_callable_on_a_table
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.download import cache_folder
@@ -77,7 +76,7 @@ def assert_faithful(
     if named:
         posterior = Cache().fit(comparison.plans[method])
     else:
-        points = partial(distinct_rows, [judging.points.x])
+        points = [judging.points.x].copy
         posterior = as_posterior(method, "yours", reference, data, points, noise_sd, finite)
     judging.is_refuted_by(posterior)
     found, prefix = judging.entry(posterior, only_fidelity=True), "predictive_" * predictive

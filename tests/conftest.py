@@ -79,6 +79,15 @@ def one_torch_thread():
 
 
 @pytest.fixture
+def seeded_torch():
+    import torch
+
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.fixture
 def a_second_for_each_transition(monkeypatch):
     """HMC's budget runs out at the same draw on any machine. A pool's draw takes a second too."""
     from ppl_compare.methods import hmc

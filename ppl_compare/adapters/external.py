@@ -1,14 +1,14 @@
 """What was fitted elsewhere, made ready to be judged against a reference."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl_compare.adapters.arrays import read_noise, tabulate, with_noise
-from ppl_compare.adapters.modules import Trained, open_module
+from ppl_compare.adapters.modules import Points, Trained, open_module
 from ppl_compare.adapters.sites import of_sites, sites_in
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.errors import InputError, require_flag
@@ -54,7 +54,7 @@ def as_posterior(
     name: str,
     reference: Posterior,
     train: Dataset,
-    points: Callable[[], np.ndarray],
+    points: Points,
     noise_sd: Any = None,
     finite: bool = False,
 ) -> Posterior:
@@ -69,7 +69,7 @@ def as_posterior(
     elif is_module(fitted):
         posterior = _of_module(fitted, reference, train, record, points)
     else:
-        x = points()
+        x = distinct_rows(points())
         f, noise_sd = (
             each(train.schema.frame(x)) if callable(each) else each for each in (fitted, noise_sd)
         )
@@ -117,7 +117,7 @@ def require_same_problem(fitted: Posterior, reference: Posterior, train: Dataset
 
 
 def _of_module(
-    net: Any, reference: Posterior, train: Dataset, record: Record, points: Callable[[], np.ndarray]
+    net: Any, reference: Posterior, train: Dataset, record: Record, points: Points
 ) -> Posterior:
     """The module sees the inputs, and gives f, in the user's own units."""
     model, likelihood = reference.model, reference.likelihood
@@ -125,7 +125,9 @@ def _of_module(
         net, train, (model.network or {}).get("input_shape"), reference.encoding.image
     )
     stated = {"kind": likelihood.kind, **model.likelihood.settings}
-    has_scale = module.heads > 1 or module.width == 2 * likelihood.outputs
+    first, *others = module.outputs.usual
+    has_scale = others or module.outputs.parts[first.path].shape[-1] == 2 * likelihood.outputs
     if has_scale and likelihood.kind == DEFAULTS["regression"]:
         stated = {"kind": "heteroscedastic"}
-    return Trained.of(module, train, stated).posterior(record, len(points()), points)
+    sets = sorted(points(), key=len, reverse=True)  # the test rows before any sample of them
+    return Trained.of(module, train, stated).posterior(record, sum(map(len, sets)), lambda: sets)

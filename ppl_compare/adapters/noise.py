@@ -33,7 +33,7 @@ def cross_fitted(network: Posterior, train: Dataset, test: Dataset | None) -> Po
     likelihood, encoding = network.likelihood, network.encoding
     if test is None or not likelihood.size:
         return None
-    new = test.take(kept) if len(kept := original_rows(train, test, encoding)) else None
+    new = test.take(kept) if len(kept := original_rows(train or None, test, encoding)) else None
     # Rows with the same inputs share a fold, so that a row's fold follows from its inputs.
     if new is None or len(inputs := np.unique(row_hashes(new.x))) < FOLDS:
         return None

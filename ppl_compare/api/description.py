@@ -18,9 +18,10 @@ def first_line(problem: Problem) -> str:
         task = "a yes or no for each of"
     if encoding.classes:
         task = f"classification into {len(encoding.classes)} classes of"
+    size = f" of {network.size:,} parameters" * bool(network.size)
     return (
-        f"{data.name}: {task} {', '.join(encoding.targets)}, from {len(data):,} training rows; "
-        f"{network.describe()} of {network.size:,} parameters. {other_readings(problem) or ''}"
+        f"{data.name}: {task} {listed(encoding.targets, 10)}, from {len(data):,} training rows; "
+        f"{network.describe()}{size}. {other_readings(problem) or ''}"
     ).strip()
 
 

@@ -61,7 +61,7 @@ class Result(Run):
     @default_errstate
     def points(self) -> pd.DataFrame:
         """The inputs at which `judge` needs draws: probe points, test rows and plotted lines."""
-        return self.train.schema.frame(self._points())
+        return self.train.schema.frame(distinct_rows(self._points()))
 
     @default_errstate
     def judge(
@@ -125,9 +125,9 @@ class Result(Run):
         anew = judging.summary(self.lead, methods)
         return {key: anew[key] for key in ("methods", "reference", "mixture_test")}
 
-    def _points(self) -> np.ndarray:
+    def _points(self) -> list[np.ndarray]:
         lines = (line.x for line in choose(self.train, self.lead))
-        return distinct_rows([*self.probes.values(), *([self.test.x] if self.test else ()), *lines])
+        return [*self.probes.values(), *([self.test.x] if self.test else ()), *lines]
 
     def save(self, folder: str | Path, *, overwrite: bool = False, report: bool = True) -> Path:
         """Write the summary, the posteriors, the figures and report.html; return the last's path.

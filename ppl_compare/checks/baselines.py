@@ -49,8 +49,10 @@ def skill(posterior: Posterior, split: Split) -> Finding:
     if test and _beats_every_constant(posterior, test):
         return Finding(figures={"beats_constant": True})
     rows = test and test.spaced(MOST_ROWS)
-    useless = bool(rows and (_gains(posterior, Constant.of(posterior, train), rows) < 0).all())
-    if not useless and posterior.knows(train.spaced(MOST_ROWS).x):
+    useless = bool(
+        rows and (_gains(posterior, Constant.of(posterior, train or rows), rows) < 0).all()
+    )
+    if not useless and len(train) and posterior.knows(train.spaced(MOST_ROWS).x):
         useless = not _beats_every_constant(posterior, train)
     return Finding(figures={"beats_constant": False if useless else None})
 
@@ -91,7 +93,7 @@ def baselines(like: Posterior, split: Split) -> Finding:
     They have Gaussian noise for numbers, and are logistic regressions for labels.
     """
     train, test, seed = split
-    if test is None:
+    if test is None or not len(train):
         return Finding()
     encoding, likelihood = like.encoding, like.likelihood
     most = max(MOST_VALUES // len(encoding.used), FEWEST_ROWS)

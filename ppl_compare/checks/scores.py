@@ -31,6 +31,8 @@ def repeats(train: Dataset, test: Dataset, encoding: Encoding) -> tuple[int, np.
 
     The second are chosen by their inputs alone, since a choice by the target would bias a score.
     """
+    if not len(train):
+        return 0, np.arange(len(test))
     same_inputs, same = map(np.isin, hashes(test, encoding), hashes(train, encoding))
     return int(same.sum()), np.flatnonzero(~same_inputs)
 
@@ -52,7 +54,7 @@ def support(posterior: Posterior, split: Split) -> Finding:
     (train, test, seed), likelihood = split, posterior.likelihood
     if not likelihood.is_signed():
         return Finding()
-    x = subsample(train.x, generator(seed, "probes", "train"))
+    x = subsample((train or test or train).x, generator(seed, "probes", "train"))
     y = np.concatenate([part.y for part in (train, test) if part]).astype(float)
     signs = (np.nanmin(y, axis=0) >= 0) * 1 - (np.nanmax(y, axis=0) <= 0)
     if not (signs.any() and posterior.knows(x)):

@@ -3,6 +3,7 @@
 import glob
 import math
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ from typer import Argument, Context, Option
 
 from ppl_compare import progress
 from ppl_compare.adapters.external import is_module
-from ppl_compare.api.audit import Audit
+from ppl_compare.api.audit import Audit, Request
 from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.description import first_line
-from ppl_compare.api.result import Result, store
+from ppl_compare.api.result import Result
 from ppl_compare.api.selection import ALL, DEFAULT_METHODS, asks_for_all, expanded, method_labels
+from ppl_compare.api.stored_run import run_in
 from ppl_compare.api.worker import Worker, second_process
 from ppl_compare.cli import options as o
 from ppl_compare.cli import scripts
@@ -30,10 +32,9 @@ from ppl_compare.model.likelihoods.heteroscedastic import SCALES
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import NETWORK, REFERENCE
 from ppl_compare.report.terminal import print_summary
-from ppl_compare.store import former
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
-from ppl_compare.store.folder import RUN, Folder
+from ppl_compare.store.folder import Folder
 
 RUNS = Path("runs")
 
@@ -109,9 +110,25 @@ def audit(
         str,
         Argument(metavar="FILE.py:NAME", help="A trained module, or a function that returns one."),
     ],
-    data: Annotated[str, Argument(metavar="DATA", help="The rows that it was trained on.")],
+    data: Annotated[
+        str | None,
+        Argument(
+            metavar="[DATA]", help="The rows that it was trained on: a table, or FILE.py:NAME."
+        ),
+    ] = None,
     target: o.Target = None,
-    test: Annotated[str | None, Option(metavar="FILE", help="Rows that it has not seen.")] = None,
+    test: Annotated[str | None, Option(metavar="DATA", help="Rows that it has not seen.")] = None,
+    output: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="A function from its output to f.")
+    ] = None,
+    dropout: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A submodule whose dropout is on; repeatable."),
+    ] = None,
+    draws: Annotated[int | None, Option(metavar="N", help="How many draws to take.")] = None,
+    ignore_label: Annotated[
+        int | None, Option(metavar="N", help="The label of a row that has none, besides -100.")
+    ] = None,
     weight_decay: Annotated[
         float | None, Option(metavar="W", help="As SGD or Adam took it; not AdamW's.")
     ] = None,
@@ -155,12 +172,25 @@ def audit(
     stated = {key: value for key, value in stated.items() if value is not None}
     configure_jax()
     with progress.shown():
-        rows = load_data(data, target, task=task, **reading)
-        rows.shape = _shape(shape, len(rows.features)) if shape else rows.shape
-        held_out = _rows_to_test(test, rows, Reading.of(**reading))
-        job = Audit.prepare(
-            _load(module), rows, held_out, weight_decay, stated, None, group, others, budget, seed
+        rows = _rows(data, lambda: load_data(data, target, task=task, **reading))
+        like = rows if isinstance(rows, Dataset) else None
+        held_out = _rows(
+            test,
+            lambda: (
+                _rows_to_test(test, like, Reading.of(**reading))
+                if like
+                else load_data(test, target, task=task, **reading)
+            ),
         )
+        for each in (rows, held_out):
+            if shape and isinstance(each, Dataset):
+                each.shape = _shape(shape, len(each.features))
+        request = Request(
+            output=_function(output) if output else None, dropout=dropout, draws=draws,
+            ignore_label=ignore_label, weight_decay=weight_decay, likelihood=stated, groups=group,
+            methods=others, budget=budget, seed=seed,
+        )  # fmt: skip
+        job = Audit.prepare(_load(module), rows, held_out, request)
         result, folder = _stored_run(job, job.comparison, out, overwrite)
     _finish(result, folder, context)
     raise typer.Exit(exit_status(result.summary, required))
@@ -176,11 +206,30 @@ def _shape(text: str, columns: int) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
+def _rows(text: str | None, table: Callable[[], Dataset | None]) -> Any:
+    """FILE.py:NAME holds rows as `audit` takes them, or a function that returns them."""
+    if text is None or ".py:" not in text:
+        return text and table()
+    with scripts.named(text) as found:
+        found = found() if callable(found) else found
+    if found is None:
+        raise InputError(f"{text} names nothing in that file; name the rows, or a loader of them.")
+    return found
+
+
+def _function(text: str) -> Any:
+    with scripts.named(text) as found:
+        pass
+    if not callable(found):
+        raise InputError(f"{text} is no function; name one that takes the module's output.")
+    return found
+
+
 def _load(text: str) -> Any:
     with scripts.named(text) as found:
         if callable(found) and not (is_module(found) or isinstance(found, type)):
             found = found()
-    if not is_module(found):
+    if not all(map(is_module, found if found and isinstance(found, list | tuple) else [found])):
         held = "a class, which is untrained" if isinstance(found, type) else "no torch module"
         raise InputError(
             f"{text} is {held}; name a trained module, or a function that returns one."
@@ -207,26 +256,17 @@ def _stored_run(
     worker: Worker | None = None,
 ) -> tuple[Result, Folder]:
     """Fits that the folder already holds are reused."""
-    name, methods = comparison.problem.data.name, [*comparison.plans]
+    name, network = comparison.problem.data.name, job.network if isinstance(job, Audit) else None
     folder = Folder(out or RUNS / f"{name}-{job.identity[:8]}")
-    own = comparison.plans, comparison.test, comparison.probes, comparison.tolerance
-    network = job.network if isinstance(job, Audit) else None
-    with folder.claimed():
-        same = [
-            Folder(path)
-            for path in ([out] if out else sorted(RUNS.glob(f"{glob.escape(name)}-*")))
-            if former.holds_run(path, *own, network)
-        ]
-        methods += [NETWORK] * bool(network)
-        folder.require_free(methods)
-        folder.require_room(RUN, None if overwrite or folder in same else job.identity)
-        progress.notice(first_line(comparison.problem))
-        checkpoints = sorted(folder.unfinished.glob("*.nc"))
-        cache = Cache(folder.unfinished, [*dict.fromkeys([folder, *same])], checkpoints)
-        result = job.run(cache, worker)
-        store(result, folder)
-        cache.forget(result.posteriors.values())
-    return result, folder
+    others = [] if out else [*map(Folder, sorted(RUNS.glob(f"{glob.escape(name)}-*")))]
+
+    def run(cache: Cache) -> Result:
+        if network is None:
+            progress.notice(first_line(comparison.problem))
+        return job.run(cache, worker)
+
+    identity = None if overwrite else job.identity
+    return run_in(folder, run, comparison, identity, network, others), folder
 
 
 def _finish(result: Result, folder: Folder, context: Context) -> None:
@@ -254,7 +294,7 @@ def _with_all(context: Context, labels: list[str], folder: Folder) -> str:
     for parameter in context.command.params:
         value, flag = given[str(parameter.name)], parameter.opts[0]
         if not flag.startswith("-"):
-            words.append(str(value))
+            words += [str(value)] * (value is not None)
         elif value is True:
             words.append(flag)
         elif value is not None and value != parameter.default:

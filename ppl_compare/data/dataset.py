@@ -133,6 +133,11 @@ class Dataset:
             f"{'classes of' if self.categorical else 'target'} {', '.join(self.targets)})"
         )
 
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Of each row, where whole groups are held out."""
+        return self.blocks.codes if self.blocks and self.blocks.kind == "group" else None
+
     def spaced(self, count: int) -> "Dataset":
         """At most so many of the rows, from the first to the last."""
         return self.take(np.unique(np.linspace(0, len(self) - 1, count).astype(int)))

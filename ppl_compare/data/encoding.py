@@ -148,6 +148,16 @@ class Encoding:
         return [self.features[index] for index in dict.fromkeys(self.used)]
 
     @property
+    def columns_used(self) -> list[int]:
+        """The features that mean something one by one, as a token's id or a pixel does not."""
+        tokens = {*self.tokens}
+        return [] if self.image else [i for i in dict.fromkeys(self.used) if i not in tokens]
+
+    @property
+    def has_only_tokens(self) -> bool:
+        return {*self.used} <= {*self.tokens}
+
+    @property
     def outputs(self) -> tuple[str, ...]:
         """The name of each output of f."""
         return tuple(map(str, self.classes or ())) if self.likelihood.one_hot else self.targets
@@ -231,7 +241,7 @@ class Encoding:
                 f"The class {labels.tolist()[found.index(None)]!r} is not among those of the "
                 f"training rows ({listed(self.outputs)}); add training rows of it, or drop it."
             )
-        return np.array(found)[back]
+        return np.array(found, int)[back]
 
     def _seen(self) -> dict[int, set[int]]:
         seen: dict[int, set[int]] = {feature: set() for feature in self.used}

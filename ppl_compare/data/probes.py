@@ -35,9 +35,10 @@ def make_probes(
     regions = {
         "train": space.distinct(subsample(train, generator(seed, "probes", "train"))),
         "test": train[:0] if test is None else subsample(test, generator(seed, "probes", "test")),
-        "between": between(space, generator(seed, "probes", "between")),
-        "beyond": beyond(space, generator(seed, "probes", "beyond")),
     }
+    if not encoding.has_only_tokens:  # nothing lies between two sentences
+        regions["between"] = between(space, generator(seed, "probes", "between"))
+        regions["beyond"] = beyond(space, generator(seed, "probes", "beyond"))
     return {name: _affordable(encoding, x, seed) for name, x in regions.items() if len(x)}
 
 
@@ -81,7 +82,6 @@ class _Space:
 
     def __init__(self, encoding: Encoding, train: np.ndarray) -> None:
         self.domain, self.encode = Domain.learn(encoding, train), encoding.encode_x
-        self.tokens = [*encoding.tokens]
         fill, sd = np.ones((2, train.shape[1]))
         fill[list(encoding.used)], sd[list(encoding.used)] = encoding.fill, encoding.x_sd
         self.rows = np.where(np.isnan(train) & self.domain.moves, fill, train)
@@ -120,9 +120,6 @@ def _midpoints(space: _Space, rng: np.random.Generator) -> np.ndarray:
     """Of training pairs: the tenth of them that lie farthest from any training row."""
     pairs = rng.integers(len(space.rows), size=(2, CANDIDATES))
     first, second = space.rows[np.unique(np.sort(pairs, axis=0), axis=1)]
-    # Tokens cannot be averaged, so the later half of them comes from the second row.
-    later = space.tokens[len(space.tokens) // 2 :]
-    first[:, later] = second[:, later]
     points, gap = space.unseen(np.where(space.domain.moves, (first + second) / 2, first))
     return points[np.argsort(-gap, kind="stable")[: min(MAX_POINTS, len(gap) // 10 + 1)]]
 

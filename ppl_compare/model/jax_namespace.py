@@ -13,7 +13,10 @@ from ppl_compare.model.namespace import Array, Namespace, max_of_squares
 def _convolve(h: Array, w: Array, kernel: int, stride: int, padding: int) -> Array:
     def one(images: Array, weights: Array) -> Array:
         filters = weights.T.reshape(-1, images.shape[1], kernel, kernel)
-        return jax.lax.conv_general_dilated(images, filters, [stride] * 2, [(padding, padding)] * 2)
+        images = images.astype(kind := jnp.result_type(images, filters))
+        return jax.lax.conv_general_dilated(
+            images, filters.astype(kind), [stride] * 2, [(padding, padding)] * 2
+        )
 
     return jnp.vectorize(one, signature="(n,c,h,w),(p,o)->(n,o,i,j)")(h, w)
 
@@ -22,7 +25,8 @@ def _convolution(
     h: Array, w: Array, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Array:
     def one(images: Array, filters: Array) -> Array:
-        edges = [(each, each) for each in padding]
+        edges, kind = [(each, each) for each in padding], jnp.result_type(images, filters)
+        images, filters = images.astype(kind), filters.astype(kind)
         return jax.lax.conv_general_dilated(
             images, filters, stride, edges, rhs_dilation=dilation, feature_group_count=groups
         )

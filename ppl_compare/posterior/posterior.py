@@ -152,7 +152,9 @@ class Posterior(ABC):
             return predictive.log_scores(y[rows]) | predictive.row_scores(y[rows])
 
         values = self._by_row(test.x, each) | self._exact_log_scores(test.x, y)
-        return scores.pooled_and_by_target(kinds.pop(), values, y, self.encoding.targets)
+        return scores.pooled_and_by_target(
+            kinds.pop(), values, y, self.encoding.targets, test.clusters
+        )
 
     def weights(self) -> xr.Dataset:
         """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""

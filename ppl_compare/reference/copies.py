@@ -21,7 +21,7 @@ def copied_chains(values: np.ndarray) -> tuple[int, int] | None:
     if not flat.size:
         return None
     moved = np.diff(flat, axis=0, prepend=np.inf).any(axis=1)  # a rejection is no copy
-    if pair := _resampled(flat, moved, values.shape[1]):
+    if pair := _resampled(flat, np.asarray(moved), values.shape[1]):
         return pair
     # Rounded values meet by chance, unless they are first spread over their step.
     gaps = np.diff(np.sort(flat, axis=0), axis=0)

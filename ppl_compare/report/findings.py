@@ -201,6 +201,11 @@ def uncertainty(method: str, summary: Summary) -> str:
     return said + f" Its sd of the function is {', and '.join(ratios)}." * bool(ratios)
 
 
+def reading(summary: Summary) -> list[str]:
+    """How an audited network was read."""
+    return [*filter(None, [summary.get("audit", {}).get("reading", {}).get("reason")])]
+
+
 def of_audit(summary: Summary) -> list[str]:
     """What an audit assumed, and what it found besides the verdicts."""
     if not (audit := summary.get("audit")):

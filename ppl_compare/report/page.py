@@ -53,8 +53,8 @@ def contents(run: Run) -> dict[str, bytes]:
 def notebook(run: Run) -> str:
     """The answer and the first figure, with no style that could leak into the notebook."""
     with style.styled():
-        figure = predictions.along_slices(run)
-        image = templates.image(figure, templates.encoded(figure, dpi=100))["data"]
+        figure = predictions.along_slices(run) or predictions.against_observed(run)
+        image = figure and templates.image(figure, templates.encoded(figure, dpi=100))["data"]
     return _render("notebook.html.jinja", run, image=image)
 
 

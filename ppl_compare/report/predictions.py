@@ -20,10 +20,14 @@ CURVES, MAX_MARKS = 12, 500
 MOST_POINTS, MOST_COUNTED, MOST_TARGETS, MOST_NAMED, MOST_CLASSES = 300, 2_000, 3, 10, 30
 
 
-def along_slices(run: Run) -> Figure:
+def along_slices(run: Run) -> Figure | None:
     posteriors = dict(sorted(run.posteriors.items(), key=lambda item: item[0] != REFERENCE))
     lead = run.lead
     slices, encoding = choose(run.train, lead), lead.encoding
+    if not any(
+        len(each.known_along(s.x, s.feature)) > 1 for s in slices for each in posteriors.values()
+    ):
+        return None
     height = 3.9 if len(slices) == 1 else 2.5 * len(slices) + 0.5
     figure, axes = style.wrapped(len(slices), len(posteriors), height)
     for row, line in zip(axes, slices, strict=True):

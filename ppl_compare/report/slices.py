@@ -25,7 +25,7 @@ class Slice:
 
 def choose(train: Dataset, lead: Posterior) -> list[Slice]:
     """The inputs along which the prediction changes most, through one real training row."""
-    if isinstance(lead, TabulatedPosterior):
+    if isinstance(lead, TabulatedPosterior) or not lead.encoding.columns_used:
         return plain_slices(train, lead.encoding)
     line = _lines(train, lead.encoding, _anchor(train, lead))
     features = _candidates(train, lead.encoding, lead.input_influence())
@@ -49,6 +49,8 @@ def choose(train: Dataset, lead: Posterior) -> list[Slice]:
 
 def plain_slices(train: Dataset, encoding: Encoding) -> list[Slice]:
     """Along the most varied inputs, where no fit can be asked which of them matter."""
+    if not (len(train) and encoding.columns_used):
+        return []
     line = _lines(train, encoding, _central(train.x[:: 1 + len(train) // 2_000], encoding))
     output = int(len(encoding.outputs) > len(encoding.targets))  # of classes, the second
     features = _candidates(train, encoding, None)[:MOST_SLICES]
@@ -79,7 +81,7 @@ def interval_of(predictive: Predictive, targets: slice) -> tuple[np.ndarray, np.
 
 def _anchor(train: Dataset, lead: Posterior) -> np.ndarray:
     """The row whose class is least certain, or the most central one."""
-    costly = lead.encoding.image or (lead.model.network and lead.network.row_cost > 100_000)
+    costly = bool(lead.model.network) and lead.network.row_cost > 100_000
     x = train.x[:: 1 + len(train) // (most_points(lead.likelihood.outputs) * (1 if costly else 10))]
     if lead.predictive_at(x[:1]).ambiguity is not None:
         return x[np.concatenate(lead.map_predictive(x, lambda each, _: each.ambiguity)).argmax()]
@@ -97,5 +99,6 @@ def _candidates(train: Dataset, encoding: Encoding, influence: np.ndarray | None
     if influence is None:
         influence = encoding.encode_x(train.x[:2_000]).var(axis=0).round(6)
     features = dict.fromkeys(encoding.used[i] for i in np.argsort(-influence, kind="stable"))
+    features = {index: None for index in features if index not in encoding.tokens}
     numbers = [index for index in features if encoding.schema.kind(index) != "category"]
     return (numbers or list(features))[:CANDIDATES]

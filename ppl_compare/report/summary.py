@@ -149,7 +149,7 @@ def of_audit(findings: Findings) -> Entry:
     entry: Entry = {
         "prior": audit.prior(findings["prior"]),
         "noise": audit.noise(findings["noise"]),
-        "reading": {**findings["reading"].figures},
+        "reading": {**findings["reading"].figures, "reason": audit.reading(findings["reading"])},
     }
     if found := findings.get("sensitivity"):
         survives = found.verdict and found.verdict == "survives"

@@ -49,6 +49,8 @@ def print_summary(summary: Summary) -> None:
     console, overview = _console(), tables.overview(summary).drop(columns="seconds")
     console.print()
     gap = int(console.width >= 90)
+    for line in findings.reading(summary):
+        console.print(f"{printable(line)}\n")
     for line in (*findings.headlines(summary), *findings.advice(summary)):
         console.print(f"{printable(line)}\n", style="bold")
     table = Table(

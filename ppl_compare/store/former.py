@@ -70,7 +70,11 @@ def holds_run(
     with suppress(InputError, *DAMAGE):
         summary = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
         methods, names = summary["methods"], {*plans, *[NETWORK] * bool(network)}
-        if summary["format"] > 2 or (summary["tolerance"], {*methods}) != (tolerance, names):
+        if (
+            summary["format"] > 2
+            or not plans
+            or (summary["tolerance"], {*methods}) != (tolerance, names)
+        ):
             return False
         encoding = next(iter(plans.values())).problem.encoding
         _, rows, points = read_rows(folder / "data.nc", summary["run"], encoding)

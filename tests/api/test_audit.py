@@ -252,8 +252,8 @@ def test_what_a_second_head_means_is_found_from_the_training_errors(scale):
             found = sd**2 if "variance" in scale else sd
             return mean, found.log() if "log" in scale else found + 0 * mean.exp()
 
-    with pytest.warns(UserWarning, match=f"taken for the {scale}, which explains"):
-        result = pc.audit(Heads(0), rows(200, noise=0.3), budget=1e-6)
+    result = pc.audit(Heads(0), rows(200, noise=0.3), budget=1e-6)
+    assert result.summary["audit"]["reading"]["outputs"]["scale"] == scale
     assert result.posteriors["network"].noise([[0, 0, 0]])[0, 0, 0] == pytest.approx(0.3, rel=1e-4)
 
 
@@ -263,6 +263,8 @@ def test_the_command_runs_a_file_and_sets_its_status(tmp_path, call, monkeypatch
 import torch
 from torch import nn
 print("loading")
+def same(out):
+    return out
 def build():
     torch.manual_seed(0)
     return nn.Sequential(nn.Conv1d(1, 2, 2), nn.Dropout1d(), nn.Flatten(), nn.Linear(4, 1))
@@ -271,7 +273,8 @@ def build():
     for name, data in {"train": rows(50), "test": rows(300, 1, noise=9)}.items():
         data.inputs.assign(y=data.y).to_csv(f"{name}.csv", index=False)
     command = "audit net.py:build train.csv --target y --test test.csv --budget 1e-6 --out run"
-    assert "fails on 4 rows of shape (3,)" in call(*command.split())[2]
+    command += " --output net.py:same"
+    assert "fails on 50 rows of shape (3,)" in call(*command.split())[2]
     for _ in range(2):
         status, out, _ = call(
             *command.split(),
@@ -282,10 +285,7 @@ def build():
             "--require",
             "network:calibration",
         )
-        assert (status, out.split()[:6]) == (
-            1,
-            ["The", "intervals", "of", "your", "network", "are"],
-        )
+        assert (status, "The intervals of your network are" in out) == (1, True)
     assert call("predict", "run", "test.csv", "--method", "network")[1].count("\n") == 301
     for name, said in [("net.py:torch", "no torch module"), ("net.py", "give FILE.py:NAME")]:
         assert said in call("audit", name, "train.csv", "--target", "y")[2]

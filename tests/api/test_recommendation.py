@@ -13,7 +13,7 @@ from sklearn.base import clone
 from torch import nn
 
 import ppl_compare as pc
-from ppl_compare.api.audit import Audit
+from ppl_compare.api.audit import Audit, Request
 from ppl_compare.api.comparison import OUT_OF_TIME
 from ppl_compare.data.problem import Problem
 from ppl_compare.estimators import BayesianClassifier, BayesianRegressor
@@ -201,7 +201,9 @@ def test_in_an_audit_langevin_starts_from_the_trained_network(build, size, weigh
     torch.manual_seed(0)
     net, x = build(), np.column_stack([size * (1 + rng.normal(size=(50, 2))), np.full(50, 2.0)])
     train = pc.Dataset(x, size * rng.normal(size=50))
-    job = Audit.prepare(net, train, None, weight_decay, None, None, None, ["all"], 1e-6, 0)
+    scaled = {"kind": "heteroscedastic", "scale": "log-variance"} if size == 10 else None
+    stated = {"likelihood": scaled, "weight_decay": weight_decay, "methods": ["all"]}
+    job = Audit.prepare(net, train, None, Request(lambda out: out, budget=1e-6, **stated))
     plan = job.comparison.plans["langevin"]
     problem, average = plan.problem, job.network.weight_average()
     draws = problem.bound.parameters(NUMPY, plan.options.start[None, None])

@@ -347,10 +347,10 @@ def test_draws_that_are_known_only_at_the_test_rows(rng):
         assert found.verdict == word
 
 
-def test_an_image_with_more_pixels_than_are_sliced(rng, monkeypatch):
+def test_a_table_with_more_columns_than_are_sliced(rng, monkeypatch):
     monkeypatch.setattr("ppl_compare.checks.calibration.rows.MOST_INPUTS", 4)
-    x = rng.normal(size=(600, 1, 4, 4))
-    y = 0.8 * x[:, 0, 1, 1] + 0.6 * rng.normal(size=600)  # that pixel is skipped
+    x = rng.normal(size=(600, 16))
+    y = 0.8 * x[:, 5] + 0.6 * rng.normal(size=600)  # that column is skipped
     assert stating(x, y).groups[0]["group"].startswith("a weighted sum")
 
 

@@ -6,19 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrizations, prune
-
-
-class Module(nn.Module):
-    """Its forward pass is a function of itself and the input."""
-
-    def __init__(self, forward, **parts):
-        super().__init__()
-        self.run = forward
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, x):
-        return self.run(self, x)
+from trained import Module
 
 
 class AlwaysDropout(nn.Dropout):
@@ -114,7 +102,8 @@ def own_masks():
     """Written by hand, with other noise that must stay off."""
 
     def forward(m, x):
-        h = m.a(x + torch.randn_like(x)) * (torch.rand_like(m.a(x)) > 0.3).float() / 0.7
+        x = x + torch.randn_like(x) if m.training else x
+        h = m.a(x) * (torch.rand_like(m.a(x)) > 0.3).float() / 0.7
         h = m.noisy(h @ m.w) * torch.bernoulli(torch.full_like(h, 0.9))
         h[:, 0] = h[:, 1:].std(1)
         return m.b(h.masked_fill(torch.empty(h.shape, dtype=torch.bool).bernoulli_(0.2), 0))

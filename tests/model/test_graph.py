@@ -40,7 +40,7 @@ TARGETS = {
 def as_posterior(net, x, y, likelihood=None):
     data = pc.Dataset(x, y)
     trained = Trained.of(open_module(net, data), data, likelihood)
-    return trained, trained.posterior(Record("network", 0, True, "", {}), 1, lambda: data.x)
+    return trained, trained.posterior(Record("network", 0, True, "", {}), 1, lambda: [data.x])
 
 
 def with_dropout_on(net):
@@ -217,3 +217,71 @@ def test_a_module_comes_back_untouched_whatever_it_does_to_itself():
     assert (net.calls, net.a.weight is weight, weight.dtype) == (0, True, torch.float64)
     assert all(torch.equal(before[name], each) for name, each in net.state_dict().items())
     assert torch.equal(state, torch.get_rng_state())
+
+
+def in_inference_mode(m, x):
+    with torch.inference_mode():
+        return m.a(x.sin())
+
+
+@pytest.mark.parametrize("kind", ["left padding", "causal encoder", "inference mode", "or"])
+def test_these_have_a_graph_too(kind, rng):
+    future, x = torch.ones(4, 4).triu(1).bool(), torch.randint(1, 9, (30, 4))
+    x[7, :2] = 0
+
+    def attend(m, x):
+        h, mask = m.words(x), ~future & (x != 0)[:, None]
+        return m.a(F.scaled_dot_product_attention(h, h, h, mask).mean(1))
+
+    forward = {
+        "left padding": attend,
+        "causal encoder": lambda m, x: m.a(m.encoder(m.words(x), future)[:, -1]),
+        "inference mode": in_inference_mode,
+        "or": lambda m, x: m.a(((x > 2) + (x > 4)) * x.float()),
+    }[kind]
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 1)
+    net = Module(forward, words=nn.Embedding(9, 4), encoder=encoder, a=L(4, 1))
+    trained, posterior = as_posterior(net, x, rng.normal(size=30), "gaussian")
+    assert not trained.untraced
+    np.testing.assert_allclose(
+        posterior.weight_average().at(x.numpy())[0, 0], net.eval()(x).detach(), atol=1e-5
+    )
+
+
+def test_the_bayesian_model_is_the_module_at_prediction_and_padding_stays_fixed(rng):
+    def forward(m, x):
+        return m.a(m.drop(F.normalize(m.words(x), dim=-1)).sum(1))
+
+    net = Module(
+        forward, words=nn.Embedding(9, 4, padding_idx=0), drop=nn.AlphaDropout(0.3), a=L(4, 1)
+    )
+    x = torch.tensor([[1, 2, 0], [3, 0, 0], [0, 0, 0], [4, 5, 6]])
+    trained, posterior = as_posterior(net, x, rng.normal(size=4), "gaussian")
+    np.testing.assert_allclose(
+        posterior.weight_average().at(x.numpy())[0, 0], net.eval()(x).detach(), atol=1e-5
+    )
+    weights = {name: torch.tensor(w, requires_grad=True) for name, w in posterior.means.items()}
+    posterior.network.apply(TORCH, weights, x.float()).sum().backward()
+    gradient = weights["words.weight"].grad
+    assert (gradient.isfinite().all(), gradient[0].any(), gradient[1].any()) == (True, False, True)
+    assert trained.problem.encoding.columns_used == []
+    assert [*make_probes(trained.problem.encoding, x.numpy(), None, 0)] == ["train"]
+
+
+def test_the_rows_of_a_module_with_no_graph_share_attentions_masks(rng):
+    net = Module(
+        lambda m, x: m.a(x, x, x)[0].sort()[0][:, 0, :1],
+        a=nn.MultiheadAttention(4, 2, 0.5, batch_first=True),
+    )
+    x = torch.randn(6, 3, 4)
+    data = pc.Dataset(x, rng.normal(size=6))
+    module = open_module(net, data)
+    f = module.draws(data.x[[0, 1, 0]], 20, 0, [None])
+    np.testing.assert_allclose(f[:, 0], f[:, 2], atol=1e-6)
+    assert (module.batch > 1, f.std(axis=0).min() > 0.01) == (True, True)
+
+
+def test_a_convolution_runs_in_double_precision_under_jax():
+    images, filters = np.ones((1, 1, 1, 3), np.float32), np.ones((1, 1, 1, 2))
+    with jax.enable_x64() if hasattr(jax, "enable_x64") else jax.experimental.enable_x64():
+        assert JAX.convolution(images, filters, [1], [0], [1], 1).tolist() == [[[[2, 2]]]]

@@ -11,21 +11,13 @@ from torch import nn
 
 import ppl_compare as pc
 from ppl_compare.model.importing.module import TorchModule
-from ppl_compare.model.likelihoods.registry import read_spec
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.graph import Graph
 from ppl_compare.model.priors import Prior
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread", "seeded_torch")
-L, GAUSSIAN = nn.Linear, read_spec("gaussian")
+L, GAUSSIAN = nn.Linear, [None]  # no link
 X = np.linspace(-1, 2, 15).reshape(5, 3)
-
-
-@pytest.fixture
-def seeded_torch():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield
 
 
 def opened(net):
@@ -182,7 +174,8 @@ def test_a_link_is_known_however_it_is_written(last, ending):
     layer = L(3, 2)
     layer.weight.data /= 10
     layer.bias.data.fill_(0.5)  # so that its own outputs all lie between 0 and 1
-    assert opened(Module(lambda m, x: last(m.a(x)), a=layer)).ending() == ending
+    outputs = opened(Module(lambda m, x: last(m.a(x)), a=layer)).outputs
+    assert outputs.ending(outputs.usual) == ending
 
 
 def test_a_positive_scale_beside_the_mean_is_not_taken_for_a_logarithm():
@@ -202,8 +195,9 @@ def test_a_positive_scale_beside_the_mean_is_not_taken_for_a_logarithm():
 )
 def test_the_mean_and_any_scale_are_found_among_the_outputs(outputs, heads):
     module = opened(net := Module(lambda m, x: outputs(m.a(x)), a=L(3, 4)))
-    assert module.heads == heads
-    np.testing.assert_allclose(module.sample[0][0], own(net.a), atol=1e-6)
+    first, *others = module.outputs.usual
+    assert 1 + len(others) == heads
+    np.testing.assert_allclose(module.outputs.parts[first.path][0], own(net.a), atol=1e-6)
 
 
 @pytest.mark.parametrize("join", [torch.stack, torch.cat])

@@ -27,7 +27,7 @@ def calibration(posterior: Posterior, split: Split) -> Finding:
         return _undecided("no_test_rows")
     # Every method gets the same stream, and so the same halves to search and confirm.
     rng = generator(seed, "calibration")
-    if not len(original := original_rows(train, test, encoding)):
+    if not len(original := original_rows(train or None, test, encoding)):
         return _undecided("all_copies")
     events = events_of(posterior, test)
     most = MOST_OUTCOMES // len(events)

@@ -45,8 +45,7 @@ class Rows:
         grouped: bool = True,
     ) -> Self:
         """If `grouped`, with the user's groups of the `data`, and any that were held out whole."""
-        groups, blocks = (data.groups, data.blocks) if grouped else ({}, None)
-        clusters = blocks.codes if blocks and blocks.kind == "group" else None
+        groups, clusters = (data.groups, data.clusters) if grouped else ({}, None)
         y = posterior.encoding.observed(data.y)
         terms = np.zeros((len(data), 3, len(events)), np.float32)
         predicted = np.empty((len(data), len(events.summaries)))
@@ -57,11 +56,12 @@ class Rows:
             terms[rows] = np.where(known[:, None], each, 0)
 
         posterior.map_predictive(data.x, lambda p, rows: fill(events.outcomes(p, y[rows]), rows))
-        used = list(dict.fromkeys(posterior.encoding.used))
+        encoding = posterior.encoding
+        numbers = [i for i in dict.fromkeys(encoding.used) if i not in encoding.tokens]
         summaries = map(Column, events.summaries, predicted.T)
         kinds = [
-            input_columns(data, used),
-            [*summaries, distance_column(data, train, used)],
+            input_columns(data, encoding.columns_used),
+            [*summaries, distance_column(data, train, numbers * bool(len(train)))],
             [Column("the stated probability", each, "probability") for each in terms[:, 1].T],
             label_columns(groups),
         ]
@@ -74,7 +74,7 @@ class Rows:
 
     @property
     def sliced(self) -> range:
-        """The inputs that are taken one by one: all of a table's, and some of an image's."""
+        """The inputs that are taken one by one: all, unless they are very many."""
         return self.inputs[:: -(-len(self.inputs) // MOST_INPUTS) or 1]
 
     def within(self, group: Group) -> np.ndarray:

@@ -76,6 +76,8 @@ def _trend(rows: Rows, part: np.ndarray) -> Column | None:
 def _interaction(rows: Rows, part: np.ndarray) -> list[tuple[Group, int]]:
     """Errors can cancel along each of two inputs: half of each such, with the other."""
     columns, halves = rows.sliced[:MOST_PAIRED], []
+    if not columns:
+        return []
     for index in columns:
         column = rows.columns[index]
         known = pd.Series(column.values[part]).dropna()

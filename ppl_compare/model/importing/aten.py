@@ -107,7 +107,10 @@ def _variance(b: Builder, shape: Shape, a: Value, axes: Any, correction: Any, *_
 
 def _norm(b: Builder, shape: Shape, a: Value, order: float, axes: Any, *_: Any) -> Value:
     powers = _power(b, shape, b.elementwise("abs", a), order)
-    return _power(b, shape, _reduce("sum", b, shape, powers, axes), 1 / order)
+    total = _reduce("sum", b, shape, powers, axes)
+    # At 0 the root's gradient is infinite, where torch takes the norm's to be 0.
+    root = _power(b, shape, b.elementwise("where", total, total, 1.0), 1 / order)
+    return b.elementwise("where", total, root, 0.0)
 
 
 def _clamp(b: Builder, _: Shape, a: Value, low: Any = None, high: Any = None) -> Value:
@@ -289,9 +292,22 @@ def _batch_norm(
     return [_affine(b, a, gain, bias)]
 
 
-def _embedding(b: Builder, shape: Shape, table: Any, tokens: Any, *_: Any) -> Value:
+def _embedding(b: Builder, shape: Shape, table: Any, tokens: Any, padding: int, *_: Any) -> Value:
+    """The row for padding is never trained, so it keeps its value."""
     b.note(table, "weight")
-    return b.emit("embedding", [tokens, table], shape)
+    found = b.emit("embedding", [tokens, table], shape)
+    name = b.nodes[table.index].settings.get("name") if isinstance(table, Value) else None
+    if padding < 0 or name is None:
+        return found
+    is_padding = b.reshape(b.elementwise("eq", tokens, float(padding)), [*shape[:-1], 1])
+    return b.elementwise("where", is_padding, torch.tensor(b.weights[name][padding]), found)
+
+
+def _safe_softmax(b: Builder, shape: Shape, a: Value, axis: int, *_: Any) -> Value:
+    """0 for a row that is masked throughout, as a padded token's is under a causal mask."""
+    is_open = b.elementwise("ne", _kept("amax", b, a, axis), -math.inf)
+    shares = _along("softmax", b, shape, b.elementwise("where", is_open, a, 0.0), axis)
+    return b.elementwise("mul", shares, is_open)
 
 
 def _along(name: str, b: Builder, _: Shape, a: Value, axis: int, *__: Any) -> Value:
@@ -359,7 +375,8 @@ READERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("matmul", "mm", "bmm"), _matmul),
     **dict.fromkeys(("clamp", "hardtanh"), _clamp),
     **dict.fromkeys(("logical_not", "bitwise_not"), _not),
-    **dict.fromkeys(("_softmax", "_safe_softmax"), partial(_along, "softmax")),
+    "_softmax": partial(_along, "softmax"),
+    "_safe_softmax": _safe_softmax,
     "_log_softmax": partial(_along, "log_softmax"),
     "cumsum": partial(_along, "cumsum"),
     "max": partial(_extreme, "amax"),

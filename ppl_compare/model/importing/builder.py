@@ -62,6 +62,7 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.draws: list[Draw] = []  # in the order in which the module makes them
+        self.weights: dict[str, np.ndarray] = {}  # as trained
         self.roles: dict[str, dict[str, Any]] = {}
         self._of_rows: set[int] = set()  # the nodes that depend on the input
         self._constants: dict[int, tuple[Any, Value]] = {}

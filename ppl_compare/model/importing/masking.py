@@ -1,7 +1,7 @@
 """Control of the random numbers that a module draws while torch runs it."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,25 +14,32 @@ NOISES = {"randn", "randn_like", "normal", "normal_", "normal_functional"}
 
 
 class Masking(TorchDispatchMode):
-    """Within it, Gaussian noise is its mean, and each random mask is kept in `drawn`."""
+    """Within it, a module draws its random numbers in one of two ways.
+
+    So many rows may share each of them. Or else Gaussian noise is its mean, and each mask is kept
+    in `drawn`, so that a graph can be held against it.
+    """
 
     def __init__(
-        self, shared_by: int = 0, fixed: bool = False, seed: int = 0, spoiled: int | None = None
+        self,
+        shared_by: int = 0,
+        fixed: float | None = None,
+        seed: int = 0,
+        spoiled: int | None = None,
     ) -> None:
-        """So many rows share each mask; or, if `fixed`, a mask takes its likelier value.
+        """With a number from 0 to 1, each mask is `fixed` at what that uniform draw would give.
 
         The `spoiled` mask is NaN, or reversed, which shows whether the outputs depend on it.
         """
         super().__init__()
         self.shared_by, self.fixed, self.seed, self.spoiled = shared_by, fixed, seed, spoiled
         self.drawn: list[np.ndarray] = []
+        self.shapes: list[tuple[int, ...]] = []  # of the masks and the noise
         self.silenced = False
 
     def __enter__(self) -> Any:
-        torch.default_generator.manual_seed(self.seed)
-        self.drawn = []
-        random.seed(self.seed)
-        np.random.seed(self.seed % 2**32)  # noqa: NPY002
+        seed_all(self.seed)
+        self.drawn, self.shapes = [], []
         return super().__enter__()
 
     def __torch_dispatch__(
@@ -41,26 +48,54 @@ class Masking(TorchDispatchMode):
         name, keywords = function.overloadpacket.__name__, keywords or {}
         if name not in MASKS | NOISES:
             return function(*arguments, **keywords)
-        state = torch.default_generator.get_state()
+        state, mean = torch.default_generator.get_state(), mean_of(name, arguments)
         found = function(*arguments, **keywords)
+        self.shapes.append(tuple(found.shape))
+        if self.shared_by or name in NOISES:
+            torch.default_generator.set_state(state)
         if name in NOISES:
-            self.silenced = True
-            torch.default_generator.set_state(state)
-            return found.copy_(torch.as_tensor(mean_of(name, arguments)))
+            self.silenced = not self.shared_by
+            noise = (
+                sd_of(name, arguments) * self._shared(torch.randn, found) if self.shared_by else 0
+            )
+            return found.copy_(torch.as_tensor(mean + noise))
         p, (low, span) = probability_of(name, arguments), range_of(name, arguments)
-        if self.fixed:
-            found.copy_(torch.as_tensor(low + 0.75 * span if p is None else p >= 0.5))
-        elif self.shared_by:
-            # As if for a single row, so that the size of a batch changes nothing.
-            torch.default_generator.set_state(state)
-            axis = [*found.shape, self.shared_by].index(self.shared_by)
-            uniform = torch.rand([1 if i == axis else n for i, n in enumerate(found.shape)])
+        if self.shared_by:
+            uniform = self._shared(torch.rand, found)
             found.copy_(low + span * uniform if p is None else uniform < p)
+        elif self.fixed is not None:
+            found.copy_(torch.as_tensor(low + 0.75 * span if p is None else p >= self.fixed))
         if len(self.drawn) == self.spoiled:
             found.fill_(torch.nan) if found.is_floating_point() else found.logical_not_()
         if not self.shared_by:
             self.drawn.append(found.float().numpy().copy())
         return found
+
+    def _shared(self, draw: Callable[..., torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+        """As if for one row, so that the size of a batch changes nothing.
+
+        Attention's masks have one axis for the rows and the heads together.
+        """
+        rows, shape = self.shared_by, [*like.shape]
+        multiples = [axis for axis, length in enumerate(shape) if length % rows == 0]
+        if not multiples:
+            return draw(shape, dtype=torch.float32)
+        shape[axis := min(multiples, key=shape.__getitem__)] //= rows
+        one = draw(shape, dtype=torch.float32)
+        return one if shape[axis] == 1 else torch.cat([one] * rows, axis)
+
+
+def seed_all(seed: int, device: torch.device | None = None) -> None:
+    """Those that `generators_kept` restores."""
+    on_cpu = device is None or device.type == "cpu"
+    (torch.default_generator if on_cpu else torch).manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def sd_of(name: str, arguments: Sequence[Any]) -> Any:
+    """Of one of `NOISES`."""
+    return [*arguments[1 + (name != "normal") :], 1.0][0] if name.startswith("normal") else 1.0
 
 
 def mean_of(name: str, arguments: Sequence[Any]) -> Any:
@@ -83,10 +118,11 @@ def range_of(name: str, arguments: Sequence[Any]) -> tuple[float, float]:
 
 
 @contextmanager
-def generators_kept() -> Iterator[None]:
+def generators_kept(device: torch.device | None = None) -> Iterator[None]:
     own, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with torch.random.fork_rng(devices=[]):
+        kind = device.type if device and device.type != "cpu" else None
+        with torch.random.fork_rng([device] if kind else [], device_type=kind or "cuda"):
             yield
     finally:
         random.setstate(own)

@@ -1,118 +1,124 @@
-"""From whatever a module returns to what its likelihood takes.
+"""The tensors in whatever a module returns."""
 
-Its heads are the mean or the logits, and any scale. A link undoes a head's ending, such as exp.
-"""
-
-import math
+import dataclasses
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import distributions
+from torch import distributions as dist
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.importing.builder import Builder, Value
-from ppl_compare.model.namespace import NUMPY
-from ppl_compare.model.networks.operators import ELEMENTWISE
+from ppl_compare.model.importing.selection import Head
 
 FIRST = re.compile(r"(\b|_)(logit|mean|mu|loc|pred|prediction|prob|out|output)s?(\b|_)", re.I)
 SCALE = re.compile(r"var|sigma|std|sd|scale|noise", re.I)
-TRIALS = 24  # each of which has an even chance to show that an output can be negative
-UNDONE = {"log": ("softmax", "exp"), "logit": ("sigmoid",), "inverse softplus": ("softplus",)}
 
 
-def is_normal(found: Any) -> bool:
-    return isinstance(_plain(found), distributions.Normal)
+def tensors(found: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Those of floats, each with the Python that takes it from `found`."""
+    if isinstance(found, dist.Distribution):
+        yield from ((f"{path}.{name}", value) for name, value in _functions(found).items())
+    elif isinstance(found, torch.Tensor) or (
+        isinstance(found, np.ndarray) and found.dtype.kind == "f"
+    ):
+        tensor = torch.from_numpy(found.copy()) if isinstance(found, np.ndarray) else found
+        if tensor.is_floating_point():
+            yield path, tensor
+    elif isinstance(found, Mapping):
+        for key, each in found.items():
+            yield from tensors(each, f"{path}[{key!r}]")
+    elif hasattr(found, "_fields") or dataclasses.is_dataclass(found):
+        for name in getattr(found, "_fields", None) or vars(found):
+            yield from tensors(getattr(found, name), f"{path}.{name}")
+    elif isinstance(found, tuple | list):
+        for index, each in enumerate(found):
+            yield from tensors(each, f"{path}[{index}]")
 
 
-def heads(found: Any, rows: int, name: str) -> list[torch.Tensor]:
-    """Each is (row, output)."""
-    first, *others = _parts(_plain(found))
-    if not isinstance(first, torch.Tensor):
+def by_row(
+    found: Any, rows: int, name: str, shared: Container[str] = ()
+) -> dict[str, torch.Tensor]:
+    """Those with the rows along their first axis, and any `shared` ones repeated for each row."""
+    every, parts = dict(tensors(found)), {}
+    for path, tensor in every.items():
+        if path in shared:
+            parts[path] = tensor.reshape(1, -1).expand(rows, -1)
+        elif rows == 1 or next((n for n in tensor.shape if n > 1), 1) == rows:
+            parts[path] = tensor if tensor.shape[:1] == (rows,) else tensor.reshape(rows, -1)
+    if not every:
         raise InputError(
-            f"The {name} returns a {type(first).__name__}; wrap it in a module that returns a "
-            "tensor, or a mean and a scale."
+            f"The {name} returns a {type(found).__name__} with no tensor of floats; give output=, "
+            "a function from that to the mean or the logits."
         )
-    if rows > 1 and next((n for n in first.shape if n > 1), 1) != rows:
+    if not [path for path in parts if path not in shared]:
+        shape = tuple(max(every.values(), key=torch.numel).shape)
         raise InputError(
-            f"For {rows} rows the {name} returns the shape {tuple(first.shape)}; wrap it in a "
-            "module that returns one draw, with the rows along the first axis."
+            f"For {rows} rows the {name} returns the shape {shape}; give output=, a function that "
+            "returns one draw, with the rows along the first axis."
         )
-    flat = [first.reshape(rows, -1)]
-    # A second output is a scale if there is one for each mean, or one that all rows share.
-    if others and isinstance(second := others[0], torch.Tensor) and second.is_floating_point():
-        if second.numel() == first.numel():
-            flat.append(second.reshape(rows, -1))
-        elif second.ndim and second.numel() in (1, flat[0].shape[1]):
-            flat.append(second.reshape(1, -1).expand_as(flat[0]))
-    return flat
+    return parts
+
+
+def usual(parts: Mapping[str, torch.Tensor], shared: Container[str]) -> tuple[Head, ...]:
+    """Of a tuple, the first and perhaps the second. Named ones go by their names."""
+    first, *others = sorted(parts, key=lambda path: path in shared)
+    if not first.startswith("[0]"):
+        scales = [path for path in parts if SCALE.search(path)]
+        means = [path for path in parts if path not in scales] or scales
+        named = sorted(filter(FIRST.search, means), key=lambda path: "logits" not in path)
+        first = [*named, *means][0]
+        others = [path for path in scales if path != first]
+    sizes = [parts[first][0].numel(), *[1] * any(path in shared for path in others[:1])]
+    return Head(first), *(Head(path) for path in others[:1] if parts[path][0].numel() in sizes)
+
+
+def typed(found: Any) -> dict[str, Any]:
+    """The likelihood that a distribution is."""
+    if not isinstance(found := _plain(found), dist.Distribution):
+        return {}
+
+    def constant(name: str) -> float:
+        values = getattr(found, name).detach()
+        if not torch.allclose(values, values.mean(), rtol=1e-4):
+            raise InputError(
+                f"The {type(found).__name__}'s {name} differs between rows or outputs, and no "
+                "likelihood here has that; give output=, a function to its mean and its sd."
+            )
+        return float(values.mean())
+
+    match found:
+        case dist.LogNormal():
+            return {"kind": "log-normal", "noise_sd": constant("scale")}
+        case dist.StudentT():
+            return {"kind": "student-t", "noise_sd": constant("scale"), "df": constant("df")}
+        case dist.NegativeBinomial():
+            return {"kind": "negative-binomial", "dispersion": 1 / constant("total_count")}
+        case dist.Poisson():
+            return {"kind": "poisson"}
+        case dist.Normal():
+            return {"kind": "heteroscedastic", "scale": "sd"}
+    several = isinstance(found, dist.Bernoulli) and found.batch_shape[1:].numel() > 1
+    return {"kind": "bernoulli" if several else "categorical"}
 
 
 def _plain(found: Any) -> Any:
-    return found.base_dist if isinstance(found, distributions.Independent) else found
+    return found.base_dist if isinstance(found, dist.Independent) else found
 
 
-def _parts(found: Any) -> list[Any]:
-    if isinstance(found, distributions.Normal):
-        return [found.loc, found.scale]
-    if hasattr(found, "logits"):
-        return [found.logits]
-    if isinstance(found, Mapping) or hasattr(found, "_asdict"):
-        named = dict(found if isinstance(found, Mapping) else found._asdict())
-        scales = [key for key in named if SCALE.search(str(key))]
-        others = [key for key in named if key not in scales] or scales
-        first = next(
-            (key for key in ["logits", *others] if key in named and FIRST.search(str(key))),
-            others[0],
-        )
-        return [named[first], *(named[key] for key in scales if key != first)]
-    return [*found] if isinstance(found, tuple | list) else [found]
-
-
-def ending_of(values: np.ndarray, other: Callable[[int], np.ndarray]) -> str | None:
-    """ "softmax", "log_softmax", "sigmoid" or "positive", from outputs (..., output).
-
-    However it is written, a link keeps them in its range under `other` weights too.
-    """
-    if values.shape[-1] > 1:
-        for name, shares in (("softmax", values), ("log_softmax", np.exp(values.clip(max=1)))):
-            if shares.min() >= 0 and np.allclose(shares.sum(axis=-1), 1, atol=1e-4):
-                return name
-    low, high = values.min(), values.max()
-    for trial in range(TRIALS):
-        if low < 0:
-            return None
-        with suppress(Exception):  # the user's own checks may refuse these outputs
-            found = np.nan_to_num(other(trial))
-            low, high = min(low, found.min()), max(high, found.max())
-    return None if low < 0 or high == 0 else "sigmoid" if high <= 1 + 1e-4 else "positive"
-
-
-def linked_node(b: Builder, value: Value, link: str | None) -> Value:
-    """A last operator that the link would undo is taken off, which keeps all the precision."""
-    node = b.nodes[value.index]
-    node = b.nodes[node.inputs[0]] if node.operator == "reshape" else node
-    whole = node.shape[node.settings["axis"]] if "axis" in node.settings else value.shape[0]
-    undone = (*UNDONE.get(link or "", ()), *["log_softmax"] * (link == "logits"))
-    if node.operator in undone and whole == value.shape[0] and node.settings.get("beta", 1) == 1:
-        return b.reshape(b.at(node.inputs[0]), value.shape)
-    return _linked(b.elementwise, value, link)
-
-
-def linked_values(values: np.ndarray, link: str | None) -> np.ndarray:
-    return _linked(lambda name, *given: ELEMENTWISE[name](NUMPY, *given), values, link)
-
-
-def _linked(do: Callable[..., Any], a: Any, link: str | None) -> Any:
-    if link == "log":
-        return do("log", do("maximum", a, math.exp(-80)))
-    if link == "logit":
-        p = do("minimum", do("maximum", a, math.exp(-80)), 1 - 1e-7)
-        return do("sub", do("log", p), do("log1p", do("neg", p)))
-    if link == "inverse softplus":  # the likelihood takes a softplus of a variance or an sd
-        a = do("maximum", a, 1e-12)
-        return do("add", a, do("log", do("neg", do("expm1", do("neg", a)))))
-    return a
+def _functions(found: dist.Distribution) -> dict[str, torch.Tensor]:
+    """As the likelihood of its kind takes them."""
+    match own := _plain(found):
+        case dist.Normal():
+            return {"loc": own.loc, "scale": own.scale}
+        case dist.LogNormal() | dist.StudentT():
+            return {"loc": own.loc}
+        case dist.Poisson() | dist.NegativeBinomial():
+            return {"mean.log()": own.mean.log()}
+        case dist.Categorical() | dist.OneHotCategorical() | dist.Bernoulli():
+            return {"logits": own.logits}
+    raise InputError(
+        f"The network returns a {type(own).__name__} distribution, and no likelihood here is of "
+        "that family; give output=, a function to its mean and its sd."
+    )

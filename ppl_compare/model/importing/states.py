@@ -1,9 +1,8 @@
-"""The state in which a user's module is run: copies of its tensors, and its dropout on."""
+"""The state in which a user's module is run: in eval mode, on copies of its tensors."""
 
 import copy
 import random
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,32 +12,33 @@ from torch import nn
 
 from ppl_compare.errors import InputError
 
-# Of torch's own modules, only these drop units in train mode.
-DROPPING = re.compile("Dropout|Attention|Transformer|RNN|LSTM|GRU")
-OTHER_NOISE = re.compile("StochasticDepth|DropPath|Augment|Masking")
-LAYERS = (nn.modules.dropout._DropoutNd, nn.RNNBase, nn.MultiheadAttention)
+IDENTITY = "_identity"  # an attribute, by which a tracer's stand-in for a module is known too
 
 
 class States:
     """Attributes of our own for each of a user's modules, swapped in while we run it.
 
-    It finds tensors and modules in plain lists and dicts too, where torch does not look.
+    It finds tensors and modules in plain lists and dicts too, where torch does not look. The copies
+    are on the `device` and of the floating `dtype`, where those are given.
     """
 
-    def __init__(self, root: nn.Module) -> None:
+    def __init__(
+        self, root: nn.Module, device: str | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        self.device, self.dtype = device, dtype
         self.modules: list[nn.Module] = []
+        self.tensors: list[torch.Tensor] = []
         self._states: dict[int, dict[str, Any]] = {}
         self._copies: dict[int, Any] = {}
         with torch.inference_mode(False):
             self._own(root)
-
-    def train(self, module: nn.Module, mode: bool) -> None:
-        self._states[id(module)]["training"] = mode
-        if isinstance(module, torch.jit.ScriptModule):  # which is a copy
-            module.training = mode
-
-    def training(self) -> list[nn.Module]:
-        return [each for each in self.modules if self._states[id(each)]["training"]]
+            self.were_training = {id(each) for each in self.modules if each.training}
+            with self.swapped(), torch.no_grad():
+                for each in self.modules:
+                    each.training = False
+                root.eval()  # its own may do more, such as keep some dropout on
+                self._states = {id(each): vars(each) for each in self.modules}
+                self.stay_training = {id(each) for each in self.modules if each.training}
 
     @contextmanager
     def swapped(self) -> Iterator[None]:
@@ -53,7 +53,17 @@ class States:
         for module in self.modules:
             state = self._states[id(module)]
             fresh = {k: copy.copy(v) if isinstance(v, dict | list) else v for k, v in state.items()}
-            object.__setattr__(module, "__dict__", fresh)
+            object.__setattr__(module, "__dict__", fresh | {IDENTITY: id(module)})
+
+    @contextmanager
+    def buffers_kept(self) -> Iterator[None]:
+        """For a trial in train mode, which may update running statistics in place."""
+        before = [(t, t.clone()) for t in self.tensors if not isinstance(t, nn.Parameter)]
+        try:
+            yield
+        finally:
+            for tensor, values in before:
+                tensor.data = values
 
     def _own(self, value: Any) -> Any:
         if id(value) in self._copies:
@@ -68,7 +78,7 @@ class States:
             else:
                 self._states[id(value)] = {k: self._own(v) for k, v in vars(value).items()}
         elif isinstance(value, torch.Tensor):
-            found = _tensor(value)
+            self.tensors.append(found := self._tensor(value))
         elif isinstance(value, dict):
             found = copy.copy(value)
             for key, each in value.items():
@@ -76,64 +86,24 @@ class States:
                     found[key] = own
         elif type(value) in (list, tuple):
             found = type(value)(map(self._own, value))
-        elif isinstance(value, torch.Generator):
+        elif isinstance(value, torch.Generator) and value.device.type == "cpu":
             found = torch.default_generator
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             found = copy.deepcopy(value)
+        elif self.device and _names_a_device(value):
+            found = type(value)(self.device)
         self._copies[id(value)] = found
         return found
 
-
-def _tensor(value: torch.Tensor) -> torch.Tensor:
-    if nn.parameter.is_lazy(value):
-        raise InputError("The network has lazy layers that never ran; train it first.")
-    kind = torch.float32 if value.is_floating_point() else value.dtype
-    found = value.detach().to("cpu", kind, copy=True)
-    return nn.Parameter(found, value.requires_grad) if isinstance(value, nn.Parameter) else found
-
-
-def may_drop(module: nn.Module) -> bool:
-    if hasattr(module, "running_mean") or OTHER_NOISE.search(_name(module)):
-        return False
-    return bool(DROPPING.search(_name(module))) or not _is_torch(module)
+    def _tensor(self, value: torch.Tensor) -> torch.Tensor:
+        if nn.parameter.is_lazy(value):
+            raise InputError("The network has lazy layers that never ran; train it first.")
+        dtype = self.dtype if value.is_floating_point() else None
+        found = value.detach().to(self.device or value.device, dtype or value.dtype, copy=True)
+        is_parameter = isinstance(value, nn.Parameter)
+        return nn.Parameter(found, value.requires_grad) if is_parameter else found
 
 
-def own_classes(modules: Iterable[nn.Module]) -> list[list[nn.Module]]:
-    """The user's own, by class, but for those whose name says that they drop units."""
-    groups: dict[str, list[nn.Module]] = {}
-    for each in modules:
-        if not (_is_torch(each) or _name(each).endswith("Dropout")):
-            groups.setdefault(_name(each), []).append(each)
-    return [*groups.values()]
-
-
-def left_off(module: nn.Module) -> dict[str, nn.Module]:
-    """The dropout that is off beside some that was switched on, by hand or by its own `eval`."""
-
-    def chosen() -> dict[str, nn.Module] | None:
-        children = [c for each in module.modules() if not each.training for c in each.children()]
-        if not any(_rate(each) and each.training for each in children):
-            return None
-        return {
-            name: each for name, each in module.named_modules() if _rate(each) and not each.training
-        }
-
-    found = chosen()
-    kinds = {type(each) for each in module.modules() if not _is_torch(each)}
-    if found is None and any((k.train, k.eval) != (nn.Module.train, nn.Module.eval) for k in kinds):
-        with States(module).swapped():
-            module.eval()
-            found = chosen()
-    return found or {}
-
-
-def _rate(module: nn.Module) -> float:
-    return getattr(module, "p", getattr(module, "dropout", 0)) if isinstance(module, LAYERS) else 0
-
-
-def _name(module: nn.Module) -> str:
-    return getattr(module, "original_name", type(module).__name__)
-
-
-def _is_torch(module: nn.Module) -> bool:
-    return type(module).__module__.startswith(("torch.nn", "torch.ao"))
+def _names_a_device(value: Any) -> bool:
+    named = type(value) is str and value.partition(":")[0] in ("cuda", "mps", "xpu")
+    return named or isinstance(value, torch.device)

@@ -5,26 +5,31 @@ import logging
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import fx
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from ppl_compare.errors import InputError
 from ppl_compare.model.importing import aten
 from ppl_compare.model.importing.builder import Builder, Draw, Random, UnsupportedError, Value
+from ppl_compare.model.importing.caller import brief
 from ppl_compare.model.importing.masking import MASKS, NOISES, mean_of, probability_of, range_of
 from ppl_compare.model.importing.recurrent import CELLS
-from ppl_compare.model.importing.runner import Runner, brief
+from ppl_compare.model.importing.runner import Runner
 from ppl_compare.model.networks.graph import Graph, Node
 from ppl_compare.model.networks.operators import ELEMENTWISE
 from ppl_compare.model.priors import Prior
 
+ALPHA = 1.7580993408473766  # minus the least value of a SELU
+MASK_AXES = {functional.alpha_dropout: None, functional.feature_alpha_dropout: 2}
 OF_SHAPE_ALONE = ("full_like", "empty_like")
 KEPT_WHOLE = {
     "linear", "matmul", "softplus", "elu", "_safe_softmax", "masked_fill", "layer_norm",
@@ -73,10 +78,10 @@ def trace(runner: Runner, row: np.ndarray) -> Trace:
     """On one row; or on two copies of it, for a module that a single row confuses."""
     errors = []
     for copies in (1, 2):
-        x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32)
-        with runner.running():
+        x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32, device="cpu")
+        with runner.in_single_precision():
             try:
-                with _quiet(), _Modernised():
+                with _quiet(), _without_shortcuts(), _Modernised():
                     program = torch.export.export(runner, (x,), strict=False)
                     program = program.run_decompositions(_decompositions())
             except Exception as error:  # torch's, of many kinds
@@ -90,7 +95,8 @@ def trace(runner: Runner, row: np.ndarray) -> Trace:
 
 
 def _read(program: Any, runner: Runner, x: torch.Tensor) -> Trace:
-    b, weights, copies = Builder(), {}, len(x)
+    b, copies = Builder(), len(x)
+    weights = b.weights
     stored = {**program.state_dict, **program.constants}
     own = dict(runner.named_parameters(remove_duplicate=False))
     # Some people freeze a whole network before they predict.
@@ -157,6 +163,8 @@ def _call(b: Builder, node: fx.Node, values: dict[Any, Any]) -> Any:
             return function(*given, **keywords)
         if name not in aten.READERS:
             raise UnsupportedError(f"the random operator {name}")
+    if name == "add" and result[0].dtype == torch.bool:
+        return aten.READERS["logical_or"](b, shape, *given[:2])
     if name == "_to_copy":
         return _converted(b, given[0], node.args[0].meta["val"].dtype, result[0].dtype)  # type: ignore[union-attr]
     if isinstance(first := named.get("self"), Random) and name in aten.OF_MASKS:
@@ -216,7 +224,7 @@ def _decompositions() -> Any:
 
 
 class _Modernised(TorchFunctionMode):
-    """`x.data.new().resize_(shape)`, with which older code makes its masks, cannot be exported."""
+    """Two ways to make a mask, rewritten: alpha dropout, and older code's `new().resize_()`."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -227,7 +235,33 @@ class _Modernised(TorchFunctionMode):
             return arguments[0].new_empty(arguments[1:] or 0)
         if function is torch.Tensor.resize_ and not arguments[0].numel():
             return arguments[0].new_empty(*arguments[1:])
+        if function in MASK_AXES and keywords["training"] and 0 < keywords["p"] < 1:
+            return _alpha_dropout(arguments[0], keywords["p"], MASK_AXES[function])
         return function(*arguments, **(keywords or {}))
+
+
+def _alpha_dropout(x: torch.Tensor, p: float, axes: int | None) -> torch.Tensor:
+    """Its mean is not x, which it gives at prediction. There a graph's mask is 1, and this is x."""
+    keep, shape = 1 - p, [*x.shape[:axes], *[1] * (x.ndim - len(x.shape[:axes]))]
+    mask = x.new_empty(shape).bernoulli_(keep) / keep
+    square = mask * mask
+    at_prediction = (mask / keep - square) / (1 / keep - 1)
+    dropped = ((x + ALPHA) * mask * keep - ALPHA * keep) / math.sqrt(keep * (1 + p * ALPHA**2))
+    return dropped + at_prediction * (x - dropped)
+
+
+@contextmanager
+def _without_shortcuts() -> Iterator[None]:
+    """Two things that only save time, and stop an export."""
+    with ExitStack() as scope:
+        for name in ("__enter__", "__exit__"):
+            scope.enter_context(mock.patch.object(torch.inference_mode, name, return_value=None))
+        # An encoder reads its mask's values to learn if it is causal, unless it is told.
+        own = torch.nn.modules.transformer, "_detect_is_causal_mask"
+        scope.enter_context(
+            mock.patch.object(*own, lambda _, told=None, *__: bool(told), create=True)
+        )
+        yield
 
 
 @contextmanager

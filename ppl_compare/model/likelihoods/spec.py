@@ -38,5 +38,11 @@ class LikelihoodSpec:
         """The kind, where the model settles it, as a fixed noise does too."""
         return self.kind or ("gaussian" if self.noise_sd != LEARNED else None)
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keys that are not at their defaults."""
+        usual = LikelihoodSpec().to_dict()
+        return {key: value for key, value in self.to_dict().items() if value != usual.get(key)}
+
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in COMMON_KEYS} | dict(self.settings)

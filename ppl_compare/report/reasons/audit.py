@@ -1,6 +1,10 @@
-"""What an audit assumed: its prior and its noise."""
+"""What an audit assumed: how the network was read, its prior and its noise."""
+
+from collections import defaultdict
 
 from ppl_compare.checks.finding import Finding
+from ppl_compare.errors import listed
+from ppl_compare.model.likelihoods.registry import LIKELIHOODS
 
 LEARNED = "No weight decay implies a prior, so the reference learns a scale for each layer"
 PRIORS = {
@@ -17,11 +21,49 @@ NOISES = {
     "": "",
     "test_rows": f"{OURS} the test rows. Each of them is judged with a noise fitted to others. To "
     "have those intervals, add its square to the variance of your draws.",
+    "few_test_rows": f"{OURS} the test rows, which are too few to hold any out from that.",
     "training_rows": f"{OURS} the training rows for want of test rows. That is too low if the "
     "network overfits them; to state it, fix the likelihood's noise_sd.",
 }
+SETTLED = {
+    "stated": "as you stated",
+    "type": "as its type says",
+    "rows": "which {rows:,} labelled rows bear out",
+    "convention": "by convention, for the labelled rows are too few to test that",
+}
 SURVIVAL = {"survives": "survives", "changes": "does not survive", None: "may or may not survive"}
 DOUBTS = {"certified": "", "provisional": " (provisionally)", "none": " (HMC is not certified)"}
+
+
+def reading(finding: Finding) -> str:
+    facts, outputs = finding.figures, finding.figures["outputs"]
+    kind, link = LIKELIHOODS[outputs["likelihood"]], outputs["link"]
+    meaning = (
+        "the logits" if kind.takes_labels else "the mean" if kind.is_signed() else kind.judged_name
+    )
+    if link in ("log", "logit"):
+        meaning = "probabilities" if kind.takes_labels else "the rate or the median"
+    meaning += f" and the {outputs['scale']}" if "scale" in outputs else ""
+    meaning += f", in the order {listed(outputs['order'], 10)}" if "order" in outputs else ""
+    used = " and ".join(outputs["used"])
+    whose = "The network's output" + f" ({used})" * (used != "out")
+    how = SETTLED[outputs["settled"]].format(**outputs)
+    said = [f"{whose} is read as {meaning}, under a {kind.kind} likelihood, {how}."]
+    rates = defaultdict(list)
+    for site in facts["dropout"]:
+        rates["by hand" if site["rate"] is None else f"at {site['rate']:g}"].append(
+            site["module"] or "its own forward"
+        )
+    where = "; ".join(f"{rate} in {listed(names, 3)}" for rate, names in rates.items())
+    said += [f"Dropout is on {where}."] * bool(where)
+    said.append(f"It has {facts['draws']:,} draw{'s' * (facts['draws'] > 1)}.")
+    if facts["coupled"]:
+        said.append("Rows affect one another within a batch, so its scores depend on the batches.")
+    if count := facts["unlabelled"]:
+        said.append(f"{count:,} test rows or positions have no label, and are left out.")
+    if count := facts.get("positions"):
+        said.append(f"About {count} positions of each row are judged, chosen at random.")
+    return " ".join(said)
 
 
 def prior(finding: Finding) -> str:

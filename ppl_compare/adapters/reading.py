@@ -195,6 +195,7 @@ class _Reader:
         )
         fix = f'likelihood={{"kind": "categorical", "classes": {width}}}'
         tracks = np.square(outputs - y[:, None]).mean(axis=0).min() < y.var() / 2
+        tracks &= (outputs.argmax(axis=1) == y).mean() < 1 / 2  # a logit may, too
         if tracks and not (
             self.spec.stated or self.rows.task or ending in ("softmax", "log_softmax")
         ):

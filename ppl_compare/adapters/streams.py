@@ -118,7 +118,7 @@ class _Positions:
     def __init__(self, source: "Source", first: "Batch", ignored: Any, seed: int) -> None:
         y, self.ignored, self.rng = first.y, ignored, generator(seed, "positions")
         self.unlabelled, self.sampled = 0, 0
-        parts = next(source.lead.draws(first, 1, 0))
+        parts = source.lead.draws(first, 1, 0)[0]
         axes = [self._class_axis(tuple(each.shape), y) for each in parts.values()]
         whole = y.dtype.kind in "biuf" and not (y % 1).any() and y.size > len(y)
         binary = y.ndim > 2 and {*np.unique(y[labelled(y, ignored)])} <= {0, 1}
@@ -179,16 +179,18 @@ def _collected(
     wanted = {head.path for head in source.lead.usual}
 
     def drawn(batch: "Batch", chosen: np.ndarray, index: int) -> Iterator[Parts]:
+        def at_positions(parts: dict[str, Any]) -> Parts:
+            own = {path: positions.outputs(each, batch.y, chosen) for path, each in parts.items()}
+            return {
+                path: each
+                for path, each in own.items()
+                if each is not None and (path in wanted or each.shape[1] <= MOST_WIDTH)
+            }
+
         for number, member in enumerate(source.members):
-            for parts in member.draws(batch, draws, derive(seed, "masks", index, number)):
-                own = {
-                    path: positions.outputs(each, batch.y, chosen) for path, each in parts.items()
-                }
-                yield {
-                    path: each
-                    for path, each in own.items()
-                    if each is not None and (path in wanted or each.shape[1] <= MOST_WIDTH)
-                }
+            yield from member.draws(
+                batch, draws, derive(seed, "masks", index, number), at_positions
+            )
 
     with progress.bar("drawing") as bar:
         for index, batch in enumerate(batches):

@@ -117,6 +117,14 @@ def test_classes_are_matched_to_outputs_by_the_rows(kind, with_train):
     assert "in the order" in result.summary["audit"]["reading"]["reason"]
 
 
+def test_a_logit_that_happens_to_follow_the_labels_is_still_a_logit():
+    y = 2 * (X[:, 0] > 0).long()
+    net = Module(lambda m, x: m.a(x.sign()), a=torch.nn.Linear(2, 4))
+    net.a.weight.data = torch.tensor([[-1.0, 0], [0, 0], [1, 0], [0, 0]])
+    net.a.bias.data = torch.tensor([1.0, -3, 1, -3])
+    assert score(audited(net, y, False), "accuracy") == 1
+
+
 def test_targets_in_another_order_are_matched_too():
     y = noisy(X * torch.tensor([1.0, 3.0]), 0.3)
     net = fitted(mlp(2, 2), squared, y)

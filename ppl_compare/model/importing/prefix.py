@@ -48,17 +48,17 @@ class Prefix:
         def remembered(*arguments: Any, **keywords: Any) -> Any:
             if module not in self._known:
                 lent = forward(*arguments, **keywords)
-                self._known[module] = _cloned(lent), lent, _versions(lent)
+                self._known[module] = cloned(lent), lent, _versions(lent)
             kept, lent, versions = self._known[module]
             if _versions(lent) != versions:  # a later step has written to it
-                lent = _cloned(kept)
+                lent = cloned(kept)
                 self._known[module] = kept, lent, _versions(lent)
             return lent
 
         return remembered
 
 
-def _cloned(found: Any) -> Any:
+def cloned(found: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, torch.clone, found)
 
 

@@ -15,7 +15,7 @@ from ppl_compare.model.importing import outputs
 from ppl_compare.model.importing.batches import Batch, on_device
 from ppl_compare.model.importing.caller import Caller, Output, brief, likelihood_of, meant
 from ppl_compare.model.importing.masking import generators_kept, seed_all
-from ppl_compare.model.importing.prefix import Prefix, before_any_chance
+from ppl_compare.model.importing.prefix import Prefix, before_any_chance, cloned
 from ppl_compare.model.importing.switches import Census, Site
 
 Parts = dict[str, torch.Tensor]
@@ -59,9 +59,11 @@ class Member:
             prefix = before_any_chance(lambda census: self._once(batch, census), len(batch.y))
             self.prefix = prefix if prefix and self._is_unchanged_by(prefix, batch) else []
 
-    def draws(self, batch: Batch, count: int, seed: int) -> Iterator[Parts]:
-        """Use each at once, since the module may write to it in the next."""
-        prefix = Prefix(self.prefix)
+    def draws(
+        self, batch: Batch, count: int, seed: int, kept: Callable[[Parts], Any] | None = None
+    ) -> list[Any]:
+        """What is `kept` of each, by default a copy. The module may write to it in the next."""
+        prefix, found = Prefix(self.prefix), []
         with self._running():
             seed_all(seed, self.device)
             inputs = self._inputs(batch)
@@ -69,7 +71,8 @@ class Member:
                 if self.caller:
                     self.caller.states.reset()  # it may keep a mask, or a state, between calls
                     prefix.reuse()
-                yield self._parts(self._called(inputs), batch)
+                found.append((kept or cloned)(self._parts(self._called(inputs), batch)))
+        return found
 
     def couples_rows(self, batch: Batch) -> bool:
         """Whether its output for the first row changes with the batch's other rows."""
@@ -79,7 +82,7 @@ class Member:
             return values[[0] * rows] if values.shape[:1] == (rows,) else values
 
         alone = batch._replace(inputs=pytree.tree_map_only(torch.Tensor, first_only, batch.inputs))
-        a, b = ([*self.draws(each, 1, 0)].pop()[self.usual[0].path][0] for each in (batch, alone))
+        a, b = (self.draws(each, 1, 0)[0][self.usual[0].path][0] for each in (batch, alone))
         return not torch.allclose(a, b, 1e-3, 1e-3 * float(a.abs().max()), equal_nan=True)
 
     def _is_unchanged_by(self, prefix: list[nn.Module], batch: Batch) -> bool:
@@ -87,7 +90,7 @@ class Member:
 
         def second(modules: list[nn.Module]) -> Parts:
             self.prefix = modules
-            return [*self.draws(batch, 2, 0)][-1]
+            return self.draws(batch, 2, 0)[-1]
 
         with suppress(Exception):
             quick, plain = second(prefix), second([])
@@ -109,7 +112,7 @@ class Member:
         return on_device(batch.inputs, self.device, self.dtype)
 
     def _called(self, inputs: Any) -> Any:
-        inputs = pytree.tree_map_only(torch.Tensor, torch.clone, inputs)  # it may write to them
+        inputs = cloned(inputs)  # it may write to them
         if isinstance(inputs, tuple) and _takes(self.net, *inputs):
             found = self.net(*inputs)
         elif isinstance(inputs, Mapping) and (keywords := _keywords(self.net, inputs)):
@@ -159,9 +162,7 @@ class Source:
 
         def varies(member: Member) -> bool:
             member.settle(batch)
-            first, *others = (
-                parts[member.usual[0].path].clone() for parts in member.draws(batch, 3, 0)
-            )
+            first, *others = (parts[member.usual[0].path] for parts in member.draws(batch, 3, 0))
             return not member.caller or not all(torch.equal(first, each) for each in others)
 
         return any([*map(varies, self.members)])

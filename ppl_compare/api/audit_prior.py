@@ -21,7 +21,7 @@ from ppl_compare.model.recipe import Recipe, losses
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.reference.chains import BEGAN_IN, HMCPosterior, OtherPriors
+from ppl_compare.reference.chains import BEGAN_IN, EARLIER, HMCPosterior, OtherPriors
 from ppl_compare.store.cache import Cache
 
 IMPLIED_FACTOR, CHOSEN_FACTOR = 3, 2  # times narrower and wider, of the other priors
@@ -95,7 +95,9 @@ def beside_other_priors(
         )
         if BEGAN_IN in reference.checkpoint:  # chains from the prior would miss that mode again
             options["rivals"] = vectors(reference.take(draws=-1), problem)
-        other = found[name] = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
+        other = found[name] = _bare(
+            cache.fit(Plan.of(problem, REFERENCE, plan.seed, options)), chosen
+        )
         said = "sampled, to measure the choice of prior." if chosen else other.record.status
         progress.notice(
             f"hmc, {name.replace('_', ', ')} prior ({other.record.seconds:.0f} s): {said}"
@@ -104,6 +106,13 @@ def beside_other_priors(
         enough_for = budget if other.record.seconds >= options["budget"] else enough_for
         cache.forget([other])
     return replace(reference, other_priors=OtherPriors(found, chosen, enough_for))
+
+
+def _bare(fit: Any, chosen: bool) -> HMCPosterior:
+    """It is never sampled further. Under a chosen prior, a pool's drift is not measured either."""
+    groups = {name: each for name, each in fit.groups.items() if name != EARLIER or not chosen}
+    draws = {name: values.copy() for name, values in fit.draws.items()}  # or they would hold more
+    return replace(fit, draws=draws, groups=groups, checkpoint={})
 
 
 def _other_priors(reference: Posterior, chosen: bool) -> dict[str, Prior]:

@@ -1,6 +1,6 @@
 """What each of HMC's compiled paths gains over the plain one, for one gradient step on one core.
 
-    python benchmarks/kernels.py
+    python benchmarks/compiled.py
 
 Rows go to benchmarks/results/kernels.csv. Run nothing else meanwhile.
 """

@@ -254,7 +254,8 @@ def require_same_order(x: pd.Index | None, values: Any, what: str = "the targets
 def _target_table(y: Any) -> Table:
     if getattr(y, "ndim", 0) > 2:
         raise InputError(
-            f"The targets have shape {tuple(y.shape)}; give (rows,) or (rows, outputs)."
+            f"The targets have shape {tuple(y.shape)}; give (rows,) or (rows, outputs). An audit "
+            "takes a segmentation's or a forecast's as the pair (x, y), with no Dataset."
         )
     table = Table.of(y, "The targets")
     if table.named or table.facts:

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from ppl_compare.adapters import axes
-from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.dataset import Dataset, spaced
 from ppl_compare.data.problem import bind
 from ppl_compare.errors import InputError, listed
 from ppl_compare.model.likelihoods.spec import NOISE
@@ -140,7 +140,7 @@ def _refuse_a_misreading(
 ) -> None:
     """Where other units, or another order of the outputs, would match `like` far better."""
     likelihood, outputs = like.likelihood, like.encoding.outputs
-    some = np.unique(np.linspace(0, len(x) - 1, COMPARED).astype(int))
+    some = spaced(len(x), COMPARED)
     drawn = np.concatenate(like.at(x[some]))[..., : len(outputs)]
     ours = f[:, :, some, : len(outputs)].mean(axis=(0, 1), dtype=float)
     drawn, ours = likelihood.identified(drawn), likelihood.identified(ours)

@@ -52,14 +52,14 @@ def dataset(x: np.ndarray, y: np.ndarray) -> Dataset:
     return found
 
 
-def with_labels(rows: Dataset, ignored: Any, name: str) -> tuple[Dataset, int]:
-    """Without those that have no label, and how many they are."""
+def with_labels(rows: Dataset, ignored: Any, name: str) -> tuple[Dataset, np.ndarray]:
+    """Those that have a label, and for each of the given rows whether it does."""
     known = labelled(rows.y, ignored) & (rows.y == rows.y)
     if not (kept := known.any(axis=1)).any():
         raise InputError(f"No row of {name} has a label; give labelled rows.")
     if known.all():
-        return rows, 0
+        return rows, kept
     found = rows.take(np.flatnonzero(kept))
     if len(rows.targets) > 1:
         found.y = np.where(known[kept], found.y, np.nan)
-    return found, int((~kept).sum())
+    return found, kept

@@ -11,7 +11,7 @@ from ppl_compare import progress
 from ppl_compare.adapters.modules import SAMPLED_ROWS, as_seen, require_numbers, without_dropout
 from ppl_compare.adapters.reading import Reading, labelled, read
 from ppl_compare.adapters.rows import dataset, with_labels
-from ppl_compare.data.dataset import Blocks, Dataset
+from ppl_compare.data.dataset import Blocks, Dataset, spaced
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, notify
 from ppl_compare.model.importing.selection import Outputs, ending_of, linked_outputs, selected
@@ -67,13 +67,10 @@ def stream(
         data = dataset(np.arange(len(y))[:, None], y)
         data.schema = replace(data.schema, features=("row",))
         data.blocks = Blocks("group", "row", units) if positions.have_classes else None
-    numbered, data.index = data.index, np.arange(len(data))
-    data, unlabelled = with_labels(data, ignored, "test")
-    parts = {
-        path: values[:, data.index] if unlabelled else values for path, values in parts.items()
-    }
-    data.index = numbered if numbered is None else numbered[data.index]
-    at = np.unique(np.linspace(0, len(data) - 1, 4 * SAMPLED_ROWS).astype(int))
+    data, has_label = with_labels(data, ignored, "test")
+    if unlabelled := int((~has_label).sum()):
+        parts = {path: values[:, has_label] for path, values in parts.items()}
+    at = spaced(len(data), 4 * SAMPLED_ROWS)
     some, lead = {path: values[:16, at] for path, values in parts.items()}, source.lead
     stated = lead.typed, bool(lead.typed or lead.output)
     outputs = Outputs(

@@ -177,7 +177,8 @@ class Audit:
             if why := _why_streamed(net, train, test, own_table or bool(request.methods)):
                 return cls._of_stream(net, train, test, request, why)
             if test is not None:
-                test, unlabelled = with_labels(test, request.ignore_label, "test")
+                test, has_label = with_labels(test, request.ignore_label, "test")
+                unlabelled = int((~has_label).sum())
             return cls._of_table(net, train, test, request, unlabelled)
 
     @classmethod

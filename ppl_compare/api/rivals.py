@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
+from ppl_compare.data.dataset import spaced
 from ppl_compare.data.probes import Probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.plan import Plan
@@ -75,7 +76,7 @@ def vectors(fit: Posterior, problem: Problem) -> list[np.ndarray]:
         return []
     single = fit.weight_average() if isinstance(fit, MaskPosterior) else fit
     count, found = math.prod(single.shape), []
-    for index in np.unique(np.linspace(0, count - 1, TRIED).astype(int)):
+    for index in spaced(count, TRIED):
         chain, draw = divmod(index, single.shape[1])
         one = single.take(chains=chain, draws=draw)
         weights: Weights = {name: values[0, 0] for name, values in one.draws.items()}

@@ -140,7 +140,7 @@ class Dataset:
 
     def spaced(self, count: int) -> "Dataset":
         """At most so many of the rows, from the first to the last."""
-        return self.take(np.unique(np.linspace(0, len(self) - 1, count).astype(int)))
+        return self.take(spaced(len(self), count))
 
     def take(self, rows: np.ndarray) -> "Dataset":
         """The data set of the given rows."""
@@ -197,6 +197,11 @@ class Dataset:
         used = {*map(table.find, (*self.features, *self.targets))} - {*self.identifiers}
         if names := [name for name in table.names if name not in used]:
             self.others = table.take(names=names)
+
+
+def spaced(length: int, count: int) -> np.ndarray:
+    """At most `count` positions below `length`, from the first to the last."""
+    return np.unique(np.linspace(0, length - 1, count).astype(int))
 
 
 def require_dataset(name: str, rows: object) -> Dataset:

@@ -8,6 +8,7 @@ import seaborn as sns
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from ppl_compare.data.dataset import spaced
 from ppl_compare.data.schema import Schema
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
@@ -78,7 +79,7 @@ def _draw(ax: Any, line: Slice, posterior: Posterior, colour: str) -> None:
 
 def _mark_rows(ax: Any, line: Slice, run: Run, posterior: Posterior) -> None:
     train, encoding = run.train, posterior.encoding
-    rows = np.unique(np.linspace(0, len(train) - 1, MAX_MARKS).astype(int))
+    rows = spaced(len(train), MAX_MARKS)
     along = train.x[rows, line.feature]
     look = {"color": style.INK, "label": "training rows", "legend": False, "ax": ax}
     if len(encoding.used_features) > 1:
@@ -97,7 +98,7 @@ def against_observed(run: Run) -> Figure | None:
         return None
     labels, targets = encoding.labels, encoding.targets[:MOST_TARGETS]
     most = MOST_COUNTED if labels else MOST_POINTS
-    test = run.test.take(np.unique(np.linspace(0, len(run.test) - 1, most).astype(int)))
+    test = run.test.spaced(most)
     observed = encoding.observed(test.y).reshape(len(test), -1)
     width = min(style.WIDTH, 1 + 3.4 * len(methods))
     figure, axes = style.wrapped(len(targets), len(methods), 0.7 + 2.9 * len(targets), width)

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ppl_compare.checks.mixture.measures import ROWS
+from ppl_compare.data.dataset import spaced
 from ppl_compare.data.problem import Problem
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Weights
@@ -17,7 +16,7 @@ from ppl_compare.model.priors import Prior
 def dense_head(
     problem: Problem, graph: Graph, chain: Chain, weights: Weights
 ) -> tuple[Problem, Weights]:
-    rows = np.unique(np.linspace(0, problem.rows - 1, ROWS).astype(int))
+    rows = spaced(problem.rows, ROWS)
     x = graph.evaluate(NUMPY, {}, problem.x[None, rows], (), [chain.start])[chain.start]
     x, named = x.reshape(len(rows), -1), chain.renamed(weights)
     layers = Layers(x.shape[1], graph.outputs, Prior(), **chain.settings(graph))

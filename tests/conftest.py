@@ -78,13 +78,12 @@ def one_torch_thread():
     torch.set_num_threads(before)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def seeded_torch():
+    """Or a module's first weights would depend on the tests before it."""
     import torch
 
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield
+    torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -212,7 +212,7 @@ def test_the_bars_that_people_plot_are_in_the_first_lines(result):
 def test_the_report_says_what_was_held_fixed():
     net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Dropout(0.1), nn.Linear(3, 1))
     net[0].requires_grad_(False)
-    summary = pc.audit(net, rows(30), methods=["map"], budget=1e-6).summary
+    summary = pc.audit(net, rows(30), output=lambda out: out, methods=["map"], budget=1e-6).summary
     assert summary["audit"]["reading"]["fixed"] == ["0.weight", "0.bias"]
     assert "with no uncertainty: 0.weight, 0.bias." in " ".join(findings.of_audit(summary))
 

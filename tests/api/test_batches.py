@@ -15,7 +15,7 @@ import ppl_compare as pc
 from ppl_compare.adapters import streams
 
 pytestmark = [
-    pytest.mark.usefixtures("one_torch_thread", "seeded_torch"),
+    pytest.mark.usefixtures("one_torch_thread"),
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 Y = noisy(2 * X[:, 0], 0.3)

@@ -12,7 +12,7 @@ from trained import Module, X, audited, fitted, loop, mlp, noisy
 import ppl_compare as pc
 
 pytestmark = [
-    pytest.mark.usefixtures("one_torch_thread", "seeded_torch"),
+    pytest.mark.usefixtures("one_torch_thread"),
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.parametrize("with_train", [True, False], ids=["graph", "batches"]),
 ]

@@ -15,7 +15,7 @@ from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.graph import Graph
 from ppl_compare.model.priors import Prior
 
-pytestmark = pytest.mark.usefixtures("one_torch_thread", "seeded_torch")
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
 L, GAUSSIAN = nn.Linear, [None]  # no link
 X = np.linspace(-1, 2, 15).reshape(5, 3)
 

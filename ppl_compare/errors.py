@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from numbers import Integral, Real
 
@@ -31,11 +31,12 @@ def notify(message: str) -> None:
 
 
 @contextmanager
-def noting() -> Iterator[list[str]]:
+def noting(quietly: bool = False) -> Iterator[list[str]]:
     """The warnings of `notify` within the block, whatever the warning filters do with them."""
     token = _notes.set([])
     try:
-        yield _notes.get()
+        with warnings.catch_warnings(action="ignore") if quietly else nullcontext():
+            yield _notes.get()
     finally:
         _notes.reset(token)
 

@@ -10,6 +10,8 @@ import ppl_compare as pc
 from ppl_compare import cli
 from ppl_compare.api import worker
 from ppl_compare.api.grids import cell, runner
+from ppl_compare.methods import head
+from ppl_compare.methods.sampling import linear
 from ppl_compare.parallel import collect_seldom
 
 
@@ -22,10 +24,20 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="module", autouse=True)
 def figures_without_rendering(request):
-    """Every figure is built, but only the tests of whole reports lay them out and paint them."""
+    """Only the tests of whole reports lay out and paint their figures."""
     with pytest.MonkeyPatch.context() as patch:
         if request.path.parent.name not in ("cli", "report", "studies"):
             patch.setattr(Figure, "draw", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief_heads(request):
+    """Every audit samples its last layer, but only the tests of remedies wait for a certificate."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem not in ("test_head", "test_remedies"):
+            patch.setattr(linear, "WINDOWS", (4,))
+            patch.setattr(head, "MOST_TRANSITIONS", 10)
         yield
 
 

@@ -8,25 +8,31 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ppl_compare.adapters.batched import Collector
 from ppl_compare.adapters.reading import Reading, read
+from ppl_compare.adapters.rows import require_numbers
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, listed, notify
+from ppl_compare.model.importing.selection import INPUT
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.masks import MaskPosterior, usual_draws
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.record import PLAIN, Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior, row_keys
 from ppl_compare.seeds import derive
 
 if TYPE_CHECKING:
+    from ppl_compare.model.importing.batches import Batch
     from ppl_compare.model.importing.imported import Imported
     from ppl_compare.model.importing.module import TorchModule
+    from ppl_compare.model.importing.sources import Source
 
-SAMPLED_ROWS = 500  # of the training rows, which show the noise and what the outputs are
+SAMPLED_ROWS = 500  # of the training rows, which show what the outputs are
 MOST_WORK, MOST_MASKS, FEWEST_DRAWS = 2e12, 5e7, 50  # multiplications, and draws × units
 UNTRACED_DRAWS, UNTRACED_VALUES = 1_000, 40_000  # the latter are kept for each point
+TAKEN = "Taken as it is."
 NO_DROPOUT = (
     "It has no active dropout, so every draw is the same and it has no uncertainty about f."
 )
@@ -40,15 +46,25 @@ def as_seen(train: Dataset) -> Dataset:
     return rows
 
 
-def require_numbers(rows: Dataset) -> None:
-    """How its owner encoded anything else for the network cannot be guessed."""
-    for index, name in enumerate(rows.features):
-        if (kind := rows.schema.kind(index)) != "number" or np.isnan(rows.x[:, index]).any():
-            held = {"number": "missing values", "date": "dates"}.get(kind, "categories")
-            raise InputError(
-                f"The column {name!r} holds {held}, which a torch network cannot take; make the "
-                "data set of the numbers that it was trained on."
-            )
+def facts_of(source: "Source", first: "Batch", reading: Reading) -> dict[str, Any]:
+    """What it takes to serve a source that has no graph, once it has settled."""
+    from ppl_compare.model.importing.plain import weights_hash
+
+    lead, nets = source.lead, [member.net for member in source.members]
+    names = {id(each): name for name, each in lead.net.named_modules()} if lead.caller else {}
+    return {
+        "hash": weights_hash(nets),
+        "heads": [[*head] for head in reading.heads],
+        "links": reading.links,
+        "shared": sorted(lead.shared),
+        "has_output": lead.output is not None,
+        "class_axis": None,
+        "last_layer": lead.layers.last,
+        "train_mode": lead.in_train_mode(first),
+        "prefix": [
+            names[id(each)] for each in lead.prefix if source.is_module and id(each) in names
+        ],
+    }
 
 
 def open_module(net: Any, train: Dataset, *shapes: Any, **options: Any) -> "TorchModule":
@@ -74,9 +90,12 @@ class Trained:
 
     @classmethod
     def of(cls, module: "TorchModule", train: Dataset, likelihood: Any, plain: bool = True) -> Self:
+        """In place of the `likelihood`, a whole `Reading` may be known."""
         from ppl_compare.model.importing.tracing import UntraceableError
 
-        reading = read(module.outputs, train.spaced(SAMPLED_ROWS), train, likelihood)
+        reading = likelihood
+        if not isinstance(reading, Reading):
+            reading = read(module.outputs, train.spaced(SAMPLED_ROWS), train, likelihood)
         module.runner.selection, imported, why = reading.heads, None, ""
         try:
             if module.is_noisy:
@@ -118,6 +137,39 @@ class Trained:
             count=draws or int(np.clip(most, FEWEST_DRAWS, usual_draws(network))),
         )
         return replace(found, train=problem.data)
+
+    def plain(self, network: Posterior, points: Points) -> tuple[Posterior, dict[str, Any]]:
+        """The module with its dropout off, and what serving it needs."""
+        from ppl_compare.model.importing.batches import Batches
+        from ppl_compare.model.importing.plain import weights_hash
+        from ppl_compare.model.importing.sources import Source
+
+        runner, record = self.module.runner, Record(PLAIN, network.record.seed, True, TAKEN, {})
+        record = replace(record, finite=True)
+        if self.imported:
+            facts = {"hash": weights_hash([runner.module])}
+            return replace(network.weight_average(), record=record), facts
+
+        def batches(x: np.ndarray) -> Batches:
+            return Batches((runner.shaped(x), np.zeros(len(x))), "the rows", 0)
+
+        source = Source(runner.module, runner.caller.output, self.module.switches.chosen)
+        source.settle(first := batches(np.resize(self.module.x, (5, self.module.x.shape[1]))).first)
+        collector = Collector(source, first, None, record.seed)
+
+        def at(x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+            found = collector.collect(batches(np.resize(x, (max(len(x), 2), x.shape[1]))), 0)
+            features = found.of(INPUT).get(source.lead.layers.last)  # type: ignore[arg-type]
+            f = self.reading.f(found.of(PLAIN), self.problem.likelihood)[:, : len(x)]
+            return f, None if features is None else features[0, : len(x)]
+
+        sets = [*points()][::-1]  # a row takes its value from the last
+        f, features = zip(*map(at, sets), strict=True)
+        own = None if features[0] is None else np.vstack(features)
+        found = TabulatedPosterior.of(np.hstack(f), np.vstack(sets), self.problem, record, own)
+        found = replace(found, train=self.problem.data, elsewhere=lambda x: at(x)[0])
+        found = replace(found, features_elsewhere=lambda x: at(x)[1])
+        return found, facts_of(source, first, self.reading)
 
     def _tabulated(self, record: Record, count: int, sets: Sequence[np.ndarray]) -> Posterior:
         module, seed = self.module, derive(record.seed, "torch", "masks")

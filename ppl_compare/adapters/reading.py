@@ -13,7 +13,13 @@ from ppl_compare.adapters.evidence import FEWEST_ROWS, MEANINGS, Scale, Truth
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.targets import classes_of, require_suitable
 from ppl_compare.errors import InputError, listed, notify
-from ppl_compare.model.importing.selection import Head, Outputs, linked_values, selected
+from ppl_compare.model.importing.selection import (
+    Head,
+    Outputs,
+    linked_outputs,
+    linked_values,
+    selected,
+)
 from ppl_compare.model.likelihoods.base import Likelihood
 from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
@@ -33,6 +39,12 @@ class Reading:
 
     def noting(self, **facts: Any) -> "Reading":
         return replace(self, facts={**self.facts, **facts})
+
+    def f(self, parts: Mapping[str, np.ndarray], likelihood: Likelihood) -> np.ndarray:
+        """(draw, row, function), from a module's outputs."""
+        return likelihood.to_f(
+            NUMPY, linked_outputs(selected(NUMPY, parts, self.heads), self.links)
+        )
 
 
 def labelled(y: np.ndarray, ignored: Any) -> np.ndarray:

@@ -1,227 +1,249 @@
-"""Any source of draws as a posterior that is known at the test rows, which it reads once."""
+"""Any source of draws as a posterior that is known at its batches, which it reads once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import xarray as xr
 
-from ppl_compare import progress
-from ppl_compare.adapters.modules import SAMPLED_ROWS, as_seen, require_numbers, without_dropout
+from ppl_compare.adapters.batched import Collected, Collector, Parts
+from ppl_compare.adapters.modules import SAMPLED_ROWS, as_seen, facts_of, without_dropout
 from ppl_compare.adapters.reading import Reading, labelled, read
-from ppl_compare.adapters.rows import dataset, with_labels
+from ppl_compare.adapters.rows import Given, batches_of, dataset, with_labels
 from ppl_compare.data.dataset import Blocks, Dataset, spaced
+from ppl_compare.data.groups import with_groups
+from ppl_compare.data.others import MOST_ROWS, Other
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, notify
-from ppl_compare.model.importing.selection import Outputs, ending_of, linked_outputs, selected
+from ppl_compare.methods.head import Rows
+from ppl_compare.methods.sampling.cost import too_large
+from ppl_compare.model.importing.selection import DRAW, INPUT, Outputs, ending_of, selected
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.spec import Model
-from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import OWN_MASKS, PLAIN, Record
 from ppl_compare.posterior.tabulated import TabulatedPosterior
-from ppl_compare.seeds import derive, generator
 
 if TYPE_CHECKING:
-    from ppl_compare.model.importing.batches import Batch, Batches
+    from ppl_compare.model.importing.batches import Batch
     from ppl_compare.model.importing.sources import Source
 
 DRAWS, LARGE_DRAWS, LARGE = 200, 50, 1_000_000  # the last is a number of parameters
-MOST_VALUES = 100_000_000  # of all the draws that are kept; beyond it, the rows are sampled
-MOST_WIDTH = 4_096  # of an output that is kept, unless it is the likeliest
-POSITIONS, TARGETS = 256, 64  # of a row: pixels or tokens with a class, and numbers
-Parts = dict[str, np.ndarray]
+HEAD_POSITIONS = 5_000
+TEST = ""  # among the names of the sets
+Judged = tuple[Dataset, Collected]  # the same positions in each
 
 
 @dataclass(frozen=True)
-class Streamed:
-    posterior: TabulatedPosterior
-    problem: Problem  # whose data are the training rows, of which there may be none
-    test: Dataset
+class Stream:
+    """The passes over the test rows and any others. Rows that are no table go by their numbers."""
+
+    collector: Collector
+    given: Given
+    first: "Batch"  # of the test rows
+    sets: Mapping[str, Judged]
     reading: Reading
+    problem: Problem  # whose data are the training rows, of which there may be none
+    record: Record
     facts: dict[str, Any]  # for the report
 
+    @classmethod
+    def of(
+        cls,
+        source: "Source",
+        given: Given,
+        record: Record,
+        likelihood: Any,
+        draws: int,
+        groups: Any,
+    ) -> Self:
+        batches = batches_of(given.test, "test", record.seed)
+        if not source.settle(batches.first):
+            draws = 1
+            if not source.is_ensemble:
+                record = without_dropout(record, source.unused)
+        elif not draws:
+            draws = LARGE_DRAWS if source.size > LARGE else DRAWS
+        each = math.ceil(draws / len(source.members))
+        collector = Collector(source, batches.first, given.ignored, record.seed)
+        found = collector.collect(batches, each)
+        sets = {TEST: _judged(collector, given.test, found, "test", 0, given.is_table, groups)}
+        facts = {"unlabelled": len(found.y) - len(sets[TEST][0]) + collector.unlabelled}
+        if (kept := len(np.unique(found.units))) < found.rows and not collector.by_position:
+            notify(f"To bound the memory, {kept:,} of the {found.rows:,} test rows are judged.")
+        for name, rows in (given.probes | given.shifted).items():
+            its_batches = batches_of(rows, name, record.seed, batches.first)
+            found = collector.collect(its_batches, each, MOST_ROWS)
+            number = max(own.x[-1, 0] for own, _ in sets.values()) + 1
+            sets[name] = _judged(collector, rows, found, name, number, given.is_table)
+        reading, data, lead = _read(source, *sets[TEST], likelihood), sets[TEST][0], source.lead
+        shape, tokens = [len(data.features)], [] if given.is_table else [0]
+        network = {"kind": "untraced", "name": source.name, "input_shape": shape, "tokens": tokens}
+        keys: Any = {"network": network, "single_logit": reading.width == 1, "standardize": False}
+        problem = Problem.pose(Model(**keys, likelihood=reading.spec), data)
+        # Rows that are known by their numbers cannot be held against the training rows.
+        is_known = given.is_table and isinstance(given.train, Dataset)
+        train = problem.encoding.align(given.train) if is_known else data.take(np.arange(0))
+        coupled = (
+            len(batches.first.y) > 1 and bool(lead.caller) and lead.couples_rows(batches.first)
+        )
+        facts |= {"positions": collector.sampled, "coupled": coupled}
+        record = replace(record, finite=source.is_ensemble and each == 1)
+        problem = replace(problem, data=train)
+        return cls(collector, given, batches.first, sets, reading, problem, record, facts)
 
-def stream(
-    source: "Source",
-    test: "Dataset | Batches",
-    train: Dataset | None,
-    record: Record,
-    likelihood: Any,
-    draws: int,
-    ignored: Any,
-) -> Streamed:
-    """Where the `test` rows are no table, each is known by its number."""
-    batches = _batches_of(test, record.seed) if isinstance(test, Dataset) else test
-    if not source.settle(batches.first):
-        draws = 1
-        if not source.is_ensemble:
-            record = without_dropout(record, source.unused)
-    elif not draws:
-        draws = LARGE_DRAWS if source.size > LARGE else DRAWS
-    each = math.ceil(draws / len(source.members))
-    positions = _Positions(source, batches.first, ignored, record.seed)
-    parts, y, units, rows = _collected(source, batches, positions, each, record.seed)
-    if isinstance(test, Dataset):
-        data = as_seen(test).take(units)
+    @property
+    def others(self) -> dict[str, Other]:
+        return {
+            name: Other.of(rows, self.problem.encoding, name in self.given.shifted)
+            for name, (rows, _) in self.sets.items()
+            if name != TEST
+        }
+
+    @cached_property
+    def module(self) -> dict[str, Any]:
+        """What serving it needs."""
+        axis = self.collector.axes.get(self.reading.heads[0].path)
+        return facts_of(self.collector.source, self.first, self.reading) | {"class_axis": axis}
+
+    def network(self, like: Posterior | None = None) -> TabulatedPosterior:
+        """To be `like` a trained head's posterior, it goes by the backbone's features."""
+        x = np.vstack(
+            [(self.on_features(*each) if like else each[0]).x for each in self.sets.values()]
+        )
+        record = replace(self.record, settings={OWN_MASKS: True}) if like else self.record
+        found = TabulatedPosterior.of(self._f(DRAW), x, like or self.problem, record)
+        return replace(
+            found,
+            train=like.train if like else self.problem.data,
+            groups={**found.groups, **self._maps()},
+        )
+
+    def plain(self) -> TabulatedPosterior | None:
+        if not self.collector.source.is_module:
+            return None
+        x, found = np.vstack([rows.x for rows, _ in self.sets.values()]), self._found
+        each = [self._features(own) for own in found]
+        features = None if any(own is None for own in each) else np.vstack(each)
+        record = replace(self.record, method=PLAIN, finite=True)
+        plain = TabulatedPosterior.of(self._f(PLAIN), x, self.problem, record, features)
+        return replace(plain, train=self.problem.data)
+
+    @cached_property
+    def training(self) -> Judged:
+        """A plain pass over the training rows."""
+        train = self.given.train
+        found = self.collector.collect(batches_of(train, "train", self.record.seed, self.first), 0)
+        return _judged(self.collector, train, found, "train", 0, False)
+
+    def for_head(self) -> Rows | None:
+        if self._features(self._found[0]) is None:
+            return None
+        (rows, found), encoding = self.training, self.problem.encoding
+        if self.collector.by_position:  # of which neighbours say much the same
+            rows, found = rows.take(at := spaced(len(rows), HEAD_POSITIONS)), found.take(at)
+        f = self.reading.f(found.of(PLAIN), self.problem.likelihood)[0]
+        y = self.problem.data.y[found.units] if len(self.problem.data) else rows.y
+        return Rows(self._features(found), f, encoding.encode_y(y))
+
+    def trained_head(self) -> tuple[Any, Given] | None:
+        """What follows a frozen backbone, with the rows as its features, if HMC could sample it.
+
+        It must give the module's own outputs on all the test rows.
+        """
+        source, (_, found), given = self.collector.source, self.sets[TEST], self.given
+        features = found.of(INPUT).get(source.lead.layers.cut)  # type: ignore[arg-type]
+        if features is None or given.train is None or self.collector.by_position:
+            return None
+        paths = [*dict.fromkeys(head.path for head in self.reading.heads)]
+        head = source.lead.trained_part(self.first, paths)
+        wanted = [found.of(PLAIN)[path][0] for path in paths]
+        if too_large(sum(p.numel() for p in head.parameters())) or not head.gives(
+            features[0], wanted
+        ):
+            return None
+        sets = {name: self.on_features(*each) for name, each in self.sets.items()}
+        probes, shifted = (
+            {name: sets[name] for name in own} for own in (given.probes, given.shifted)
+        )
+        return head, Given(self.on_features(*self.training), sets[TEST], probes, shifted, None)
+
+    def on_features(self, rows: Dataset, found: Collected) -> Dataset:
+        """The same rows, with a frozen backbone's features for their inputs."""
+        features = found.of(INPUT)[str(self.collector.source.lead.layers.cut)][0]
+        data = dataset(features, rows.y)
+        data.targets, data.name, data.categorical = rows.targets, rows.name, rows.categorical
+        data.groups, data.task, data.opaque = rows.groups, rows.task, True
+        return data
+
+    @property
+    def _found(self) -> list[Collected]:
+        return [found for _, found in self.sets.values()]
+
+    def _features(self, found: Collected) -> Any:
+        each = found.of(INPUT).get(self.collector.source.lead.layers.last)  # type: ignore[arg-type]
+        return None if each is None else each[0]
+
+    def _f(self, kind: str) -> np.ndarray:
+        each = [self.reading.f(found.of(kind), self.problem.likelihood) for found in self._found]
+        if not all(np.isfinite(f).all() for f in each):
+            name = self.collector.source.name
+            raise InputError(f"The {name}'s outputs are not finite; check it and its inputs.")
+        return np.hstack(each) if each[1:] else each[0]
+
+    def _maps(self) -> dict[str, xr.Dataset]:
+        """For the report: each pixel's label, its likeliest class, and its uncertainty."""
+        likelihood, collector = self.problem.likelihood, self.collector
+        draws = len(next(iter(self._found[0].of(DRAW).values()))) // len(collector.source.members)
+        if not (found := collector.maps(self.first, draws, likelihood.functions)):
+            return {}
+        predictive: Any = likelihood.predictive(self.reading.f(found.of(DRAW), likelihood), {})
+        known, label = labelled(found.y, collector.ignored), np.full(found.y.shape, np.nan)
+        label[known] = self.problem.encoding.observed(found.y[known][:, None])
+        maps = {
+            "label": label,
+            "predicted": predictive.probabilities.argmax(-1),
+            **predictive.doubts(),
+        }
+        dims = "row", "height", "width"
+        return {"maps": xr.Dataset({n: (dims, v.reshape(label.shape)) for n, v in maps.items()})}
+
+
+def _judged(
+    collector: Collector,
+    given: Any,
+    found: Collected,
+    name: str,
+    number: int,
+    is_table: bool,
+    groups: Any = None,
+) -> Judged:
+    """Without what has no label."""
+    y = given.y[found.units] if isinstance(given, Dataset) else found.y
+    if is_table:
+        data = as_seen(given).take(found.units)
     else:
-        data = dataset(np.arange(len(y))[:, None], y)
+        data = dataset(number + np.arange(len(y))[:, None], y)
         data.schema = replace(data.schema, features=("row",))
-        data.blocks = Blocks("group", "row", units) if positions.have_classes else None
-    data, has_label = with_labels(data, ignored, "test")
-    if unlabelled := int((~has_label).sum()):
-        parts = {path: values[:, has_label] for path, values in parts.items()}
-    at = spaced(len(data), 4 * SAMPLED_ROWS)
-    some, lead = {path: values[:16, at] for path, values in parts.items()}, source.lead
+        data.blocks = Blocks("group", "row", found.units) if collector.by_position else None
+        if isinstance(given, Dataset):
+            data.groups = given.take(found.units).groups
+        elif groups is not None:  # one label for each row, whatever its positions
+            data.groups = (
+                with_groups(dataset(*np.zeros((2, found.rows, 1))), groups).take(found.units).groups
+            )
+    data, has_label = with_labels(data, collector.ignored, name)
+    return data, found if has_label.all() else found.take(has_label)
+
+
+def _read(source: "Source", data: Dataset, found: Collected, likelihood: Any) -> Reading:
+    at, lead = spaced(len(data), 4 * SAMPLED_ROWS), source.lead
+    some: Parts = {path: values[:16, at] for path, values in found.of(DRAW).items()}
     stated = lead.typed, bool(lead.typed or lead.output)
     outputs = Outputs(
         source.name, some, lead.usual, *stated, lambda h: ending_of(selected(NUMPY, some, h)[0])
     )
-    reading = read(outputs, data.take(at), data, likelihood)
-    shape, tokens = [len(data.features)], [] if isinstance(test, Dataset) else [0]
-    network = {"kind": "untraced", "name": source.name, "input_shape": shape, "tokens": tokens}
-    model = Model(
-        network=network, single_logit=reading.width == 1, standardize=False, likelihood=reading.spec
-    )
-    problem = Problem.pose(model, data)
-    f = problem.likelihood.to_f(
-        NUMPY, linked_outputs(selected(NUMPY, parts, reading.heads), reading.links)
-    )
-    if not np.isfinite(f).all():
-        raise InputError(f"The {source.name}'s outputs are not finite; check it and its inputs.")
-    record = replace(record, finite=source.is_ensemble and each == 1)
-    # Rows that are known by their numbers cannot be held against the training rows.
-    known = problem.encoding.align(train) if train and not tokens else data.take(np.arange(0))
-    found = replace(TabulatedPosterior.of(f, data.x, problem, record), train=known)
-    facts = {"unlabelled": unlabelled + positions.unlabelled, "positions": positions.sampled}
-    facts["coupled"] = (
-        len(batches.first.y) > 1 and bool(lead.caller) and lead.couples_rows(batches.first)
-    )
-    if (kept := len(np.unique(units))) < rows and not positions.have_classes:
-        notify(f"To bound the memory, {kept:,} of the {rows:,} test rows are judged, at random.")
-    return Streamed(found, replace(problem, data=known), data, reading, facts)
-
-
-def _batches_of(test: Dataset, seed: int) -> "Batches":
-    from ppl_compare.model.importing.batches import Batches
-
-    require_numbers(test)
-    x = test.x.reshape(len(test), *test.shape or test.image or (-1,))
-    return Batches((x, np.zeros(len(test))), "test", seed)
-
-
-class _Positions:
-    """Outputs with more axes. Each pixel or token with a class is judged as a row of its own."""
-
-    def __init__(self, source: "Source", first: "Batch", ignored: Any, seed: int) -> None:
-        y, self.ignored, self.rng = first.y, ignored, generator(seed, "positions")
-        self.unlabelled, self.sampled = 0, 0
-        parts = source.lead.draws(first, 1, 0)[0]
-        axes = [self._class_axis(tuple(each.shape), y) for each in parts.values()]
-        whole = y.dtype.kind in "biuf" and not (y % 1).any() and y.size > len(y)
-        binary = y.ndim > 2 and {*np.unique(y[labelled(y, ignored)])} <= {0, 1}
-        self.have_classes = whole and (any(axes) or binary)
-        self.columns = np.arange(y[0].size)
-        if not self.have_classes and y.ndim > 2 and y[0].size > TARGETS:
-            self.columns = np.sort(self.rng.permutation(y[0].size)[:TARGETS])
-            self.sampled = TARGETS
-
-    def chosen(self, y: np.ndarray) -> np.ndarray:
-        """The flat positions in a batch's labels, or else its rows."""
-        if not self.have_classes:
-            return np.arange(len(y))
-        known = labelled(y, self.ignored).reshape(len(y), -1)
-        self.unlabelled += int((~known).sum())
-        self.sampled = POSITIONS if known.sum(axis=1).max() > POSITIONS else self.sampled
-        # The same share of each row, so that a row weighs as its number of labels does.
-        share = min(1.0, POSITIONS / known.shape[1]) if y.ndim > 2 else 1.0
-        return np.flatnonzero(known & (self.rng.random(known.shape) < share))
-
-    def targets(self, y: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        if self.have_classes:
-            return y.reshape(-1, 1)[chosen]
-        return y.reshape(len(y), -1)[:, self.columns]
-
-    def outputs(self, tensor: Any, y: np.ndarray, chosen: np.ndarray) -> np.ndarray | None:
-        """(position, value); None for a tensor that has no value at each."""
-        size = tensor[0].numel()
-        if self.have_classes:
-            if axis := self._class_axis(tuple(tensor.shape), y):
-                tensor = tensor.movedim(axis, -1)
-            elif size != y[0].size:
-                return None
-            tensor = tensor.reshape(y.size, -1)[chosen]
-        elif len(self.columns) < y[0].size:
-            if size != y[0].size:
-                return None
-            tensor = tensor.reshape(len(y), -1)[:, self.columns]
-        tensor = tensor.reshape(len(tensor), -1).cpu()
-        return (tensor if tensor.element_size() > 2 else tensor.float()).numpy().copy()
-
-    @staticmethod
-    def _class_axis(shape: tuple[int, ...], y: np.ndarray) -> int:
-        """The second, as torch's losses take it, or else the last; or 0 if there is none."""
-        own = y.shape if y.ndim < 3 or y.shape[1] > 1 else (len(y), *y.shape[2:])
-        second, last = (shape[:1] + shape[2:] == own), shape[:-1] == own
-        if last and (not second or y.ndim == 2):
-            return len(shape) - 1
-        return int(second)
-
-
-def _collected(
-    source: "Source", batches: "Batches", positions: _Positions, draws: int, seed: int
-) -> tuple[Parts, np.ndarray, np.ndarray, int]:
-    """The outputs (draw, position, value), the targets, each one's row, and the number of rows."""
-    kept: list[tuple[Parts, np.ndarray, np.ndarray, np.ndarray]] = []
-    rng, share, rows, values = generator(seed, "rows"), 1.0, 0, 0
-    wanted = {head.path for head in source.lead.usual}
-
-    def drawn(batch: "Batch", chosen: np.ndarray, index: int) -> Iterator[Parts]:
-        def at_positions(parts: dict[str, Any]) -> Parts:
-            own = {path: positions.outputs(each, batch.y, chosen) for path, each in parts.items()}
-            return {
-                path: each
-                for path, each in own.items()
-                if each is not None and (path in wanted or each.shape[1] <= MOST_WIDTH)
-            }
-
-        for number, member in enumerate(source.members):
-            yield from member.draws(
-                batch, draws, derive(seed, "masks", index, number), at_positions
-            )
-
-    with progress.bar("drawing") as bar:
-        for index, batch in enumerate(batches):
-            bar.update(rows, max(batches.count or 0, rows + 1), f"{rows:,} rows")
-            if len(chosen := positions.chosen(batch.y)):
-                every = [*drawn(batch, chosen, index)]
-                parts = {path: np.stack([own[path] for own in every]) for path in every[0]}
-                units = rows + chosen // (batch.y[0].size if positions.have_classes else 1)
-                kept.append(
-                    (parts, positions.targets(batch.y, chosen), units, rng.random(len(chosen)))
-                )
-                kept[-1] = _thinned(*kept[-1], share)
-                values += sum(each.size for each in kept[-1][0].values())
-            while values > MOST_VALUES:
-                share /= 2
-                kept = [_thinned(*each, share) for each in kept]
-                values = sum(each.size for parts, *_ in kept for each in parts.values())
-            rows += len(batch.y)
-    if not kept:
-        raise InputError("No row of test has a label; give labelled rows.")
-    own, y, units, _ = zip(*kept, strict=True)
-    # An output whose size varies with the batch, as hidden states do, is no prediction.
-    paths = [p for p in own[0] if len({each[p].shape[2] if p in each else 0 for each in own}) == 1]
-    if source.lead.usual[0].path not in paths:
-        raise InputError(
-            f"The {source.name}'s outputs do not match the targets' shape {batches.first.y.shape}; "
-            "give output=, a function to the mean or the logits at each target."
-        )
-    parts = {path: np.hstack([each.pop(path) for each in own]) for path in paths}
-    return parts, np.concatenate(y), np.concatenate(units), rows
-
-
-def _thinned(
-    parts: Parts, y: np.ndarray, units: np.ndarray, lots: np.ndarray, share: float
-) -> tuple[Parts, np.ndarray, np.ndarray, np.ndarray]:
-    at = lots < share
-    return {path: values[:, at] for path, values in parts.items()}, y[at], units[at], lots[at]
+    return read(outputs, data.take(at), data, likelihood)

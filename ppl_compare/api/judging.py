@@ -1,7 +1,7 @@
 """Fits held against one reference and one split of the rows. Every public door comes here."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 
 from ppl_compare.api.rivals import held_against
 from ppl_compare.checks.fidelity.check import Fidelity
-from ppl_compare.checks.finding import Findings, Split
-from ppl_compare.checks.judge import Setting, judge, judge_run
+from ppl_compare.checks.finding import Finding, Findings, Split
+from ppl_compare.checks.judge import CHECKS, Setting, judge, judge_run
+from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes, held_out_probes
 from ppl_compare.posterior.draws import Points
+from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.rescaling import cross_fitted
 from ppl_compare.reference.chains import HMCPosterior
 from ppl_compare.reference.reference import Reference
 from ppl_compare.report import summary
@@ -28,8 +31,9 @@ class Judging:
     split: Split
     probes: Probes
     tolerance: float
-    skipped: Collection[str] = ()  # this and the next are as for `Setting`
+    skipped: Collection[str] = ()  # this and the next two are as for `Setting`
     obstacle: str | None = None
+    known: Mapping[str, Findings] = field(default_factory=dict)
     # Where the caller can sample: the chains again, after a search from these weights; and what
     # they need before they are used.
     resampled: Callable[[HMCPosterior, list[np.ndarray]], Posterior] | None = None
@@ -54,16 +58,26 @@ class Judging:
         """Its part of the summary."""
         return summary.of_method(fit, self.findings(fit, only_fidelity))
 
+    def plain(self, dropout: Posterior | None) -> Findings:
+        """Of the network against which a fit of dropout is measured."""
+        if not (isinstance(dropout, MaskPosterior) and self.split.test):
+            return {}
+        network = plain_network(dropout, self.split.test)
+        return {
+            name: CHECKS[name](network, self.split) for name in ("scores", "referral", "novelty")
+        }
+
     def summary(
         self,
         lead: Posterior,
         entries: Mapping[str, Entry],
         skipped: Mapping[str, str] = {},
+        plain: Mapping[str, Finding] = {},
         **data: Any,
     ) -> Entry:
-        """`skipped` and `data` are as for `summarise`."""
+        """The last three are as for `summarise`."""
         of_run = self.of_run if self.hmc else judge_run(lead, self.setting)
-        return summary.summarise(lead, self.setting, entries, of_run, skipped, **data)
+        return summary.summarise(lead, self.setting, entries, of_run, skipped, plain, **data)
 
     @cached_property
     def of_run(self) -> Findings:
@@ -73,14 +87,14 @@ class Judging:
 
     @cached_property
     def points(self) -> Points:
-        _, test, seed = self.split
+        _, test, seed, _ = self.split
         if not (self.hmc and test):
             return Points.of(self.probes)
         return Points.of(self.probes, held_out_probes(self.hmc.encoding, test.x, seed))
 
     @cached_property
     def setting(self) -> Setting:
-        (train, _, seed), points, fidelity = self.split, self.points, None
+        (train, _, seed, _), points, fidelity = self.split, self.points, None
         if self.hmc:
             self.hmc = self.completed(self.hmc)
             others = getattr(self.hmc, "other_priors", None)
@@ -91,6 +105,12 @@ class Judging:
                 seed,
                 lambda: (fit.function_draws(points) for fit in fits),
             )
-        return Setting(
-            fidelity, self.tolerance, self.split, points, self.hmc, self.skipped, self.obstacle
-        )
+        own = self.split, points, self.hmc, self.skipped, self.obstacle, self.known
+        return Setting(fidelity, self.tolerance, *own)
+
+
+def plain_network(dropout: Posterior, test: Dataset) -> Posterior:
+    """Its weight average. Dropout's own noise leaves room for the masks', so it needs another."""
+    assert dropout.train is not None
+    average = dropout.weight_average()
+    return cross_fitted(average, dropout.train, test) or average

@@ -11,6 +11,7 @@ from ppl_compare.data.dataset import spaced
 from ppl_compare.data.probes import Probes
 from ppl_compare.data.problem import Problem
 from ppl_compare.methods.plan import Plan
+from ppl_compare.methods.registry import is_built_in
 from ppl_compare.methods.sampling.mass import FAR
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.model.namespace import NUMPY
@@ -30,9 +31,13 @@ TRIED = 12  # of a fit's draws, evenly spaced
 
 def starting_from(network: Posterior, plan: Plan) -> Plan:
     """For a method that takes a start."""
-    if not hasattr(plan.options, "start"):
+    if not (is_built_in(plan.name) and hasattr(plan.options, "start")):
         return plan
-    return replace(plan, options=replace(plan.options, start=vectors(network, plan.problem)[0]))
+    start = vectors(network, plan.problem)[0]
+    # The fitted noise's last bits depend on the processor, and must not change the fit's key.
+    start[plan.problem.network.size :] = start[plan.problem.network.size :].round(2)
+    once = {"restarts": 1} if hasattr(plan.options, "restarts") else {}
+    return replace(plan, options=replace(plan.options, start=start, **once))
 
 
 def held_against(

@@ -10,16 +10,19 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ppl_compare import progress
-from ppl_compare.errors import notify
+from ppl_compare.errors import notify, noting
+from ppl_compare.methods import deadline
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import TRAINED
-from ppl_compare.parallel import collect_seldom, cores, one_blas_thread
+from ppl_compare.parallel import collect_seldom, cores, one_blas_thread, sharing_the_machine
+from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
@@ -62,7 +65,7 @@ def second_process(methods: Sequence[str]) -> Iterator[Worker]:
     if not (wanted and REFERENCE in methods and cores() > 1):
         yield Worker()
         return
-    process = one_process()
+    process = processes()
     try:
         process.submit(_load, wanted[0])
         with one_blas_thread():  # its threads would spin, waiting for the other process's core
@@ -83,14 +86,35 @@ def _fit(plan: Plan, cache: Cache) -> tuple[bool, list[str]]:
     return made, [str(each.message) for each in caught if each.category is UserWarning]
 
 
-def one_process() -> Any:
-    """An executor with a single worker, which ends with this process."""
+def fit_all(jobs: Sequence[tuple[Plan, float]], cache: Cache) -> list[Posterior]:
+    """Each plan within its seconds, in a process for each core."""
+    on_cpu = all(getattr(plan.options, "device", "cpu") == "cpu" for plan, _ in jobs)
+    count = min(cores(), sum(not cache.holds(plan) for plan, _ in jobs)) * on_cpu
+    with ExitStack() as scope:
+        each: Callable[..., Iterator[Posterior]] = map
+        if count > 1:
+            scope.callback((pool := processes(count)).shutdown, kill_workers=True)
+            each = pool.map
+        bar, fits = scope.enter_context(progress.bar("folds")), []
+        for fit in each(partial(_fit_within, cache), jobs):
+            fits.append(fit)
+            bar.update(len(fits), len(jobs), f"{len(fits)} of {len(jobs)} fits")
+    return fits
+
+
+def _fit_within(cache: Cache, job: tuple[Plan, float]) -> Posterior:
+    with deadline.within(job[1]), sharing_the_machine(), noting(quietly=True):
+        return cache.fit(job[0], quietly=True)
+
+
+def processes(count: int = 1) -> Any:
+    """An executor whose workers end with this process."""
     from loky import ProcessPoolExecutor
 
     # loky replaces a worker that has grown, as one does that loads both torch and JAX. That
     # frees memory and costs no work, but it warns of a leak, from a thread of its own.
     warnings.filterwarnings("ignore", "A worker .* memory leak", module=r"loky\.")
-    return ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),))
+    return ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
 
 
 def _start_worker(parent: int) -> None:

@@ -45,7 +45,7 @@ def skill(posterior: Posterior, split: Split) -> Finding:
 
     `beats_constant` is True if the test rows show it, and None if only the training rows do.
     """
-    train, test, _ = split
+    train, test, *_ = split
     if test and _beats_every_constant(posterior, test):
         return Finding(figures={"beats_constant": True})
     rows = test and test.spaced(MOST_ROWS)
@@ -92,7 +92,7 @@ def baselines(like: Posterior, split: Split) -> Finding:
 
     They have Gaussian noise for numbers, and are logistic regressions for labels.
     """
-    train, test, seed = split
+    train, test, seed, _ = split
     if test is None or not len(train):
         return Finding()
     encoding, likelihood = like.encoding, like.likelihood

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.others import Other
 
 
 class Split(NamedTuple):
@@ -13,11 +14,12 @@ class Split(NamedTuple):
     train: Dataset
     test: Dataset | None
     seed: int
+    others: Mapping[str, Other] = {}  # probes and shifted rows, by name
 
 
 @dataclass(frozen=True)
 class Finding:
-    """It holds no sentence; `report/reasons.py` words it."""
+    """It holds no sentence; `report/reasons/` words it."""
 
     verdict: str | None = None  # None where a check only measures
     cause: str = ""  # the code of the rule that gave the verdict

@@ -1,22 +1,27 @@
 """From a candidate, held-out rows and perhaps a reference, to findings."""
 
-from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ppl_compare.checks import baselines, scores
 from ppl_compare.checks.calibration.check import calibration
+from ppl_compare.checks.decisions import choice, held_out
 from ppl_compare.checks.fidelity.check import Fidelity, without_a_reference
 from ppl_compare.checks.finding import Finding, Findings, Split
 from ppl_compare.checks.mixture.check import mixture_test
 from ppl_compare.posterior.draws import FunctionDraws, Points
 from ppl_compare.posterior.posterior import Posterior
 
-# They need no reference. To add one, list it here, and word any verdict in `report/reasons.py`.
+# They need no reference. To add one, list it here, and word any verdict in `report/reasons/`.
 CHECKS: dict[str, Callable[[Posterior, Split], Finding]] = {
     "scores": scores.on_test_rows,
     "skill": baselines.skill,
     "support": scores.support,
     "calibration": calibration,
+    "referral": held_out.referral,
+    "novelty": held_out.novelty,
+    "shift": held_out.shift,
 }
 OPTIONAL = ("calibration", "mixture_test", "baselines")
 
@@ -32,6 +37,13 @@ class Setting:
     source: Posterior | None = None  # the fit whose draws are the reference's
     skipped: Container[str] = ()  # some of `OPTIONAL`
     obstacle: str | None = None  # why there is no reference, if one was wanted
+    known: Mapping[str, Findings] = field(default_factory=dict)  # by method, those of `CHECKS`
+
+    @cached_property
+    def choices(self) -> choice.Choices:
+        """The reference's, if it has a grade."""
+        reference = self.fidelity and self.fidelity.reference
+        return choice.choices(reference.draws) if reference and reference.grade != "none" else {}
 
 
 def judge(candidate: Posterior | FunctionDraws, setting: Setting) -> Findings:
@@ -54,10 +66,23 @@ def judge(candidate: Posterior | FunctionDraws, setting: Setting) -> Findings:
     if setting.split is None:
         return found
     found["uncertainty"] = scores.uncertainty(draws)
-    for name, check in CHECKS.items():
-        skipped = Finding("inconclusive", "skipped")
-        found[name] = skipped if name in setting.skipped else check(candidate, setting.split)
-    return found
+    if fidelity and setting.choices and draws is not fidelity.reference.draws:
+        found["choice"] = choice.agreement(draws, setting.choices)
+    known = setting.known.get(candidate.method, {})
+    return found | on_held_out_rows(candidate, setting.split, setting.skipped, known)
+
+
+def on_held_out_rows(
+    candidate: Posterior,
+    split: Split,
+    skipped: Container[str] = (),
+    known: Mapping[str, Finding] = {},
+) -> Findings:
+    left_out = Finding("inconclusive", "skipped")
+    return {
+        name: left_out if name in skipped else known.get(name) or check(candidate, split)
+        for name, check in CHECKS.items()
+    }
 
 
 def judge_run(lead: Posterior, setting: Setting) -> Findings:

@@ -51,7 +51,7 @@ def uncertainty(draws: FunctionDraws) -> Finding:
 
 def support(posterior: Posterior, split: Split) -> Finding:
     """Whether its intervals hold values that the target never takes."""
-    (train, test, seed), likelihood = split, posterior.likelihood
+    (train, test, seed, _), likelihood = split, posterior.likelihood
     if not likelihood.is_signed():
         return Finding()
     x = subsample((train or test or train).x, generator(seed, "probes", "train"))

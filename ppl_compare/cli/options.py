@@ -47,6 +47,14 @@ Require = Annotated[
         help="Exit with 1 if that verdict fails, and 3 if it is inconclusive.",
     ),
 ]
+Probes = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=DATA", help="Unlabelled inputs, such as novel ones; may repeat."),
+]
+Shifted = Annotated[
+    list[str] | None, Option(metavar="NAME=DATA", help="Labelled rows from elsewhere; may repeat.")
+]
+Verbose = Annotated[bool, Option("--verbose", help="Print each verdict's reason too.")]
 Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
 Task = Annotated[
     str | None, Option(metavar="regression|classification", help="Overrides the guess.")

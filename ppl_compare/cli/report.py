@@ -31,6 +31,7 @@ def report(
     seed: Annotated[
         int | None, Option(metavar="N", help="The cell's seed, if there are several.")
     ] = None,
+    verbose: o.Verbose = False,
     target: o.Target = None,
     task: o.Task = None,
     **reading: Any,
@@ -42,27 +43,27 @@ def report(
     if isinstance(stored, Result):
         if cell is not None:
             raise InputError(f"{folder} holds a single run, and has no cells; leave --cell out.")
-        path = _redraw(stored, Folder(folder))
+        path = _redraw(stored, Folder(folder), verbose)
     elif cell is None:
         path = stored.save()
         print(stored)
     else:
         given = cell if cell in CATALOGUE else load_data(cell, target, task=task, **reading)
-        path = _save_cell(stored, stored.cell(given, split, model, seed), split)
+        path = _save_cell(stored, stored.cell(given, split, model, seed), split, verbose)
     print(f"Report: {path}")
 
 
-def _redraw(result: Result, target: Folder) -> Path:
+def _redraw(result: Result, target: Folder, verbose: bool) -> Path:
     from ppl_compare.report.page import contents
 
     with target.claimed(), files.reading(target.summary, (LookupError, TypeError)):
         with target.replacing(keep_fits=True) as new:
             new.write(contents(result))
-        print_summary(result.summary)
+        print_summary(result.summary, verbose)
     return target.report
 
 
-def _save_cell(grid: GridResult, result: Result, split: int) -> Path:
+def _save_cell(grid: GridResult, result: Result, split: int, verbose: bool) -> Path:
     name = re.sub(r"\W+", "-", result.train.name)[:40]
-    print_summary(result.summary)
+    print_summary(result.summary, verbose)
     return result.save(grid.folder / "reports" / f"{name}-split{split}-{result.summary['run'][:8]}")

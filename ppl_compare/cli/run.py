@@ -2,8 +2,10 @@
 
 import glob
 import math
+import os
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,16 +38,16 @@ from ppl_compare.store.cache import Cache
 from ppl_compare.store.compilation import configure_jax
 from ppl_compare.store.folder import Folder
 
-RUNS = Path("runs")
+RUNS, DEMO, USUAL_FOLDS = Path("runs"), "gap", 5
 
 
 @o.reads_tables()
 def run(
     context: Context,
     data: Annotated[
-        str,
+        str | None,
         Argument(metavar="[DATA]", help=f"A table in a file, or one of: {', '.join(CATALOGUE)}."),
-    ] = "gap",
+    ] = None,
     target: o.Target = None,
     test: Annotated[
         str | None, Option(metavar="FILE", help="Rows to score on: a file or a data set.")
@@ -58,7 +60,12 @@ def run(
         str | None,
         Option(metavar="time:COL|group:COL", help="Hold out the latest rows, or whole groups."),
     ] = None,
+    folds: Annotated[
+        int | None, Option(metavar="K", help="Score and calibrate on every row, out of K folds.")
+    ] = None,
     group: o.Group = None,
+    probes: o.Probes = None,
+    shifted: o.Shifted = None,
     model: Annotated[
         str, Option(metavar="NAME|FILE", help="A named model or a TOML file.")
     ] = "mlp-50",
@@ -72,6 +79,7 @@ def run(
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     require: o.Require = None,
+    verbose: o.Verbose = False,
     task: o.Task = None,
     **reading: Any,
 ) -> None:
@@ -80,6 +88,10 @@ def run(
     required = [requirement(text, expanded(names)) for text in require or ()]
     if test is not None and test_fraction is not None:
         raise InputError("--test and --test-fraction exclude each other; give one.")
+    if data is None:  # the demo's rows are synthetic, so it can have enough of them to test on
+        data = DEMO
+        if (test, test_fraction, split, folds) == (None,) * 4:
+            test = f"{DEMO}-test"
     options = o.dropout_options(expanded(names), drop_rate, drop_inputs)
     configure_jax()
     with progress.shown(), second_process(names) as worker:
@@ -92,6 +104,8 @@ def run(
             test_fraction=0.1 if test_fraction is None else test_fraction,
             split=split,
             groups=group,
+            folds=folds,
+            **_other_sets(probes, shifted, rows, None, reading),
             methods=names,
             budget=budget,
             seed=seed,
@@ -145,6 +159,8 @@ def audit(
         str | None, Option(metavar="N,N,…", help="Of one row of inputs, such as 3,32,32.")
     ] = None,
     group: o.Group = None,
+    probes: o.Probes = None,
+    shifted: o.Shifted = None,
     methods: Annotated[
         str,
         Option(
@@ -156,6 +172,7 @@ def audit(
     out: o.Out = None,
     overwrite: o.Overwrite = False,
     require: o.Require = None,
+    verbose: o.Verbose = False,
     task: o.Task = None,
     **reading: Any,
 ) -> None:
@@ -189,6 +206,7 @@ def audit(
             output=_function(output) if output else None, dropout=dropout, draws=draws,
             ignore_label=ignore_label, weight_decay=weight_decay, likelihood=stated, groups=group,
             methods=others, budget=budget, seed=seed,
+            **_other_sets(probes, shifted, like or held_out, target, reading),
         )  # fmt: skip
         job = Audit.prepare(_load(module), rows, held_out, request)
         result, folder = _stored_run(job, job.comparison, out, overwrite)
@@ -215,6 +233,33 @@ def _rows(text: str | None, table: Callable[[], Dataset | None]) -> Any:
     if found is None:
         raise InputError(f"{text} names nothing in that file; name the rows, or a loader of them.")
     return found
+
+
+def _other_sets(
+    probes: list[str] | None, shifted: list[str] | None, like: Any, target: Any, reading: Any
+) -> dict[str, Any]:
+    """From NAME=DATA. Without a name, a set takes its file's."""
+
+    def sets(given: list[str] | None, table: Callable[[str], Any]) -> dict[str, Any] | None:
+        found = {}
+        for text in given or ():
+            name, _, source = ("", "", text) if os.path.exists(text) else text.rpartition("=")  # noqa: PTH110
+            if (name := name or Path(source).stem) in found:
+                raise InputError(f"Two sets are called {name!r}; name each, as in NAME={source}.")
+            found[name] = _rows(source, partial(table, source))
+        return found or None
+
+    def inputs(source: str) -> Any:
+        if source in CATALOGUE:
+            return load_data(source).inputs
+        return read_table(Path(source), Reading.of(**reading))
+
+    def labelled(source: str) -> Any:
+        if isinstance(like, Dataset):
+            return _rows_to_test(source, like, Reading.of(**reading))
+        return load_data(source, target, **reading)
+
+    return {"probes": sets(probes, inputs), "shifted": sets(shifted, labelled)}
 
 
 def _function(text: str) -> Any:
@@ -270,26 +315,37 @@ def _stored_run(
 
 
 def _finish(result: Result, folder: Folder, context: Context) -> None:
-    print_summary(summary := result.summary)
+    """It ends with the commands that would settle what is left open."""
+    given = context.params
+    print_summary(summary := result.summary, given["verbose"])
     print(f"Report: {folder.report}")
-    labels = method_labels(listed) if (listed := context.params["methods"]) else []
+    labels, is_audit = (
+        method_labels(given["methods"]) if given["methods"] else [],
+        "audit" in summary,
+    )
     own = summary["methods"].get(NETWORK) or summary["methods"].get("dropout", {})
     words = {own.get(key) for key in ("verdict", "predictive_verdict", "calibration_verdict")}
-    known = asks_for_all(labels) or summary["recommendation"]["method"]
-    if words & {"unfaithful", "miscalibrated"} and not known and own["prediction_cost"]:
-        print(f"\nTo find what to use instead, run:\n{_with_all(context, labels, folder)}")
+    found = summary["recommendation"]
+    known = asks_for_all(labels) or found["cause"] == "passes"
+    if words & {"unfaithful", *["miscalibrated"] * (not is_audit)} and not known and own["passes"]:
+        kept = [label for label in labels if label not in DEFAULT_METHODS or is_audit]
+        command = _again(context, folder, methods=",".join([*kept, ALL]))
+        print(f"To find a faithful method, run: {command}")
+    lacks_rows = any(
+        (each["calibration_verdict"], each["calibration_cause"]) == ("inconclusive", "rates")
+        for each in summary["methods"].values()
+    )
+    if (
+        lacks_rows
+        and summary["data"]["split"].startswith(("random", "group"))
+        and not given["folds"]
+    ):
+        print(f"To judge every row, run: {_again(context, folder, folds=USUAL_FOLDS)}")
 
 
-def _with_all(context: Context, labels: list[str], folder: Folder) -> str:
-    """The same command, for more methods. In the same folder, so that its fits are reused."""
-    kept = [
-        label for label in labels if label not in DEFAULT_METHODS or context.info_name == "audit"
-    ]
-    given = context.params | {
-        "methods": ",".join([*kept, ALL]),
-        "out": folder.path,
-        "overwrite": True,
-    }
+def _again(context: Context, folder: Folder, **changes: Any) -> str:
+    """The same command, with these changes. In the same folder, so that its fits are reused."""
+    given = context.params | changes | {"out": folder.path, "overwrite": True}
     words = context.command_path.split()
     for parameter in context.command.params:
         value, flag = given[str(parameter.name)], parameter.opts[0]

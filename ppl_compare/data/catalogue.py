@@ -80,12 +80,12 @@ def _load(name_or_path: Any, targets: Sequence[str], task: str | None, options: 
     return data
 
 
-def _gap() -> Columns:
+def _gap(rows: int = 200, seed: int = 0) -> Columns:
     """A wave seen in two clusters, with nothing between them."""
-    rng = np.random.default_rng(0)
-    x = np.concatenate([rng.uniform(-2, -0.7, 100), rng.uniform(0.7, 2, 100)])
+    rng = np.random.default_rng(seed)
+    x = np.concatenate([rng.uniform(-2, -0.7, rows // 2), rng.uniform(0.7, 2, rows // 2)])
     return pd.DataFrame({"x": x}), pd.Series(
-        np.sin(2 * x) + 0.3 * x + 0.15 * rng.normal(size=200), name="y"
+        np.sin(2 * x) + 0.3 * x + 0.15 * rng.normal(size=rows), name="y"
     )
 
 
@@ -173,6 +173,7 @@ _spaced = partial(_uci, sep=r"\s+", header=None)
 
 CATALOGUE: dict[str, Callable[[], Columns]] = {
     "gap": _gap,
+    "gap-test": partial(_gap, 2_000, 1),
     "moons": _moons,
     "diabetes": partial(_bundled, "diabetes", "progression", scaled=False),
     "breast-cancer": partial(_bundled, "breast_cancer", "diagnosis"),

@@ -47,6 +47,7 @@ class Dataset:
     """
 
     from_table = False  # if so, a constant column is left out even where nothing is standardised
+    opaque = False  # its inputs are a backbone's features, which mean nothing one by one
     identifiers: tuple[str, ...] = ()  # features that name their rows, which no fit uses
     shape: tuple[int, ...] | None = None  # of one row, where the inputs were an array
     others: Table | None = None  # columns that are no input, by which rows may still be grouped

@@ -173,7 +173,7 @@ class Encoding:
             x, self._seen(), None if self.image else self._ranges().__getitem__
         )
 
-    def align(self, data: Dataset) -> Dataset:
+    def with_columns(self, data: Dataset) -> Dataset:
         """Other rows, such as test rows, with the training rows' columns and categories."""
         aligned = data.take(np.arange(len(data)))
         aligned.others = None
@@ -186,6 +186,11 @@ class Encoding:
                 )
         if self.schema not in (data.schema, data.schema.of_use(set(self.used), ())):
             aligned.x, aligned.schema = self.schema.matrix(data.inputs, self._seen()), self.schema
+        return aligned
+
+    def align(self, data: Dataset) -> Dataset:
+        """With the training rows' targets too."""
+        aligned = self.with_columns(data)
         if len(data.targets) != len(self.targets):
             raise InputError(
                 f"The test rows have {len(data.targets)} targets but the training rows have "

@@ -26,7 +26,7 @@ def with_groups(data: Dataset, groups: Any) -> Dataset:
     else:
         columns = dict(map(data.column, names(groups)))
     marked = data.take(np.arange(len(data)))
-    marked.groups = {name: _labels(column) for name, column in columns.items()}
+    marked.groups = {name: group_labels(column) for name, column in columns.items()}
     return marked
 
 
@@ -41,7 +41,7 @@ def _given(name: Any, labels: Any, data: Dataset) -> Column:
     return table.column(table.names[0])
 
 
-def _labels(column: Column) -> np.ndarray:
+def group_labels(column: Column) -> np.ndarray:
     """Many numbers or dates are grouped by quartile."""
     known = ~np.isnan(column.values)
     distinct = np.unique(values := column.values[known])

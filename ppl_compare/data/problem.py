@@ -50,7 +50,8 @@ class Problem:
         encoding = Encoding.learn(
             data, likelihood, standardize=model.standardize, image=image, class_count=count
         )
-        encoding = replace(encoding, tokens=tuple(module.get("tokens", ())))
+        tokens = range(len(data.features)) if data.opaque else module.get("tokens", ())
+        encoding = replace(encoding, tokens=tuple(tokens))
         bound = bind(_settled(model, encoding, len(data)), encoding)
         if (network := bound.network).size > MAX_PARAMETERS:
             raise InputError(

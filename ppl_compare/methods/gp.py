@@ -295,9 +295,8 @@ def sample_scales(
             found = prior.logpdf(new) + thread_map(log_evidence, list(np.exp(new)))
             points, joint = np.vstack([points, new]), np.append(joint, found)
             ratios = joint - logsumexp([each.logpdf(points) for each in proposals], axis=0)
-            if (ess := _ess(ratios)) >= ENOUGH_ESS:
+            if (ess := _ess(ratios)) >= ENOUGH_ESS or deadline.has_passed():
                 break
-            deadline.check()
             bar.update(ess, ENOUGH_ESS, "integrating over the prior scales")
     # In order along the widest direction, so that evenly spaced picks cover it.
     order = np.argsort(points @ np.linalg.eigh(_fitted(points, ratios).cov)[1][:, -1])

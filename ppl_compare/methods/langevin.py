@@ -115,9 +115,10 @@ class FullBatchChains:
         return math.ceil(TIME_APART / self.step_size)
 
     def advance(self, draws: int, spacing: int) -> tuple[np.ndarray, np.ndarray]:
-        each, values, fits = math.ceil(spacing / LONGEST_STRETCH), [], []
+        each, values, fits = math.ceil(spacing / LONGEST_STRETCH), list[np.ndarray](), []
         for first in range(0, draws, ROOM):
-            deadline.check()
+            if values and deadline.has_passed():
+                break
             trace = self._move(min(ROOM, draws - first) * each, spacing // each)
             values.append(trace.values[:, each - 1 :: each])
             fits.append(trace.log_likelihood[:, each - 1 :: each])
@@ -228,14 +229,13 @@ def _sample(
             found = _diagnose(kept[1], names)
             count = math.ceil((CHECK_GROWTH - 1) * (chains.steps - first) / spacing)
             count = min(count, (options.max_steps - chains.steps) // spacing)
-            if count <= 0 or (found and found.converged):
+            if count <= 0 or (found and found.converged) or deadline.has_passed():
                 return np.ascontiguousarray(kept[0]), found
             halves = (_diagnose(half, names) for half in np.array_split(kept[1], 2))
             apart = found and not found.agreed and kept[1].shape[1] >= 2 * FIRST_CHECK
             if apart and all(each and each.mixed for each in halves):
                 chains.shorten()  # each half agrees with itself, so they differ by their steps
                 kept, first = [], chains.steps
-            deadline.check()
             bar.update(chains.steps, options.max_steps, f"step {chains.steps:,}")
 
 

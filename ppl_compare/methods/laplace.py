@@ -1,6 +1,10 @@
 """The linearised Laplace approximation (MacKay 1992; Immer et al. 2021), around `map`'s mode.
 
 u has the precision I + Σ_rows Jᵀ Λ J, where J is f's Jacobian and Λ the likelihood's curvature.
+
+A confident classifier's posterior is skewed: it falls steeply towards smaller logits, and slowly
+towards larger ones. A Gaussian at the mode would put half its mass on the steep side, and so
+misclassify. Its mean is therefore moved outwards, as far as raises the ELBO.
 """
 
 import math
@@ -9,7 +13,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
+from ppl_compare.data.dataset import spaced
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError, require_count, unknown
 from ppl_compare.methods import map as mode
@@ -20,10 +26,11 @@ from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.seeds import generator
 
-REVISION = 1
+REVISION = 2
 CURVATURES = ("full", "last-layer", "diagonal")  # the last is the last layer's
 LONGEST_SIDE, MOST_HELD, MOST_WORK = 6_000, 5e7, 2e12  # of a matrix; values; multiplications
 ROWS_TO_SKETCH = 10  # for each parameter, from which one random direction a row is enough
+ELBO_VALUES, ELBO_DRAWS, MOST_STRETCH = 2_000_000, 100, 10
 
 
 class Form(NamedTuple):
@@ -78,7 +85,7 @@ def fit(problem: Problem, seed: int, options: Options) -> Posterior:
         "laplace", seed, began, {"curvature": options.curvature, **trained.settings}
     )
     posterior = around(problem, z[trained.best], options, record)
-    record = replace(record, seconds=time.monotonic() - began)
+    record = replace(posterior.record, seconds=time.monotonic() - began)
     return replace(posterior, record=record, groups={"training": trained.trace})
 
 
@@ -95,4 +102,29 @@ def around(problem: Problem, z: np.ndarray, options: Options, record: Record) ->
     for name in problem.likelihood.priors:
         draws[name] = np.broadcast_to(centre[name], (1, options.draws, len(centre[name])))
     weights = {name: np.asarray(centre[name]) for name in problem.network.parameters}
-    return LinearisedPosterior(problem.bound, problem.encoding, draws, record, mode=weights)
+    found = LinearisedPosterior(problem.bound, problem.encoding, draws, record, mode=weights)
+    return _moved_outwards(problem, found) if problem.encoding.labels else found
+
+
+def _moved_outwards(problem: Problem, found: LinearisedPosterior) -> Posterior:
+    """By a multiple of the last layer's own weights, which multiplies the logits."""
+    mode, likelihood, table = found.mode, problem.likelihood, problem.network.parameters
+    last = [table[name] for name in problem.network.last_layer]
+    squares = sum(np.square(mode[p.name] / p.sd / mode.get(p.scale or "", 1)).sum() for p in last)
+
+    def moved(posterior: Posterior, stretch: float) -> Posterior:
+        shifted = {p.name: posterior.draws[p.name] + stretch * mode[p.name] for p in last}
+        return replace(posterior, draws={**posterior.draws, **shifted})
+
+    rows = spaced(problem.rows, max(ELBO_VALUES // ELBO_DRAWS // likelihood.outputs, 200))
+    some, x = found.take(draws=slice(ELBO_DRAWS)), problem.data.x[rows]
+    f = some.at(x)[0]
+    change = moved(some.take(draws=0), 1.0).at(x)[0] - f[:1]
+
+    def loss(stretch: float) -> float:
+        fit = likelihood.log_prob(NUMPY, f + stretch * change, problem.y[rows], {}).mean()
+        return (1 + stretch) ** 2 * squares / 2 - problem.rows * fit
+
+    stretch = float(minimize_scalar(loss, bounds=(0, MOST_STRETCH), options={"xatol": 1e-3}).x)
+    record = replace(found.record, settings={**found.record.settings, "stretch": 1 + stretch})
+    return replace(moved(found, stretch), record=record)

@@ -10,7 +10,7 @@ from typing import Self
 
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import require_count
-from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.options import GuideOptions
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.seeds import generator, stratified_normal
 
@@ -20,7 +20,7 @@ USUAL_VALUES, MOST_VALUES = 2 * 10**6, 10**8  # rank × size
 
 
 @dataclass(frozen=True)
-class Options(TrainingOptions):
+class Options(GuideOptions):
     rank: int = 0
 
     def checked(self, problem: Problem) -> Self:

@@ -5,12 +5,12 @@ import time
 import numpy as np
 
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.options import GuideOptions
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.seeds import generator, stratified_normal
 
 REVISION = 3
-Options = TrainingOptions
+Options = GuideOptions
 
 
 def fit(problem: Problem, seed: int, options: Options) -> Posterior:

@@ -45,6 +45,7 @@ class FunctionDraws:
     parameters: Parameters = field(default_factory=dict)  # the likelihood's, (draw, 1, output)
     finite: bool = False  # they are the whole distribution, as an ensemble's members are
     unconverged: str = ""  # the status of their fit, if it has not converged
+    joint: bool = True  # a draw is one function, so that the points' dependence means something
 
     @property
     def probed(self) -> np.ndarray:

@@ -65,7 +65,7 @@ class GPPosterior(Posterior):
         kernels = np.unique([self.draws[n][0] for n in ("latent_sd", *self.network.scales)], axis=1)
         return rows * (kernels.shape[1] * rows // 2 + draws * outputs)
 
-    def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
+    def exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
         """Given a draw's scales and noise, a new target is Gaussian, far beyond any draw of f."""
         if not self.likelihood.quadratic:
             return {}
@@ -129,10 +129,7 @@ class GPPosterior(Posterior):
         return self.encoding.decode_f(f[:, back.ravel()])
 
     def _marginals(self) -> Callable[[np.ndarray], np.ndarray]:
-        parts, rng = self._conditionals, generator(self.record.seed, "gp", "marginals")
-        # Shared by all rows, and of mean 0 and sd 1 exactly, so that the moments are exact.
-        normal = stratified_normal(rng, self.shape[1], 1, self.likelihood.outputs)
-        normal = (normal - normal.mean(axis=0)) / (normal.std(axis=0) + 1e-300)
+        parts, normal = self._conditionals, self._normal(self.shape[1])
 
         def marginal_f(x: np.ndarray) -> np.ndarray:
             points, f = self.encoding.encode_x(x), normal.repeat(len(x), axis=1)
@@ -143,6 +140,24 @@ class GPPosterior(Posterior):
             return self.encoding.decode_f(f)
 
         return marginal_f
+
+    def _normal(self, count: int) -> np.ndarray:
+        """Shared by all rows, and of mean 0 and sd 1 exactly, so that the moments are exact."""
+        rng = generator(self.record.seed, "gp", "marginals")
+        normal = stratified_normal(rng, count, 1, self.likelihood.outputs)
+        return (normal - normal.mean(axis=0)) / (normal.std(axis=0) + 1e-300)
+
+    def as_module(self, kept: np.ndarray, wrap: Callable[[int], Any]) -> Any:
+        from ppl_compare.model.serving.draws import ProcessDraws
+
+        some: Any = self.take(draws=kept)
+        parts, normal = some._conditionals, self._normal(len(kept))
+        tables = [
+            (p.kernel, {"root": p.root, "coefficients": p.coefficients, "normal": normal[p.draws]})
+            for p in parts
+        ]
+        order = np.concatenate([part.draws for part in parts]).argsort()
+        return ProcessDraws(self.bound, self.encoding, parts[0].train, tables, order)
 
     @cached_property
     def _conditionals(self) -> list[Conditional]:

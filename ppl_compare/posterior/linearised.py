@@ -27,6 +27,10 @@ class LinearisedPosterior(WeightPosterior):
     def prediction_cost(self) -> int:
         return (1 + self.shape[1]) * self.network.row_cost
 
+    @property
+    def passes(self) -> int:
+        return 1 + self.shape[1]
+
     def weights(self) -> xr.Dataset:
         fixed = {n: np.broadcast_to(m, (*self.shape, *m.shape)) for n, m in self.mode.items()}
         own = {name: values.copy() for name, values in self.draws.items()}

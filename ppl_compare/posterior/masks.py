@@ -174,6 +174,5 @@ class MaskPosterior(WeightPosterior):
         return self.take(draws=slice(most))
 
     def _of_weights(self, draws: Weights) -> WeightPosterior:
-        return WeightPosterior(
-            self.bound, self.encoding, draws, self.record, self.groups, self.train
-        )
+        own = self.bound, self.encoding, draws, self.record, self.groups, self.train
+        return WeightPosterior(*own, module=self.module)

@@ -17,7 +17,7 @@ from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.fingerprints import are_training_rows
 from ppl_compare.data.tables.reading import names
-from ppl_compare.errors import InputError, notify, require_fraction
+from ppl_compare.errors import InputError, notify, require_count, require_fraction, require_positive
 from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters
 from ppl_compare.model.likelihoods.predictive import Columns, Predictive
@@ -27,9 +27,10 @@ from ppl_compare.model.spec import Model
 from ppl_compare.numerics import default_errstate
 from ppl_compare.parallel import thread_map
 from ppl_compare.posterior import conformal as sets
-from ppl_compare.posterior import export, scores
+from ppl_compare.posterior import export, scores, thinning
 from ppl_compare.posterior.draws import FunctionDraws, Points
-from ppl_compare.posterior.record import REFERENCE, Record
+from ppl_compare.posterior.record import OWN_MASKS, REFERENCE, Record
+from ppl_compare.posterior.referral import Referral, doubt_of
 from ppl_compare.seeds import generator
 
 CHUNK_VALUES = 500_000  # draws × rows × outputs that one thread holds at once
@@ -57,6 +58,9 @@ class Posterior(ABC):
     row_parameters: Callable[[np.ndarray], Parameters] | None = field(default=None, kw_only=True)
     # The fewest of its draws that are still faithful, if a run found that all of them are.
     faithful_draws: int = field(default=0, kw_only=True)
+    # In an audit: how the module is known and read, and the user's `output`, which is not stored.
+    module: Mapping[str, Any] | None = field(default=None, kw_only=True)
+    output: Callable[[Any], Any] | None = field(default=None, kw_only=True)
 
     # What a user calls
 
@@ -105,6 +109,9 @@ class Posterior(ABC):
         *,
         number: Sequence[str] = (),
         conformal: Dataset | None = None,
+        by: str | None = None,
+        by_class: bool = False,
+        refer: Referral | None = None,
     ) -> pd.DataFrame:
         """One row for each row of x, in bounded memory.
 
@@ -118,6 +125,8 @@ class Posterior(ABC):
             conformal: held-out rows that no fit saw. `lower` and `upper`, or a further column
                 `set` of classes, then cover such rows with probability `level` or more. That mends
                 coverage, and not the uncertainty about f.
+            by, by_class: for that coverage within each value of a column, or within each class.
+            refer: from `referral`. A further column `refer` marks the rows to leave to a person.
         """
         level, matrix = require_fraction("level", level), self._matrix(x, number)
         if not self.converged:
@@ -125,21 +134,46 @@ class Posterior(ABC):
             notify(f"These predictions use {kind}. {self.record.status}")
         self.encoding.warn_if_outside(matrix)
         outputs = self.encoding.classes or self.encoding.targets
-        limits = None if conformal is None else self._conformal_limits(conformal, level)
+        limits = None
+        if conformal is not None:
+            limits = self._conformal_limits(conformal, level, x, matrix, by, by_class)
+        elif by or by_class:
+            raise InputError("Coverage within groups or classes needs conformal; give it too.")
 
-        def each(predictive: Predictive, _: slice) -> Columns:
+        def each(predictive: Predictive, rows: slice) -> Columns:
             own = predictive.columns(outputs, level)
-            if limits is None:
-                return own
-            return own | sets.columns(predictive, limits, level, self.encoding)
+            if limits is not None:
+                own |= sets.columns(predictive, limits[rows], level, self.encoding)
+            return own | ({"refer": doubt_of(predictive) >= refer.threshold} if refer else {})
 
-        columns = self._by_row(matrix, each)
+        columns = self.by_row(matrix, each)
         table = pd.DataFrame(columns, x.index if isinstance(x, pd.DataFrame | pd.Series) else None)
         if len(bad := np.flatnonzero(~np.isfinite(table.select_dtypes(float)).all(axis=1))):
             raise InputError(
                 f"The inputs of row {bad[0] + 1} are too large to predict from; mend them."
             )
         return table
+
+    @default_errstate
+    def referral(self, held_out: Dataset, risk: float, error: float | None = None) -> Referral:
+        """Which rows to refer, so that with 95% confidence at most `risk` of the rest are wrong.
+
+        Args:
+            held_out: rows that no fit saw, and that are like those to come.
+            risk: the error rate that can be borne.
+            error: for numbers, the distance from the target beyond which a prediction is wrong.
+        """
+        risk = require_fraction("The risk", risk)
+        if bool(self.encoding.labels) != (error is None):
+            raise InputError(
+                "For numbers, and only for those, say how far off a prediction may be, with "
+                "--error SIZE (in Python, error=)."
+            )
+        size = 0 if error is None else require_positive("error", error)
+        rows = sets.unseen(self._aligned(held_out), self.train, self.encoding)
+        y = self.encoding.observed(rows.y)
+        found = self.by_row(rows.x, lambda p, at: {"doubt": doubt_of(p), "off": p.errors(y[at])})
+        return Referral.of(found["doubt"], np.nanmax(found["off"], axis=1) > size, risk)
 
     @default_errstate
     def score(self, test: Dataset) -> dict[str, Any]:
@@ -151,7 +185,7 @@ class Posterior(ABC):
             kinds.add(type(predictive))
             return predictive.log_scores(y[rows]) | predictive.row_scores(y[rows])
 
-        values = self._by_row(test.x, each) | self._exact_log_scores(test.x, y)
+        values = self.by_row(test.x, each) | self.exact_log_scores(test.x, y)
         return scores.pooled_and_by_target(
             kinds.pop(), values, y, self.encoding.targets, test.clusters
         )
@@ -160,14 +194,45 @@ class Posterior(ABC):
         """w0, b0, w1, ... and any learned scales and noise, in the units that the network sees."""
         raise InputError(f"{self.method} has no weights, only functions; use functions(x).")
 
-    def to_torch(self, draws: int | None = None) -> Any:
+    def to_torch(self, draws: int | None = None, *, net: Any = None, output: Any = None) -> Any:
         """An `nn.Module` from a tensor of inputs, as in `Dataset.x`, to f (draw, row, output).
 
         Args:
             draws: about how many to keep, evenly spaced. By default, the fewest that keep its
                 verdict. The module's `kept` lists their positions in each chain.
+            net: in an audit, the network, which is needed if the run holds no graph of it. The
+                module then wraps it, and takes the same inputs. Any other network is refused.
+            output: the audit's, if it had one and has since been stored.
         """
-        raise InputError(f"{self.method} has no weights to put in a module; use functions(x).")
+        from ppl_compare.model.serving import wrappers
+
+        facts, output = self.module or {}, output or self.output
+        if net is not None and not facts:
+            raise InputError(f"{self.method} is from no audit; leave net out.")
+        members, wrapped = [] if net is None else wrappers.members_of(net, facts), []
+
+        def require_net() -> None:
+            if not members:
+                raise InputError("The run holds no graph of the network; give it as net=.")
+
+        def wrap(count: int) -> Any:
+            require_net()
+            if facts["has_output"] and output is None:
+                raise InputError("The audit had an output function; give the same one as output=.")
+            wrapped.append(wrappers.ModuleDraws(members, output, facts, self.likelihood, count))
+            return wrapped[0]
+
+        count = self.served_draws() if draws is None else require_count("draws", draws)
+        kept, (chains, each) = thinning.positions(self, count), self.shape
+        flat, backbone = (each * np.arange(chains)[:, None] + kept).ravel(), None
+        functions = self.as_module(flat, wrap)
+        if facts.get("cut") is not None and not wrapped:
+            require_net()
+            backbone = wrappers.Backbone(members[0], facts["cut"])
+        own = {name: values[flat] for name, values in self.likelihood_parameters().items()}
+        return wrappers.Served(
+            functions, backbone, self.likelihood, own, kept.tolist(), facts.get("class_axis")
+        )
 
     def weight_average(self) -> "Posterior":
         """For dropout, the one network whose weights are scaled by their keep probabilities."""
@@ -250,6 +315,11 @@ class Posterior(ABC):
         """About the multiplications that predicting one row takes, if it can predict."""
         return math.prod(self.shape) * self.network.row_cost
 
+    @property
+    def passes(self) -> int | None:
+        """The forward passes of the network that serving it takes, if it can be served."""
+        return math.prod(self.shape)
+
     def at(self, x: np.ndarray) -> np.ndarray:
         """`functions`, and any others that the likelihood takes, as a plain array."""
         return self._f(x).reshape(*self.shape, len(x), -1)
@@ -258,7 +328,8 @@ class Posterior(ABC):
         """In one call, since a Gaussian process draws new functions at each."""
         own = self.likelihood, self.likelihood_parameters(), self.record.finite
         status = "" if self.converged else self.record.status
-        return FunctionDraws(self.at(points.x), points.regions, points.test_rows, *own, status)
+        f, joint = self.at(points.x), OWN_MASKS not in self.record.settings
+        return FunctionDraws(f, points.regions, points.test_rows, *own, status, joint)
 
     def judged_at(self, x: np.ndarray) -> np.ndarray:
         return self.likelihood.judged(self.at(x))
@@ -275,7 +346,11 @@ class Posterior(ABC):
         def work(start: int) -> Value:
             rows = slice(start, start + size)
             own = self.row_parameters(x[rows]) if self.row_parameters else {}
-            own = {n: np.broadcast_to(v, (len(parameters[n]), *v.shape)) for n, v in own.items()}
+            own = {
+                name: np.broadcast_to(own[name], (len(values), *own[name].shape))
+                for name, values in parameters.items()
+                if name in own
+            }
             with np.errstate(all="ignore"):
                 return use(self.likelihood.predictive(marginal_f(x[rows]), parameters | own), rows)
 
@@ -292,7 +367,7 @@ class Posterior(ABC):
         for name in (*likelihood.fixed, *likelihood.priors):
             values = np.asarray(self.draws.get(name, likelihood.fixed.get(name)), dtype=float)
             everywhere = np.broadcast_to(
-                values * self._unit(name), (*self.shape, likelihood.outputs)
+                values * self.unit(name), (*self.shape, likelihood.outputs)
             )
             found[name] = everywhere.reshape(-1, 1, likelihood.outputs)
         return found
@@ -300,8 +375,11 @@ class Posterior(ABC):
     def with_parameters(self, parameters: Mapping[str, np.ndarray]) -> Self:
         """The same f, under these parameters ([chain, draw,] output) in the user's units."""
         shape = (*self.shape, self.likelihood.outputs)
-        new = {name: np.broadcast_to(v, shape) / self._unit(name) for name, v in parameters.items()}
+        new = {name: np.broadcast_to(v, shape) / self.unit(name) for name, v in parameters.items()}
         return replace(self, draws={**self.draws, **new})
+
+    def of_module(self, facts: Mapping[str, Any] | None, output: Any = None) -> Self:
+        return replace(self, module=facts, output=output)
 
     def with_rows(self, train: Dataset) -> Self:
         """With its training rows, which a stored fit does not hold."""
@@ -325,17 +403,36 @@ class Posterior(ABC):
         encoding.schema.refuse_ambiguous_array(x)
         return encoding.columns(x)
 
-    def _by_row(self, x: np.ndarray, use: Callable[[Predictive, slice], Columns]) -> Columns:
+    def by_row(self, x: np.ndarray, use: Callable[[Predictive, slice], Columns]) -> Columns:
         chunks = self.map_predictive(x, use)
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
-    def _conformal_limits(self, rows: Dataset, level: float) -> np.ndarray:
-        rows = sets.unseen(self._aligned(rows), self.train, self.encoding)
-        y = self.encoding.observed(rows.y).reshape(len(rows), -1)
+    def _conformal_limits(
+        self,
+        rows: Dataset,
+        level: float,
+        x: Any,
+        matrix: np.ndarray,
+        by: str | None,
+        by_class: bool,
+    ) -> np.ndarray:
+        """(row of x, target, label or 1)."""
+        encoding, targets = self.encoding, self.encoding.targets
+        if by_class and (by or not encoding.labels):
+            raise InputError("Coverage by class is for classes and labels, and excludes a column.")
+        rows = sets.unseen(self._aligned(rows), self.train, encoding)
+        y = encoding.observed(rows.y).reshape(len(rows), -1)
         each = self.map_predictive(rows.x, lambda own, at: own.nonconformity(y[at], level))
-        return sets.limits(np.concatenate(each), level, self.encoding.targets)
+        if by:
+            return sets.within_groups(np.concatenate(each), level, rows, by, x, matrix)
+        found = (
+            sets.limits(np.concatenate(each), level, targets)[:, None]
+            if not by_class
+            else (sets.within_classes(np.concatenate(each), level, y, encoding))
+        )
+        return np.broadcast_to(found, (len(matrix), *found.shape))
 
-    def _unit(self, name: str) -> Any:
+    def unit(self, name: str) -> Any:
         return self.encoding.y_sd if name == NOISE else 1.0
 
     # What a subclass gives. Only `_f` is needed.
@@ -352,9 +449,20 @@ class Posterior(ABC):
         some = {name: values[np.ix_(chains, draws)] for name, values in self.draws.items()}
         return replace(self, draws=some)
 
-    def _exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
+    def exact_log_scores(self, x: np.ndarray, y: np.ndarray) -> Columns:
         """`Predictive.log_scores`, where they have a closed form."""
         return {}
+
+    def features(self, x: np.ndarray) -> np.ndarray | None:
+        """For a single network, the inputs (row, unit) of its last dense layer, if it has one."""
+        return None
+
+    def served_draws(self) -> int:
+        return thinning.usual_count(self)
+
+    def as_module(self, kept: np.ndarray, wrap: Callable[[int], Any]) -> Any:
+        """These draws in torch. `wrap(count)` gives so many of the user's own module."""
+        raise InputError(f"{self.method} cannot be put in a module; use functions(x).")
 
     def knows(self, x: np.ndarray) -> bool:
         """Whether it can give f at all these rows."""

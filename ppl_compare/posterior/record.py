@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 REFERENCE = "hmc"  # the method against which the others are judged
+DROPOUT = "dropout"
 NETWORK = "network"  # an audited module, as it stands
+PLAIN, SCALED, HEAD = "plain", "scaled", "head"  # the same with its dropout off, and its remedies
+AUDITED = (NETWORK, PLAIN, SCALED, HEAD)
+OWN_MASKS = "masks_by_row"  # among a fit's settings: its rows did not share their masks
+OUT_OF_TIME = "out_of_time"  # among its settings: a deadline cut it short
 NOISE_ROWS = "noise_rows"  # among its settings: the held-out rows to which we fitted its noise
 
 

@@ -1,9 +1,10 @@
 """Draws of f from any library, which are known at a fixed list of points."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -11,30 +12,52 @@ import xarray as xr
 from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.record import PLAIN, Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TabulatedPosterior(Posterior):
     kind: ClassVar[str] = "functions"
 
-    # f at other points, while the module that gave the draws is at hand. It is not stored.
+    # These give other points too, while the module that gave the draws is at hand.
     elsewhere: Callable[[np.ndarray], np.ndarray] | None = field(default=None, kw_only=True)
+    features_elsewhere: Callable[[np.ndarray], Any] | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(
-        cls, f: np.ndarray, points: np.ndarray, like: Posterior | Problem, record: Record
+        cls,
+        f: np.ndarray,
+        points: np.ndarray,
+        like: Posterior | Problem,
+        record: Record,
+        features: np.ndarray | None = None,
     ) -> "TabulatedPosterior":
         """`f` is ([chain,] draw, point, function), in the user's units."""
+        known = xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})
+        if features is not None:
+            known["features"] = ("point", "unit"), features
         draws = {"f": f.reshape(-1, *f.shape[-3:])}
-        groups = {
-            "points": xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})
-        }
-        return cls(like.bound, like.encoding, draws, record, groups)
+        return cls(like.bound, like.encoding, draws, record, {"points": known})
 
     @property
     def prediction_cost(self) -> None:
         return None
+
+    @property
+    def passes(self) -> int | None:
+        is_served = self.module and (self.method == PLAIN or self.module["train_mode"] is not None)
+        return math.prod(self.shape) if is_served else None
+
+    def features(self, x: np.ndarray) -> np.ndarray | None:
+        if self.features_elsewhere and not self.knows(x):
+            return self.features_elsewhere(x)
+        stored = self.groups["points"].get("features")
+        return None if stored is None else stored.to_numpy()[self._at(x)]
+
+    def as_module(self, kept: np.ndarray, wrap: Callable[[int], Any]) -> Any:
+        if self.passes is None:
+            return super().as_module(kept, wrap)
+        return wrap(0 if self.method == PLAIN else len(kept))
 
     def knows(self, x: np.ndarray) -> bool:
         return all(key in self._positions for key in self._keys(x))
@@ -48,15 +71,20 @@ class TabulatedPosterior(Posterior):
         return found[found[:, feature].argsort()]
 
     def _f(self, x: np.ndarray) -> np.ndarray:
-        if not self.knows(x):
-            if self.elsewhere:
-                return self.elsewhere(x).astype(float)
+        if self.elsewhere and not self.knows(x):
+            return self.elsewhere(x).astype(float)
+        f = self.draws["f"][:, :, self._at(x)]
+        return f.reshape(-1, *f.shape[2:]).astype(float)
+
+    def _at(self, x: np.ndarray) -> list[int]:
+        try:
+            return [self._positions[key] for key in self._keys(x)]
+        except KeyError:
+            fix = "to_torch(net=net)" if self.module else "its own library"
             raise InputError(
                 f"{self.method} is known only at the points where its draws were given; "
-                "predict elsewhere with its own library."
-            )
-        f = self.draws["f"][:, :, [self._positions[key] for key in self._keys(x)]]
-        return f.reshape(-1, *f.shape[2:]).astype(float)
+                f"predict elsewhere with {fix}."
+            ) from None
 
     def _take(self, chains: np.ndarray, draws: np.ndarray) -> Posterior:
         return replace(super()._take(chains, draws), elsewhere=None)  # type: ignore[call-arg]

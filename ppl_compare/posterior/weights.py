@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from ppl_compare.data.encoding import Encoding
-from ppl_compare.errors import require_count
 from ppl_compare.model.bound import BoundModel
+from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.networks.base import Network, Weights
-from ppl_compare.posterior import export, thinning
+from ppl_compare.posterior import export
 from ppl_compare.posterior.evaluation import Evaluator, mask_name
 from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import Record
@@ -24,25 +24,19 @@ class WeightPosterior(Posterior):
     def weights(self) -> xr.Dataset:
         return self.variables().copy(deep=True)
 
-    def to_torch(self, draws: int | None = None) -> Any:
-        from ppl_compare.model.served import Inputs, Served
+    def features(self, x: np.ndarray) -> np.ndarray | None:
+        weights, size = self._evaluator().weights, self.network.tile_rows
+        rows = np.split(self.encoding.encode_x(x).astype(np.float32), range(size, len(x), size))
+        parts: Any = [self.network.features(NUMPY, weights, each) for each in rows]
+        return None if parts[0] is None else np.concatenate(parts)
 
-        count = thinning.usual_count(self) if draws is None else require_count("draws", draws)
-        kept, (chains, each) = thinning.positions(self, count), self.shape
-        flat = (each * np.arange(chains)[:, None] + kept).ravel()
-        evaluator, encoding = self._evaluator(), self.encoding
-        inputs = (encoding.used, encoding.indicates, encoding.fill, encoding.x_mean, encoding.x_sd)
-        return Served(
-            self.bound,
-            Inputs(len(encoding.features), *inputs),
-            self.likelihood.f_units(encoding.units),
-            {name: w[flat] if len(w) > 1 else w for name, w in evaluator.weights.items()},
-            [None if mask is None else mask[flat] for mask in evaluator.masks],
-            evaluator.mode or {},
-            {name: values[flat] for name, values in self.likelihood_parameters().items()},
-            kept.tolist(),
-            len(flat),
-        )
+    def as_module(self, kept: np.ndarray, wrap: Callable[[int], Any]) -> Any:
+        from ppl_compare.model.serving.draws import NetworkDraws
+
+        own = self._evaluator()
+        weights = {name: w[kept] if len(w) > 1 else w for name, w in own.weights.items()}
+        masks = [None if mask is None else mask[kept] for mask in own.masks]
+        return NetworkDraws(self.bound, self.encoding, len(kept), weights, masks, own.mode or {})
 
     def input_influence(self) -> np.ndarray | None:
         if (name := self.network.input_weights) is None:

@@ -8,6 +8,7 @@ from ppl_compare.reference import certificate
 from ppl_compare.report import (
     comparisons,
     convergence,
+    decisions,
     findings,
     latex,
     predictions,
@@ -16,6 +17,7 @@ from ppl_compare.report import (
     templates,
     weights,
 )
+from ppl_compare.report.answers import answers
 from ppl_compare.store.folder import REPORT, TABLE
 from ppl_compare.store.run import Run
 
@@ -27,6 +29,9 @@ FIGURES = {
     "weights": weights.sizes,
     "predictions": predictions.against_observed,
     "calibration": comparisons.calibration,
+    "referral": decisions.risk_coverage,
+    "novelty": decisions.histograms,
+    "maps": decisions.maps,
     "chains": convergence.chains,
     "training": convergence.training,
 }
@@ -44,7 +49,10 @@ def contents(run: Run) -> dict[str, bytes]:
     images = templates.images(figures(run))
     best = run.summary.get("recommendation", {}).get("method")
     predicts = best if best and run.posteriors[best].prediction_cost else run.lead.method
-    page = _render("page.html.jinja", run, images=images, predicts=predicts)
+    takes_table = bool(run.lead.prediction_cost) and (run.lead.module or {}).get("cut") is None
+    page = _render(
+        "page.html.jinja", run, images=images, predicts=predicts if takes_table else None
+    )
     table = latex.table(run.summary)
     return templates.png_files(images) | {TABLE: table.encode(), REPORT: page.encode()}
 
@@ -63,6 +71,7 @@ def _render(template: str, run: Run, **more: object) -> str:
         template,
         **run.summary,
         summary=run.summary,
+        answers=answers(run.summary),
         tables=tables,
         findings=findings,
         weights=weights,

@@ -28,10 +28,15 @@ COLOURS = {
     "laplace": "#882255",
     "lowrank": "#117733",
     "langevin": "#332288",
+    "plain": "#555555",
+    "scaled": "#DDAA33",
+    "head": "#44AA99",
 }
 MARKERS = {"hmc": "o", "dropout": "s", "meanfield": "^", "mixture": "D", "gp": "P"}
 MARKERS |= {"map": "X", "ensemble": "p", "laplace": "h", "lowrank": "<", "langevin": "*"}
+MARKERS |= {"plain": "X", "scaled": "d", "head": "H"}
 SPARE_COLOURS = ("#E69F00", "#44AA99", "#AA4499", "#CC6677", "#000000", "#88CCEE")
+SET_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#000000")  # of other rows
 INK, GREY = "#222222", "#777777"
 WIDTH, COLUMN, PAGE = 10.5, 3.25, 6.75  # inches: on a screen, and in a paper
 MOST_COLUMNS = 5

@@ -7,13 +7,16 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
+from ppl_compare.checks.decisions.uses import Use, measures, uses
 from ppl_compare.checks.finding import Finding, Findings
 from ppl_compare.checks.judge import Setting
 from ppl_compare.checks.recommendation import Standing, recommend
 from ppl_compare.checks.scores import repeats
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import DROPOUT, NETWORK, PLAIN
 from ppl_compare.report.reasons import audit, calibration, mixture, recommendation
 from ppl_compare.report.reasons.fidelity import Reason
+from ppl_compare.report.reasons.uses import reason as uses_reason
 from ppl_compare.store.files import FORMAT
 from ppl_compare.version import __version__
 
@@ -35,14 +38,20 @@ def summarise(
     methods: Mapping[str, Entry],
     of_run: Findings,
     skipped: Mapping[str, str] = {},
+    weight_average: Mapping[str, Finding] = {},
     **data: Any,
 ) -> Entry:
-    """`skipped` says why some methods have no entry, and `data` has more facts about the rows."""
+    """`skipped` says why some methods have no entry, and `data` has more facts about the rows.
+
+    Dropout is measured against its `weight_average`, where no method is the plain network.
+    """
     assert setting.split is not None
     assert setting.points is not None
-    (train, test, _), encoding, model = setting.split, lead.encoding, lead.model.to_dict()
+    (train, test, *_), encoding, model = setting.split, lead.encoding, lead.model.to_dict()
     if "network" in model:  # a graph's nodes are in the posterior's own file
         model["network"] = {key: v for key, v in model["network"].items() if key != "nodes"}
+    baseline = plain(figures_of(weight_average))
+    pair = (methods.get(DROPOUT, {}), baseline) if baseline else map(methods.get, (NETWORK, PLAIN))
     summary = {
         "format": FORMAT,
         "data": {
@@ -65,8 +74,9 @@ def summarise(
         "reference": of_reference(of_run["reference"]),
         "methods": methods,
         "recommendation": of_recommendation(methods, str(of_run["reference"].verdict), skipped),
+        "uses": of_uses(*pair),
         "mixture_test": of_mixture(of_run["mixture_test"]),
-        "baselines": of_run["baselines"].figures,
+        "baselines": {**of_run["baselines"].figures, **({PLAIN: baseline} if baseline else {})},
         "versions": {
             "ppl-compare": __version__,
             "python": platform.python_version(),
@@ -86,13 +96,41 @@ def of_method(posterior: Posterior, findings: Findings) -> Entry:
                 "cause": finding.cause,
                 "reason": reason(finding, False),
             }
-            said |= {"headline": reason(finding, True)} if finding.verdict in FAILING else {}
+            is_told = finding.verdict in FAILING or name == "calibration"
+            said |= {"headline": reason(finding, True)} if is_told else {}
             entry |= {prefix + key: value for key, value in said.items()}
         elif finding.cause == "crosses_zero":
             entry["support_note"] = calibration.support_note(finding)
         entry |= finding.figures
+    for name, found in findings.get("shift", Finding()).details.items():
+        said = {
+            "calibration_verdict": found.verdict,
+            "calibration_reason": calibration.reason(found),
+        }
+        entry["shifted"] = {**entry["shifted"], name: entry["shifted"][name] | said}
     entry |= {name: getattr(posterior.record, name) for name in FACTS}
-    return plain(entry | {"prediction_cost": posterior.prediction_cost})
+    return plain(entry | {"prediction_cost": posterior.prediction_cost, "passes": posterior.passes})
+
+
+def figures_of(findings: Mapping[str, Finding]) -> Entry:
+    return {key: value for each in findings.values() for key, value in each.figures.items()}
+
+
+def of_uses(dropout: Entry | None, plain_network: Entry | None) -> Entry:
+    """Empty unless both were scored."""
+
+    def entry(use: Use, finding: Finding) -> Entry:
+        found = plain({"verdict": finding.verdict, **finding.figures})
+        return found | {"reason": uses_reason(use, found)}
+
+    found = uses(dropout, plain_network) if dropout and plain_network else {}
+    return _by_use({use: entry(use, each) for use, each in found.items()})
+
+
+def _by_use(values: Mapping[Use, Any]) -> Entry:
+    """Novelty has one for each set."""
+    found = {use[0]: value for use, value in values.items() if not use[1:]}
+    return found and found | {"novelty": {use[1]: v for use, v in values.items() if use[1:]}}
 
 
 def of_draws(finding: Finding) -> Entry:
@@ -128,13 +166,21 @@ def of_recommendation(
             entry.get("calibration_verdict"),
             entry.get("beats_constant"),
             entry["seconds"],
-            entry.get("prediction_cost", 0) is not None,
+            entry.get("passes", entry.get("prediction_cost", 1)),  # as earlier formats tell it
+            measures(entry),
         )
         for name, entry in methods.items()
     }
     found = recommend(standings, grade)
-    reason = recommendation.reason(found, methods)
-    return {"method": found.verdict, "cause": found.cause, "reason": reason, "skipped": {**skipped}}
+    return {
+        "method": found.verdict,
+        "evidence": found.figures.get("evidence"),
+        "cause": found.cause,
+        "reason": recommendation.reason(found, methods),
+        "headline": recommendation.reason(found, methods, brief=True),
+        "by_use": _by_use(found.details.get("by_use", {})),
+        "skipped": {**skipped},
+    }
 
 
 def of_mixture(finding: Finding) -> Entry:

@@ -1,12 +1,14 @@
 """The words and numbers that the page and the terminal share."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
-from ppl_compare.posterior.record import NETWORK, REFERENCE
+from ppl_compare.posterior.record import AUDITED, HEAD, NETWORK, PLAIN, REFERENCE, SCALED
 
 Summary = Mapping[str, Any]
 TITLES = {
@@ -20,6 +22,9 @@ TITLES = {
     "lowrank": "Low-rank VI",
     "langevin": "Langevin",
     NETWORK: "Your network",
+    PLAIN: "Dropout off",
+    SCALED: "Rescaled",
+    HEAD: "Last layer",
     REFERENCE: "HMC",
 }
 SCORES = {
@@ -31,6 +36,8 @@ SCORES = {
     "coverage": "95% coverage",
     "spread_coverage": "coverage with no noise",
     "calibration_error": "calibration error",
+    "error_auroc": "error AUROC",
+    "aurc": "AURC",
     "mutual_information": "mutual information",
     "predictive_distance": "predictive distance",
     "relative_error": "relative error",
@@ -47,6 +54,9 @@ KEY = (
 )
 ENOUGH_COVERED = 0.9  # beyond it, wider intervals are no better
 MAIN_SCORES = {"log_likelihood": "log-lik", "rmse": "RMSE", "accuracy": "accuracy"}
+SHIFTED = MAIN_SCORES | {"rows": "rows", "unseen_class_rows": "of new classes"}
+SHIFTED |= {"error_growth": "growth of error", "uncertainty_growth": "growth of uncertainty"}
+SHIFTED |= {"calibration_verdict": "calibration"}
 
 
 def title(method: str) -> str:
@@ -82,7 +92,10 @@ def approximations(summary: Summary) -> dict[str, Any]:
 
 
 def ranked(summary: Summary) -> list[str]:
-    return [*approximations(summary), *[REFERENCE] * (REFERENCE in summary["methods"])]
+    """An audited network and its remedies keep their order."""
+    own = [name for name in AUDITED if "audit" in summary and name in summary["methods"]]
+    others = [*approximations(summary), *[REFERENCE] * (REFERENCE in summary["methods"])]
+    return [*dict.fromkeys([*own, *others])]
 
 
 def grade(summary: Summary) -> str:
@@ -146,6 +159,8 @@ def overview(summary: Summary) -> pd.DataFrame:
             "seconds": f"{entry['seconds']:.0f}",
         }
     table = pd.DataFrame(rows).T.rename_axis("method")
+    if REFERENCE not in summary["methods"]:
+        table = table.drop(columns=["functions", "predictions"])
     return table.loc[:, (table != "–").any()]
 
 
@@ -154,6 +169,20 @@ def likelihood(summary: Summary) -> dict[str, Any]:
     kind = summary["data"].get("likelihood") or DEFAULTS[summary["data"]["task"]]
     stated, noisy = summary["model"]["likelihood"] | {"kind": kind}, LIKELIHOODS[kind].has_noise
     return {key: value for key, value in stated.items() if noisy or not key.startswith("noise")}
+
+
+def by_name(summary: Summary, *keys: str) -> pd.DataFrame:
+    """As text, the figures that each method has for each set or region."""
+    rows: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for method, key in product(ranked(summary), keys):
+        for name, found in summary["methods"][method].get(key, {}).items():
+            for part, value in found.items() if isinstance(found, Mapping) else [("", found)]:
+                if key != "shifted":
+                    heading = f"{key.removeprefix('novelty_')} {part}".replace("auroc", "AUROC")
+                    rows[method, name][heading.replace("_", " ").strip()] = number(value, 2)
+                elif part in SHIFTED:
+                    rows[method, name][SHIFTED[part]] = number(value)
+    return pd.DataFrame.from_dict(rows, "index").fillna("–")
 
 
 def by_target(summary: Summary) -> list[tuple[str, str, Summary]]:

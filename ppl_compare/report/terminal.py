@@ -1,4 +1,4 @@
-"""A short table, and the verdict in plain words."""
+"""The answers, a short table, and on request each reason."""
 
 from rich import box
 from rich.console import Console
@@ -6,14 +6,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.posterior.record import AUDITED, REFERENCE
 from ppl_compare.report import findings, tables
+from ppl_compare.report.answers import answers
 from ppl_compare.report.tables import Summary
 
 STYLES = {
-    **dict.fromkeys(("faithful", "certified", "calibrated"), "green"),
+    **dict.fromkeys(("faithful", "certified", "calibrated", "helps"), "green"),
     **dict.fromkeys(("inconclusive", "uncertified", "provisional"), "yellow"),
-    **dict.fromkeys(("unfaithful", "miscalibrated"), "red"),
+    **dict.fromkeys(("unfaithful", "miscalibrated", "hurts"), "red"),
 }
 
 
@@ -45,14 +46,22 @@ def print_inspection(found: Summary) -> None:
     console.print(printable(f"{task}. The network has {found['network_inputs']:,} inputs."))
 
 
-def print_summary(summary: Summary) -> None:
-    console, overview = _console(), tables.overview(summary).drop(columns="seconds")
-    console.print()
-    gap = int(console.width >= 90)
-    for line in findings.reading(summary):
-        console.print(f"{printable(line)}\n")
-    for line in (*findings.headlines(summary), *findings.advice(summary)):
-        console.print(f"{printable(line)}\n", style="bold")
+def print_summary(summary: Summary, verbose: bool = False) -> None:
+    """The first screen. A run of several methods has their table; `verbose` adds the reasons."""
+    console, table = _console(), Table.grid(padding=(0, 1))
+    table.add_column(style="bold", no_wrap=True)
+    for question, verdict, text in answers(summary):
+        word = f"{verdict}. " * bool(verdict), STYLES.get(verdict, "")
+        table.add_row(question, Text.assemble(word, printable(text)))
+    console.print(table)
+    if verbose or "audit" not in summary or summary["methods"].keys() - {*AUDITED, REFERENCE}:
+        _print_table(summary, int(console.width >= 90))
+    if verbose:
+        _print_reasons(summary, console)
+
+
+def _print_table(summary: Summary, gap: int) -> None:
+    overview = tables.overview(summary).drop(columns="seconds")
     table = Table(
         "method", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, gap, 0, 0), show_edge=False
     )
@@ -60,15 +69,18 @@ def print_summary(summary: Summary) -> None:
         table.add_column(heading, justify="left" if heading in tables.VERDICTS else "right")
     for method, *cells in overview.itertuples():
         table.add_row(method, *(Text(cell, STYLES.get(cell, "")) for cell in cells))
-    _console(200).print(table)  # a verdict is never cut short to fit
+    _console(200).print("", table)  # a verdict is never cut short to fit
+
+
+def _print_reasons(summary: Summary, console: Console) -> None:
     small = [tables.KEY * (REFERENCE in summary["methods"]), findings.ONE_FIT]
     console.print(f"\n{' '.join([*small, findings.repeats(summary)]).strip()}\n", style="dim")
-    for method in overview.index:
+    for method in tables.ranked(summary):
         console.print(findings.in_plain_words(method, summary), style="bold")
         for subject, _, reason in findings.verdicts(method, summary):
             console.print(Padding(printable(f"{subject}: {reason}"), (0, 0, 0, 2), expand=False))
         console.print()
-    for line in findings.of_audit(summary):
+    for line in (*findings.of_uses(summary), *findings.of_audit(summary)):
         console.print(f"{printable(line)}\n")
     if verdict := (test := summary["mixture_test"])["verdict"]:
         console.print(f"Dropout's assumption about the weights: {verdict}.", style="bold")

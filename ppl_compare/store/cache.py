@@ -12,8 +12,10 @@ import filelock
 
 from ppl_compare import progress
 from ppl_compare.errors import InputError
+from ppl_compare.methods import deadline
 from ppl_compare.methods.plan import Plan
 from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.record import OUT_OF_TIME
 from ppl_compare.reference.chains import HMCPosterior
 from ppl_compare.store import former
 from ppl_compare.store.files import NewerFormatError, unwritable
@@ -46,6 +48,14 @@ class Cache:
         key = key_of(plan)
         with self._holding(key):
             return self._find(plan, key) is None and bool(self._fit(plan, key, True))
+
+    def earlier(self, method: str, key: str) -> Posterior | None:
+        """What a finished run holds under this key, of a method that has no plan."""
+        for folder in self.elsewhere:
+            with suppress(InputError):
+                if (stored := read_posterior(folder.posterior(method))).record.key == key:
+                    return stored
+        return None
 
     def holds(self, plan: Plan) -> bool:
         key = key_of(plan)
@@ -100,6 +110,12 @@ class Cache:
         with suppress(OSError):
             self.path("").parent.rmdir()
 
+    def keep_only(self, posteriors: Iterable[Posterior]) -> None:
+        keys = {each.record.key for each in posteriors}
+        for path in self.folder.glob("*") if self.folder else ():
+            if path.suffix == ".lock" or (path.suffix == ".nc" and path.stem not in keys):
+                path.unlink(missing_ok=True)
+
     @contextmanager
     def _holding(self, key: str) -> Iterator[None]:
         """Wait for any other process at work on this fit, and clear up after one that died."""
@@ -131,6 +147,11 @@ class Cache:
             except InputError as error:  # missing or damaged: it is simply fitted again
                 if isinstance(error, NewerFormatError) and path in own:
                     raise
+                continue
+            if (
+                OUT_OF_TIME in stored.record.settings
+                and deadline.left() > 2 * stored.record.seconds
+            ):
                 continue
             is_old = stored.record.key != key and former.holds_chains_of(path, plan)
             if is_old or (format_of(path) == 1 and stored.record.key in old_keys):

@@ -26,9 +26,10 @@ RUN, DRAWS, GRID = "run", "draws", "grid"  # what a folder may hold
 SUMMARY, ROWS, REPORT, TABLE = "summary.json", "data.nc", "report.html", "table.tex"
 FIGURES = (
     "functions", "cost", "distance", "spread", "weights", "predictions", "calibration", "chains",
-    "training",
+    "training", "referral", "novelty", "maps",
 )  # fmt: skip
 FIGURE_FILES = tuple(f"figures/{name}.png" for name in FIGURES)
+FOLDS = ".folds"  # the fits to each fold, so that a run need not repeat them
 MANIFEST = ".report.json"  # by path, the hashes of what was written there
 # New files are written to the first. Renaming it to the second is the moment at which they take
 # the place of the old, and readers look there until all have been moved up.

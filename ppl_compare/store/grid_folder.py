@@ -15,7 +15,7 @@ from ppl_compare.store import files
 
 HELD_OPEN = (errno.EACCES, errno.EPERM, errno.EBUSY)
 OF_HMC = ("Certified", "Provisional", "Uncertified")  # those formats' rows name no method
-JUDGING = 3  # raised when the figures of a row change; older rows are then judged again
+JUDGING = 4  # raised when the figures of a row change; older rows are then judged again
 
 
 @dataclass(frozen=True)

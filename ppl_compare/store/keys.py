@@ -42,8 +42,12 @@ def key_of(plan: Plan) -> str:
 
 def key_of_draws(plan: Plan) -> str:
     """Without how new rows are read."""
-    names = [field.name for field in fields(plan.options) if field.name not in NOT_IN_KEY]
-    options = {name: getattr(plan.options, name) for name in names}
+    given = {each: getattr(plan.options, each.name) for each in fields(plan.options)}
+    options = {
+        each.name: value
+        for each, value in given.items()
+        if each.name not in NOT_IN_KEY and not (each.metadata.get("optional") and value is None)
+    }
     if plan.name == REFERENCE and options["probes"]:
         options["probes"] = rounded(options["probes"])
     if blocks := plan.problem.data.blocks:  # which tuning holds out together

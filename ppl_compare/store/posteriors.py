@@ -16,6 +16,7 @@ from ppl_compare.posterior.linearised import LinearisedPosterior
 from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.remedy import Remedy
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.reference.chains import HMCPosterior
@@ -31,6 +32,7 @@ KINDS: dict[str, type[Posterior]] = {
         LinearisedPosterior,
         GPPosterior,
         TabulatedPosterior,
+        Remedy,
     )
 }
 
@@ -44,6 +46,7 @@ def write_posterior(path: Path, posterior: Posterior, twin: Path | None = None) 
         "record": asdict(posterior.record),
         "faithful_draws": posterior.faithful_draws,
         "reference": posterior.facts if isinstance(posterior, HMCPosterior) else None,
+        "module": posterior.module,
     }
     groups = posterior.to_arrays()
     with suppress(*DAMAGE):  # no such file, or a disk that has no links
@@ -61,9 +64,10 @@ def read_posterior(path: Path) -> Posterior:
             description |= _out_of_the_record(description["record"], "sampler" in groups)
         bound, facts = bind(Model(**description["model"]), encoding), description["reference"]
         parts = bound, encoding, Record(**description["record"]), groups
-        if facts:
-            return HMCPosterior.from_arrays(*parts).with_facts(facts)
-        posterior = KINDS[description["kind"]].from_arrays(*parts)
+        kind = HMCPosterior if facts else KINDS[description["kind"]]
+        posterior = kind.from_arrays(*parts).of_module(description.get("module"))
+        if isinstance(posterior, HMCPosterior):
+            return posterior.with_facts(facts)
         posterior = replace(posterior, faithful_draws=description["faithful_draws"])
         return _as_masks(posterior) if description["format"] == 1 else posterior
 

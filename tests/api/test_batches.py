@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from trained import TEST, TRAIN, Module, X, audited, fitted, loop, mlp, noisy
 
 import ppl_compare as pc
-from ppl_compare.adapters import streams
+from ppl_compare.adapters import batched
 
 pytestmark = [
     pytest.mark.usefixtures("one_torch_thread"),
@@ -103,7 +103,7 @@ def test_batches_of_mappings_whose_lengths_differ(tmp_path, call):
     assert "is read as the logits" in result.save(tmp_path).read_text(encoding="utf-8")
     assert "functions" not in result.plot()
     assert pc.load(tmp_path).summary == result.summary
-    assert call("report", tmp_path)[1].strip().startswith("The network's output (out['logits'])")
+    assert call("report", tmp_path)[1].startswith("How it was read The network's output (out['l")
 
 
 def test_an_ensemble_and_a_function_that_draws():
@@ -160,7 +160,7 @@ def test_what_precedes_the_first_dropout_is_computed_once_for_each_batch():
 
 
 def test_rows_are_sampled_where_their_draws_would_not_fit(monkeypatch):
-    monkeypatch.setattr(streams, "MOST_VALUES", 20_000)
+    monkeypatch.setattr(batched, "MOST_VALUES", 22_000)
     result = audited(regressor(), Y, False)
     assert 40 < len(result.test) <= 100
     assert entry(result)["rmse"] < 0.45

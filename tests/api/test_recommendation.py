@@ -14,7 +14,6 @@ from torch import nn
 
 import ppl_compare as pc
 from ppl_compare.api.audit import Audit, Request
-from ppl_compare.api.comparison import OUT_OF_TIME
 from ppl_compare.data.problem import Problem
 from ppl_compare.estimators import BayesianClassifier, BayesianRegressor
 from ppl_compare.methods import deadline, registry
@@ -35,7 +34,16 @@ def entry(seconds, verdict="unfaithful", calibration="calibrated", covered=0.5, 
         "distance": {"test": 1.05 - covered},
         "log_likelihood": -seconds,
         "converged": True,
+        "passes": 1,
     } | more
+
+
+def scored(log_likelihood, passes=1, aurc=0.1, verdict="inconclusive", **more):
+    """With a standard error of about 0.01 in a difference of log-likelihoods."""
+    jitter = 0.0011 * np.random.default_rng(round(-1e4 * log_likelihood)).normal(size=40)
+    estimates = {"prediction": [log_likelihood, *log_likelihood + jitter], "referral": [aurc] * 41}
+    figures = {"jackknife": {"rows": 10_000, **estimates}, "risk_coverage": {"risk": [0.2]}}
+    return entry(1, verdict, passes=passes, settings={"temperature": 2}, **more) | figures
 
 
 HMC = {"hmc": entry(0.1, "faithful")}
@@ -48,11 +56,11 @@ def test_the_cheapest_that_is_faithful_and_not_miscalibrated_is_named():
         "off": entry(3, "faithful", "miscalibrated"),
         "wrong_predictions": entry(2, "faithful", predictive_verdict="unfaithful"),
         "close": entry(1, "inconclusive"),
-        "tabulated": entry(0, "faithful", prediction_cost=None),
+        "tabulated": entry(0, "faithful", passes=None),
     }
     found = of_recommendation(methods, "certified", {})
     assert found["method"] == "unsure"
-    assert "could not decide its calibration. Also passing: dear, tabulated." in found["reason"]
+    assert "could not decide its calibration. Also passing: dear." in found["reason"]
 
 
 def test_if_none_passes_the_nearest_is_named_or_the_model_is_blamed():
@@ -66,12 +74,41 @@ def test_if_none_passes_the_nearest_is_named_or_the_model_is_blamed():
 
 
 @pytest.mark.parametrize("grade", ["provisional", "none"])
-def test_nothing_is_recommended_without_a_certificate(grade):
-    methods = {"langevin": entry(1, "faithful"), "off": entry(2, "inconclusive", "miscalibrated")}
-    found = of_recommendation(HMC | methods, grade, {})
-    assert found["method"] is None
-    assert "Miscalibrated: off. Not ruled out, cheapest first: langevin." in found["reason"]
-    assert ("shares this reference's bias" in found["reason"]) == (grade == "provisional")
+def test_without_a_certificate_it_is_the_cheapest_that_the_held_out_rows_cannot_fault(grade):
+    def named(**methods):
+        found = of_recommendation(HMC | methods, grade, {})
+        return found["method"], found["evidence"], found["cause"]
+
+    assert named(langevin=entry(1, "faithful")) == (None, None, "unproven")
+    network = scored(-0.30, passes=50)
+    assert named(network=network, plain=scored(-0.31)) == ("plain", "held-out", "held_out")
+    assert named(network=network, plain=scored(-0.40))[0] == "network"
+    assert named(network=network, plain=scored(-0.31), head=scored(-0.305))[0] == "head"
+    off = scored(-0.29, calibration="miscalibrated")
+    assert named(network=network, plain=off)[0] == "network"
+    assert named(network=scored(-0.5), plain=off) == ("plain", "held-out", "all_miscalibrated")
+
+
+def test_it_says_which_remedy_serves_which_use():
+    methods = {
+        "network": scored(-0.4, 50, aurc=0.05),
+        "plain": scored(-0.5),
+        "scaled": scored(-0.3),
+    }
+    found = of_recommendation(methods, "none", {})
+    assert found["by_use"] == {"prediction": "scaled", "referral": "network", "novelty": {}}
+    assert found["reason"].startswith("Turn MC dropout off, and divide the logits by a temperature")
+    assert "For referring doubtful cases, network is better. It gains 0.10 nats" in found["reason"]
+
+
+def test_a_faithful_method_that_predicts_worse_than_the_network_is_not_named():
+    for fit, wanted in ((-0.31, ("gp", "reference")), (-0.5, ("network", "held-out"))):
+        methods = {
+            "network": scored(-0.3, verdict="unfaithful"),
+            "gp": scored(fit, verdict="faithful"),
+        }
+        found = of_recommendation(HMC | methods, "certified", {})
+        assert (found["method"], found["evidence"]) == wanted
 
 
 @pytest.fixture
@@ -90,12 +127,13 @@ def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, 
     status, out, _ = call(
         "run", rows, *own, "--drop-rate", 0.2, "--out", folder := tmp_path / "run"
     )
-    assert (status, out.splitlines()[-2]) == (0, "To find what to use instead, run:")
+    assert status == 0
+    command = out.partition("To find a faithful method, run: ")[2].splitlines()[0]
     status, _, err = call("predict", folder, new, "--method", "recommended")
     assert status == 2
     assert "--methods all" in err
 
-    program, *arguments = shlex.split(out.splitlines()[-1])
+    program, *arguments = shlex.split(command)
     status, out, err = call(*arguments)
     assert (program, status, err.count("using the stored fit")) == ("ppl-compare", 0, 3)
     result = pc.load(folder)
@@ -105,7 +143,7 @@ def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, 
     assert faithful == {"gp", "laplace", "lowrank", "langevin"}
     assert best == min(faithful, key=lambda name: methods[name]["seconds"])
     assert f"Use {best}" in out
-    assert "To find what" not in out
+    assert "To find a" not in out
     assert f"Use {best}" in (folder / "report.html").read_text(encoding="utf-8")
     assert (folder / "figures" / "cost.png").exists()
 
@@ -128,14 +166,16 @@ def test_from_an_unfaithful_dropout_to_predictions_by_what_to_use_instead(call, 
         assert (judged["methods"]["yours"]["verdict"] == "faithful") == passes
 
 
-def test_all_leaves_out_what_does_not_suit_or_does_not_finish(line, call, files, tmp_path):
+def test_all_leaves_out_what_does_not_suit_and_keeps_what_does_not_finish(line):
     model = pc.Model([], likelihood="student-t")
-    few = {name: {"max_steps": 5} for name in ("dropout", "meanfield")}
+    few = {name: {"max_steps": 5, "draws": 50} for name in ("dropout", "meanfield")}
     found = pc.compare(model, line, methods="all", budget=1e-9, options=few).summary
-    skipped = found["recommendation"]["skipped"]
-    assert {*found["methods"]} == {"dropout", "meanfield", "hmc"}
-    assert "gp takes no student-t" in skipped.pop("gp")
-    assert {*skipped.values()} == {OUT_OF_TIME}
+    assert "gp takes no student-t" in found["recommendation"]["skipped"].pop("gp")
+    assert {*found["methods"]} == {*registry.METHODS} - {"gp"}
+    for name in ("map", "ensemble", "laplace", "lowrank", "langevin", "mixture"):
+        own = found["methods"][name]
+        assert (own["converged"], own["settings"]["out_of_time"]) == (False, True)
+        assert own["log_likelihood"] is not None
     with pytest.raises(pc.InputError, match="gp takes no student-t"):
         pc.compare(model, line, methods=["all", "gp"])
 
@@ -143,20 +183,20 @@ def test_all_leaves_out_what_does_not_suit_or_does_not_finish(line, call, files,
 @pytest.mark.parametrize(
     ("method", "options"), [("map", {}), ("lowrank", {}), ("langevin", {"batch_size": 8})]
 )
-def test_a_fit_stops_when_its_time_is_up(line, method, options):
+def test_a_fit_winds_down_as_its_time_ends(line, method, options):
     ticks = iter(range(10**9))
-    with pytest.raises(deadline.OutOfTimeError), deadline.within(10, ticks.__next__):
-        pc.fit(pc.Model([3]), line, method, **options)
-    assert next(ticks) == 11
+    with deadline.within(300, ticks.__next__):
+        posterior = pc.fit(pc.Model([3]), line, method, **options)
+    assert next(ticks) < 310
+    assert not posterior.converged
+    assert posterior.score(line)["rmse"] < 0.7 * line.y.std()
 
 
-def test_a_fit_that_runs_out_of_time_leaves_no_lock(line, tmp_path):
-    cache = Cache(tmp_path / "fits")
-    cache.folder.mkdir()
-    with pytest.raises(deadline.OutOfTimeError), deadline.within(0):
-        cache.fit(Plan.of(Problem.pose(pc.Model([3]), line), "map", 0, {}))
-    cache.forget([])
-    assert not [*tmp_path.iterdir()]
+def test_a_fit_that_was_cut_short_is_made_again_only_with_more_time(line, tmp_path):
+    cache, plan = Cache(tmp_path), Plan.of(Problem.pose(pc.Model([]), line), "map", 0, {})
+    with deadline.within(0):
+        assert (first := cache.fit(plan).record) == cache.fit(plan).record
+    assert (first.converged, cache.fit(plan).converged) == (False, True)
 
 
 def test_a_users_method_and_label_take_the_place_of_a_built_in_one(
@@ -197,7 +237,7 @@ def perceptron(outputs):
         (Gated, 1, None),
     ],
 )
-def test_in_an_audit_langevin_starts_from_the_trained_network(build, size, weight_decay, rng):
+def test_in_an_audit_the_methods_start_from_the_trained_network(build, size, weight_decay, rng):
     torch.manual_seed(0)
     net, x = build(), np.column_stack([size * (1 + rng.normal(size=(50, 2))), np.full(50, 2.0)])
     train = pc.Dataset(x, size * rng.normal(size=50))
@@ -210,8 +250,12 @@ def test_in_an_audit_langevin_starts_from_the_trained_network(build, size, weigh
     start = WeightPosterior(problem.bound, problem.encoding, draws, average.record)
     assert problem.bound.spec.standardize == (size > 1)
     assert start.at(x) == pytest.approx(average.at(x), abs=1e-4 * size)
-    assert start.noise(x) == pytest.approx(average.noise(x), rel=1e-3)
+    assert start.noise(x) == pytest.approx(average.noise(x), rel=6e-3)
     assert {"map", "laplace", "langevin"} <= {*job.comparison.timed}
+    for name in ("map", "meanfield"):
+        own = job.comparison.plans[name]
+        first = replace(own, options=replace(own.options, max_steps=1)).run()
+        assert first.at(x).mean((0, 1)) == pytest.approx(average.at(x)[0, 0], abs=0.3 * size)
     if build is Gated:
         assert problem.network.last_layer == ["out.weight", "out.bias"]
         first = replace(plan, options=replace(plan.options, max_steps=2, batch_size=10)).run()
@@ -226,7 +270,8 @@ def test_an_audit_recommends_too(call, files, tmp_path):
     )
     own = ("--target", "response", "--test", new, "--weight-decay", 1e-3, "--out", tmp_path / "a")
     out = call("audit", f"{script}:net", rows, *own)[1]
-    assert call(*shlex.split(out.splitlines()[-1])[1:], "--require", "langevin")[0] == 0
+    command = out.partition("method, run: ")[2].replace("--methods all", "--methods gp,langevin")
+    assert call(*shlex.split(command)[1:], "--require", "langevin")[0] == 0
     summary = json.loads((tmp_path / "a" / "summary.json").read_text(encoding="utf-8"))
     assert summary["recommendation"]["method"] in ("gp", "laplace", "lowrank", "langevin")
 

@@ -329,3 +329,18 @@ def test_any_model_is_fitted_stored_and_not_called_converged_too_soon(
 def test_bad_options_are_refused(line, method, options, message):
     with pytest.raises(pc.InputError, match=message):
         pc.fit(pc.Model([3]), line, method, **options)
+
+
+def test_laplace_does_not_misclassify_where_classes_are_nearly_separable(rng):
+    y = np.arange(1_300) % 4
+    data = pc.Dataset(5 * np.eye(12)[y] + rng.normal(size=(len(y), 12)), y)
+    train, test = data.take(np.arange(300)), data.take(np.arange(300, len(y)))
+    posterior = pc.fit(
+        pc.Model([], prior={"weight_sd": 12}), train, "laplace", draws=200, restarts=1
+    )
+    back = posterior.record.settings["stretch"] - 1
+    draws = {name: each - back * posterior.mode[name] for name, each in posterior.draws.items()}
+    losses = [
+        -each.score(test)["log_likelihood"] for each in (posterior, replace(posterior, draws=draws))
+    ]
+    assert losses[0] < 0.02 < losses[1] / 2

@@ -19,6 +19,7 @@ from support import (
     random_problem,
 )
 from torch import nn
+from trained import Module
 
 import ppl_compare as pc
 from ppl_compare.data.problem import Problem
@@ -96,9 +97,28 @@ def test_with_no_verdict_it_keeps_enough_draws_to_stand_for_all(rng):
     assert len(replace(posterior, train=None).to_torch().kept) == 1_000
 
 
-def test_a_process_has_no_module(line):
-    with pytest.raises(pc.InputError, match="gp has no weights"):
-        pc.fit(pc.Model([3]), line, "gp", draws=10).to_torch()
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_a_process_is_served_with_each_rows_own_distribution(activation, line):
+    model = pc.Model([3], activation=activation, prior={"weight_sd": "learned"})
+    posterior, x = pc.fit(model, line, "gp", draws=200), torch.tensor(2 * line.x)
+    module, wanted = posterior.to_torch(200), posterior.map_predictive(2 * line.x, lambda p, _: p.f)
+    np.testing.assert_allclose(module(x), wanted[0], atol=1e-6)
+    few = posterior.to_torch(2)
+    exported = torch.export.export(few, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    torch.testing.assert_close(exported.module()(x[:3]), few(x[:3]))
+
+
+def test_an_exported_recurrent_network_takes_any_number_of_rows(rng):
+    net = Module(
+        lambda m, x: m.b(m.a(x)[1][-1]), a=nn.GRU(1, 3, batch_first=True), b=nn.Linear(3, 1)
+    )
+    x = torch.randn(9, 3, 1)
+    problem = Problem.pose(
+        pc.Model.from_torch(net, example=x), pc.Dataset(x.numpy(), x[:, 0].numpy())
+    )
+    module = from_the_prior(problem, rng).to_torch(2)
+    exported = torch.export.export(module, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    torch.testing.assert_close(exported.module()(x[:4]), module(x[:4]))
 
 
 def overconfident(kind, rng):
@@ -256,3 +276,54 @@ def test_a_set_gives_its_labels_back(labels, written, rng):
     even = posterior_of(linear(1, likelihood={}), data, {"w0": np.zeros((1, 1, 1, 3))})
     assert even.predict([[0.0]], conformal=data)["set"].tolist() == [written]
     assert next(csv.reader([written], delimiter="|")) == labels
+
+
+def test_coverage_within_a_class_of_one_in_a_hundred(rng):
+    def rows(count):
+        y = rng.random(count) < 0.01
+        return pc.Dataset(np.c_[2 * y + rng.normal(size=count), np.ones(count)], y)
+
+    train, held, new = rows(2_000), rows(20_000), rows(100_000)
+    w = np.array([[0, 2], [0, -6.6]])[None, None]
+    posterior = replace(posterior_of(linear(2, likelihood=None), train, {"w0": w}), train=train)
+    rare = new.x[new.y[:, 0]]
+    for by_class in (False, True):
+        sets = posterior.predict(rare, 0.9, conformal=held, by_class=by_class)["set"]
+        error = STANDARD_ERRORS * np.sqrt(0.09 / 200 + 0.09 / len(rare))
+        assert (abs(sets.str.contains("True").mean() - 0.9) < error) == by_class
+    with pytest.warns(UserWarning, match="Every set holds True, for a class needs 9"):
+        few = posterior.predict(new.x[:5], 0.9, conformal=rows(300), by_class=True)
+    assert few["set"].str.contains("True").all()
+
+
+def test_coverage_within_each_value_of_a_column(rng):
+    def rows(count):
+        site = rng.choice(["quiet", "loud"], count, p=[0.9, 0.1])
+        table = pd.DataFrame({"site": site, "dose": rng.uniform(size=count)})
+        return pc.Dataset(table, rng.normal(size=count) * np.where(site == "loud", 5, 1))
+
+    posterior, held, new = pc.fit(pc.Model([]), rows(200), "gp", draws=50), rows(4_000), rows(8_000)
+    for by in (None, "Site"):
+        table = posterior.predict(new.inputs, 0.9, conformal=held, by=by)
+        inside = (table["lower"] <= new.y[:, 0]) & (new.y[:, 0] <= table["upper"])
+        worst = (inside.groupby(new.inputs["site"]).mean() - 0.9).abs().max()
+        assert (worst < STANDARD_ERRORS * np.sqrt(0.09 / 400 + 0.09 / 800)) == bool(by)
+    with pytest.raises(pc.InputError, match="9 held-out values of y where dose is"):
+        posterior.predict(new.inputs, 0.9, conformal=held, by="dose")
+    with pytest.raises(pc.InputError, match="no column 'ward'"):
+        posterior.predict(new.inputs, conformal=held, by="ward")
+
+
+@pytest.mark.filterwarnings("ignore:.*outside the training range")
+def test_the_rows_that_are_not_referred_err_at_most_as_promised(rng):
+    posterior, rows = overconfident("bernoulli", rng)
+    held, new = rows(4_000), rows(20_000)
+    table = posterior.predict(new.x, refer=(rule := posterior.referral(held, 0.2)))
+    wrong = (table.filter(regex="^label").to_numpy() != new.y).any(axis=1)
+    assert 0.15 < wrong[~table["refer"]].mean() < 0.2 < wrong.mean()
+    assert table["refer"].mean() == pytest.approx(rule.share, abs=0.04)
+    assert posterior.predict(new.x[:9], refer=posterior.referral(held, 0.01))["refer"].all()
+    numbers, rows = overconfident("gaussian", rng)
+    assert [numbers.referral(rows(500), 0.1, size).share for size in (1, 3)] == [1, 0]
+    with pytest.raises(pc.InputError, match="--error SIZE"):
+        numbers.referral(rows(500), 0.1)

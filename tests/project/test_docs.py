@@ -2,12 +2,15 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 from support import RELEASED_DOCS, ROOT
 
 import ppl_compare as pc
+from ppl_compare.api import comparison
 from ppl_compare.methods import registry
+from ppl_compare.store.cache import Cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,6 +27,16 @@ EXAMPLES = {
     for release, docs in RELEASED_DOCS.items()
     for page, source in docs["python"].items()
 } | {"\n".join(found): page.name for page in PAGES if (found := blocks(page, "python"))}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_fits(tmp_path_factory):
+    """The releases' examples differ little, so most of their fits are the same."""
+    cache = Cache(tmp_path_factory.mktemp("fits"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(comparison, "Cache", lambda *given: Cache(*given) if given else cache)
+        patch.setattr(sys.modules[pc.audit.__module__], "Cache", lambda: cache)
+        yield
 
 
 @pytest.mark.parametrize(

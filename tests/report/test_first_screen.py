@@ -2,6 +2,7 @@
 
 import html
 import io
+import shlex
 import warnings
 
 import numpy as np
@@ -14,7 +15,8 @@ from support import linear, posterior_of
 import ppl_compare as pc
 from ppl_compare.checks.baselines import baselines
 from ppl_compare.checks.finding import Split
-from ppl_compare.report import findings, tables
+from ppl_compare.report import tables
+from ppl_compare.report.answers import answers
 from ppl_compare.report.digits import rounded
 
 
@@ -40,7 +42,7 @@ def test_a_matched_posterior_that_is_miscalibrated_is_said_so_first(sites, call)
     status, out, _ = call(*command.split(), *more.split())
     first = words(out.split("\n\n")[0])
     assert status == 0
-    assert first.startswith("The intervals of HMC and Mean-field VI are miscalibrated.")
+    assert first.startswith("Error bars miscalibrated. HMC and Mean-field VI. For HMC:")
     assert all(part in first for part in ("site is '<loud>'", "the model is at fault"))
     assert call(*command.split(), *more.split(), "--require", "hmc:calibration")[0] == 1
 
@@ -48,7 +50,7 @@ def test_a_matched_posterior_that_is_miscalibrated_is_said_so_first(sites, call)
     raw = pc.Result.save(result, "again").read_text(encoding="utf-8")
     page = words(raw)
     assert "<loud>" not in raw
-    assert page.index(first) < page.index("<table")
+    assert page.index("the model is at fault") < page.index("<table")
     said = [
         "identifiers or free text: id",
         "on request: site",
@@ -83,7 +85,8 @@ def test_methods_are_ranked_and_headed_by_the_mass_that_they_cover():
     methods |= {"near": entry(0.92, 0.4), "rare": entry(0, 1.3) | {"sd_ratio": {"a": 0.08}}}
     summary = {"methods": methods}
     assert tables.ranked(summary) == ["near", "wide", "dropout", "rare", "point"]
-    assert findings.headlines(summary)[0].startswith("point is unfaithful to the posterior. It h")
+    summary = {"methods": methods | {"hmc": {}}, "reference": {"grade": "certified"}}
+    assert answers(summary)[-1].text.endswith("For point: It holds 0.")
 
 
 def test_test_rows_that_repeat_training_rows_are_counted_and_the_rest_scored(line):
@@ -142,3 +145,44 @@ def test_rounding_follows_the_uncertainty_and_not_the_size_of_a_value(scale, rng
     short = rounded(table, posterior)
     assert ((short - table).abs() <= 0.005 * scale).all(axis=None)
     assert all(len(f"{value / scale:.12g}") <= 10 for value in short.iloc[0])
+
+
+def test_a_small_table_ends_with_the_command_that_judges_every_row(rng, tmp_path, call):
+    x = rng.normal(size=900)
+    pd.DataFrame({"x": x, "y": x + rng.normal(size=900)}).to_csv(
+        path := tmp_path / "a.csv", index=False
+    )
+    own = "--target y --model linear --methods gp,dropout --drop-rate 0.1 --drop-inputs"
+    out = call("run", path, *own.split(), "--out", tmp_path / "run")[1]
+    assert "Error bars inconclusive" in words(out)
+    assert len(out.splitlines()) <= 20
+    command = shlex.split(out.partition("To judge every row, run: ")[2])[1:]
+    status, out, said = call(*command, "--require", "gp:calibration")
+    assert (status, said.count("using the stored fit"), "To judge" in out) == (0, 2, False)
+    summary = pc.load(tmp_path / "run").summary
+    assert summary["data"]["rows_in_folds"] == summary["uses"]["prediction"]["rows"] == 900
+    assert summary["methods"]["gp"]["rmse"] == pytest.approx(1, abs=4.5 / 1_800**0.5)
+    times = {each: each.stat().st_mtime_ns for each in (tmp_path / "run/.folds").iterdir()}
+    verbose = call(*command, "--verbose")[1]
+    assert (len(times), "99% interval" in words(verbose)) == (10, True)
+    assert times == {each: each.stat().st_mtime_ns for each in times}
+
+
+def test_the_command_takes_other_sets_and_refers_rows(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    iris = pc.load_data("iris")
+    table = iris.inputs.assign(kind=iris.y[:, 0])
+    table[:100].to_csv("two.csv", index=False)
+    table[75:].to_csv("later.csv", index=False)
+    table[100:].iloc[:, 3::-1].to_csv("new.csv", index=False)
+    own = "two.csv --target kind --model linear --methods laplace --test-fraction 0.6 --out run"
+    assert call("run", *own.split(), "--probes", "new.csv", "--shifted", "2025=later.csv")[0] == 0
+    entry = pc.load("run").summary["methods"]["laplace"]
+    assert entry["novelty_auroc"].keys() == {"new", "2025"}
+    found = entry["shifted"]["2025"]
+    assert (found["rows"], found["unseen_class_rows"], found["accuracy"]) == (75, 50, 1)
+    assert {"referral.png", "novelty.png"} <= {each.name for each in tmp_path.glob("run/figures/*")}
+    for risk, referred, said in ((0.2, False, "0% of the rows"), (0.01, True, "No threshold")):
+        _, out, err = call("predict", "run", "two.csv", "--refer", risk)
+        assert {*pd.read_csv(io.StringIO(out))["refer"]} == {referred}
+        assert said in err

@@ -17,6 +17,7 @@ from ppl_compare.methods.registry import REGISTERED
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.summary import figures_of, of_uses
 from ppl_compare.store.cache import Cache
 
 Row = dict[str, Any]
@@ -26,7 +27,7 @@ INTERNAL_FAULT = "Internal fault"
 FIGURES = (
     "verdict", "predictive_verdict", "converged", "log_likelihood", "log_likelihood_se", "rmse",
     "accuracy", "crps", "brier", "coverage", "calibration_error", "predictive_distance",
-    "total_variation", "calibration_verdict", "seconds",
+    "total_variation", "calibration_verdict", "seconds", "error_auroc", "aurc",
 )  # fmt: skip
 
 _one_at_a_time = threading.Lock()  # the warning filters belong to the whole process
@@ -87,7 +88,11 @@ def _fit_and_judge(cell: Cell) -> Row:
     judging = comparison.judging(reference or (posterior if cell.method == REFERENCE else None))
     if judging.is_refuted_by(posterior) and judging.hmc:
         notify(f"This fit refutes the reference, in other cells too. {judging.hmc.record.status}")
-    return _row(posterior, judging.hmc, judging.entry(posterior))
+    entry, plain = judging.entry(posterior), figures_of(judging.plain(posterior))
+    verdicts = of_uses(entry, plain).items() if plain else ()
+    return _row(posterior, judging.hmc, entry) | {
+        f"use_{n}": v["verdict"] for n, v in verdicts if v
+    }
 
 
 def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, Any]) -> Row:
@@ -101,6 +106,8 @@ def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, 
     row["mass_covered"] = min(entry["mass_covered"].values(), default=None)
     for name in ("distance", "floor", "sd_ratio", "mass_covered"):
         row |= {f"{name}_{region}": value for region, value in entry[name].items()}
+    for name in ("rank_agreement", "top_overlap", "largest_agreement"):
+        row |= {f"{name}_{region}": value for region, value in entry.get(name, {}).items()}
     settings = posterior.record.settings
     if "drop_rate" in settings:
         row["drop_rate"] = max(settings["drop_rate"])

@@ -19,7 +19,7 @@ from ppl_compare.errors import InputError, listed, require_count, unknown
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
-from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.posterior.record import DROPOUT, REFERENCE
 from ppl_compare.report import grid_tables
 from ppl_compare.store.folder import GRID, Folder
 from ppl_compare.store.grid_folder import GridFolder
@@ -132,7 +132,8 @@ class GridResult:
         if any(map(judging.is_refuted_by, fits.values())) and judging.hmc:
             fits[REFERENCE] = judging.hmc
         entries = {name: judging.entry(fit) for name, fit in fits.items()}
-        summary = judging.summary([*fits.values()][-1], entries, split="given")
+        plain = judging.plain(fits.get(DROPOUT))
+        summary = judging.summary([*fits.values()][-1], entries, {}, plain, split="given")
         summary["run"] = digest(
             [*fits], [*rows["key"]], [fit.shape for fit in fits.values()], tolerance
         )

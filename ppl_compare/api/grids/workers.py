@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl_compare.api.grids.cell import INTERNAL_FAULT, Cell, Row, failure, run_cell
-from ppl_compare.api.worker import one_process
+from ppl_compare.api.worker import processes
 from ppl_compare.errors import InputError
 from ppl_compare.methods import user_code
 from ppl_compare.store.files import write_bytes
@@ -48,7 +48,7 @@ class Processes:
                 pool = self.idle.pop()
                 self.busy[pool.submit(run_cell, cell)] = ticket, pool
                 return
-        pool = one_process()
+        pool = processes()
         self.busy[pool.submit(run_cell, cell)] = ticket, pool
 
     def finished(self) -> tuple[int, Row]:

@@ -22,7 +22,7 @@ MOST_TRAINING_ROWS = 5_000
 
 def calibration(posterior: Posterior, split: Split) -> Finding:
     """The criterion is the `Rate` that settled it, or else the worst."""
-    (train, test, seed), encoding = split, posterior.encoding
+    (train, test, seed, _), encoding = split, posterior.encoding
     if test is None:
         return _undecided("no_test_rows")
     # Every method gets the same stream, and so the same halves to search and confirm.

@@ -23,6 +23,8 @@ from ppl_compare.posterior.record import NOISE_ROWS
 from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.reference.reference import Reference
 
+JOINT = ("band", "combination", "radius", "contrasts", "one_contrast")  # of the criteria
+
 
 class Fidelity:
     """A reference, made ready for any number of candidates.
@@ -57,7 +59,15 @@ class Fidelity:
         usual = [at for name, at in draws.regions.items() if name in USUAL_REGIONS]
         found = Finding("inconclusive", "fixed_reference")
         if functions.criteria:
-            found = decide(functions.criteria, [each[0] for each in others], self._few(usual))
+            ours, *theirs = (
+                each._replace(
+                    criteria=[c for c in each.criteria if draws.joint or c.fault not in JOINT]
+                )
+                for each in (functions, *(each[0] for each in others))
+            )
+            found = decide(ours.criteria, theirs, self._few(usual))
+            if found.verdict == "faithful" and not draws.joint:
+                found = Finding("inconclusive", "masks_by_row")
         covered = functions.figures["mass_covered"]
         worst = found.criterion and found.criterion.place.region
         figures = {"worst_region": worst or min(covered, key=covered.get, default=None)}

@@ -13,15 +13,16 @@ FIRST_STEPS = 4  # between a pooled chain's first draws
 STRETCH_COST = 5  # gradients, to set the step and to take the log-likelihood
 STARTS, FEW_STARTS, COSTLY = 16, 8, 5e7  # the last is rows × products, from which there are few
 PRODUCTS_A_SECOND = 5e10  # on one core, at the very best
-WITHOUT = "So it is judged without a reference, by its calibration on the test rows."
+OUT_OF_REACH = 86_400  # seconds, at the very best
+WITHOUT = "So it is judged on the test rows alone."
 
 
 def too_large(parameters: int) -> str | None:
     if parameters <= MOST_PARAMETERS:
         return None
     return (
-        f"The network has {parameters:,} parameters, and HMC samples at most "
-        f"{MOST_PARAMETERS:,}. {WITHOUT}"
+        f"The network has {parameters:,} parameters, so HMC is out of reach whatever the budget: "
+        f"it samples at most {MOST_PARAMETERS:,}. {WITHOUT}"
     )
 
 
@@ -51,7 +52,10 @@ def duration(seconds: float) -> str:
 
 
 def too_slow(parameters: int, rows: int, seconds: float, budget: float) -> str:
+    size = f"{parameters:,} parameters and {rows:,} rows"
+    if seconds > OUT_OF_REACH:
+        return f"HMC is out of reach for {size}. {WITHOUT}"
     return (
-        f"HMC would need at least {duration(seconds)} for {parameters:,} parameters and {rows:,} "
-        f"rows, more than its budget of {budget:g} s. {WITHOUT}"
+        f"HMC would need at least {duration(seconds)} for even a provisional reference of {size}, "
+        f"more than its budget of {budget:g} s. {WITHOUT}"
     )

@@ -75,9 +75,9 @@ def too_slow(problem: Problem, needed: float, spent: float, budget: float, poole
     rows = problem.rows * (max(budget - spent, 0) / needed / 5) ** (2 / 3)
     fewer = f"about {float(f'{rows:.2g}'):,.0f} rows or fewer" if rows >= 20 else "fewer rows"
     return (
-        f"HMC needs at least {duration(spent + needed)} here, more than its budget, so the "
-        f"reference will be {'provisional' if pooled else 'uncertified'}. Use a larger budget, "
-        f"{fewer}, a narrower network, or no reference (methods dropout,meanfield)."
+        f"HMC needs at least {duration(spent + needed)} to be certified, more than its budget, "
+        f"so the reference will be {'provisional' if pooled else 'uncertified'}. Use a larger "
+        f"budget, {fewer}, a narrower network, or no reference (methods dropout,meanfield)."
     )
 
 

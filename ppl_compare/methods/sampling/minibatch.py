@@ -48,14 +48,14 @@ class MinibatchChains:
         return math.ceil(self.problem.rows / self.batch / self.excess / 4)
 
     def advance(self, draws: int, spacing: int) -> tuple[np.ndarray, np.ndarray]:
-        values, fits = [], []
+        values, fits = list[np.ndarray](), []
         some = slice(None, None, math.ceil(self.problem.rows / FIT_ROWS))
-        for _ in range(draws):
+        while len(values) < draws and not (values and deadline.has_passed()):
             for _ in range(spacing):
                 step = self._step()
             values.append(array(self.z))
             fits.append(array(self._fit(self.z, self.x[some], self.y[some])))
-        self.steps, self.step_size = self.steps + draws * spacing, float(np.median(array(step)))
+        self.steps, self.step_size = self.steps + len(fits) * spacing, float(np.median(array(step)))
         return np.stack(values, 1), np.stack(fits, 1)
 
     def shorten(self) -> None:
@@ -92,11 +92,12 @@ class MinibatchChains:
         for step in range(steps):
             share = min((step + 1) / 20, 1 - step / steps)
             adam.step(self._gradient(scale * adam.values).mul_(scale), RATE * share)
+            if deadline.has_passed():
+                break
         return scale * adam.values
 
     def _gradient(self, z: torch.Tensor) -> torch.Tensor:
         """Of the energy, on rows that each chain draws with replacement."""
-        deadline.check()
         rows = draw(partial(torch.randint, self.problem.rows), (len(z), self.batch))
         x, y = (torch.nn.functional.embedding(rows, table) for table in (self.x, self.y))
         with torch.enable_grad():

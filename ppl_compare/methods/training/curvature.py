@@ -8,7 +8,6 @@ import torch
 
 from ppl_compare import progress
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods import deadline
 from ppl_compare.model.networks.base import Weights
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 from ppl_compare.seeds import stratified_normal
@@ -78,7 +77,6 @@ def _blocks(
             if sketched:
                 roots = rng.choice([-1.0, 1.0], (len(x), 1, roots.shape[1])) @ roots
             for direction in tensor(roots).unbind(1):
-                deadline.check()
                 found = torch.autograd.grad(
                     f, [*copies.values()], direction, retain_graph=True, materialize_grads=True
                 )

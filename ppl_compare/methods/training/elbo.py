@@ -62,6 +62,8 @@ class ElboStack(Stack):
     def start(self) -> torch.Tensor:
         mean = 0.5 * draw(torch.randn, (self.restarts, len(self.units)))
         mean[:, self.network.size :] = self.first_logs
+        if self.given is not None:
+            mean[:] = tensor(self.given) / self.units
         return torch.cat([mean, self._first_spreads(mean)], -1)
 
     @pyro.validation_enabled(False)

@@ -17,7 +17,7 @@ from ppl_compare.methods.torch_scope import draw, isolated
 from ppl_compare.methods.training.elbo import FIRST_SD, ElboStack, Estimator
 from ppl_compare.methods.training.loop import Schedule, Trained, tolerance, train
 from ppl_compare.methods.training.optimiser import rescaling
-from ppl_compare.methods.training.options import TrainingOptions
+from ppl_compare.methods.training.options import GuideOptions
 from ppl_compare.model.torch_namespace import TORCH, array
 from ppl_compare.seeds import derive
 
@@ -30,12 +30,13 @@ FLAT = 0.1  # an sd of f over the rows, in sds of the target or in logits
 
 
 def best_guide(
-    problem: Problem, seed: int, options: TrainingOptions, label: str, rank: int = 0
+    problem: Problem, seed: int, options: GuideOptions, label: str, rank: int = 0
 ) -> tuple[Trained, xr.Dataset]:
     """How the training went; and the best restart's `mean`, `sd` and any `factor` (rank, size)."""
     with isolated(problem.network, derive(seed, label, "training"), options.device):
         restarts = options.restarts
         stack = FactorStack(problem, rank, restarts) if rank else GuideStack(problem, restarts)
+        stack.given = options.start
         trained = _trained(stack, options, label)
         mean, sd = (array(part[trained.best]) for part in stack.unpack(trained.values))
         guide = xr.Dataset({"mean": ("z", mean), "sd": ("z", sd)})
@@ -44,10 +45,12 @@ def best_guide(
     return trained, guide
 
 
-def _trained(stack: "GuideStack", options: TrainingOptions, label: str) -> Trained:
+def _trained(stack: "GuideStack", options: GuideOptions, label: str) -> Trained:
     """A guide that ignores its inputs stands only if a gentler start finds no better ELBO."""
     usual = Schedule(label, RATE)
     gentle = Schedule(f"{label}: a gentler start", GENTLE_RATE)
+    if options.start is not None:  # the usual rate would leave nothing of it
+        return train(stack, options, Schedule(label, GENTLE_RATE))
     trained, network = train(stack, options, usual), stack.network
     if network.is_linear or not stack.is_flat(trained.values[trained.best]):
         return trained

@@ -44,6 +44,7 @@ class Stack(ABC):
         self.x, self.y = tensor(problem.x), tensor(problem.y)
         self.first_logs = tensor(first_log_parameters(problem))
         self.rows = problem.rows  # that each replica trains on; a batch holds their numbers
+        self.given: np.ndarray | None = None  # a z to start from
 
     @abstractmethod
     def start(self) -> torch.Tensor:
@@ -78,6 +79,7 @@ class Schedule:
     leniency: float = 1.0  # multiplies the tolerance
     slack: float = 0.0  # nats a row that are tolerated, however many the rows
     summarise: Callable[[np.ndarray], float] = np.min  # of the replicas' objectives
+    share: float = 1.0  # of the time that a deadline leaves
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,9 @@ def train(stack: Stack, options: TrainingOptions, schedule: Schedule) -> Trained
     kept, lowest, trace = start, np.full(len(start), math.inf), dict[int, float]()
     allowed = max(schedule.leniency * tolerance(network, rows), schedule.slack * rows)
     previous, change, converged = lowest, math.inf, False
-    imbalance, balancing = 0.0, False
+    imbalance, balancing, countdown, room = 0.0, False, deadline.countdown(schedule.share), 1.0
     with progress.bar(schedule.label) as bar:
-        while not converged and adam.steps < options.max_steps:
+        while not converged and adam.steps < options.max_steps and room == 1:
             if trace and (chosen := stack.narrow(kept, len(trace))) is not None:
                 adam.select(index := torch.as_tensor(chosen))
                 kept, lowest, previous = kept[index], lowest[chosen], previous[chosen]
@@ -143,9 +145,10 @@ def train(stack: Stack, options: TrainingOptions, schedule: Schedule) -> Trained
                 for step in range(length):
                     if balancing and step % BALANCED_EVERY == 0:
                         adam.values = stack.balance(adam.values)[0]
-                    rise, fall = min(1, (step + 1) / 20), (1 - step / length) ** 2
+                    rise, fall = min(1, (step + 1) / 20), min(1 - step / length, room) ** 2
                     adam.step(stack.gradient(adam.values, next(batches)), rate * rise * fall)
-                    deadline.check()
+                    if not (room := countdown()):
+                        break
                     if step % 50 == 0:
                         bar.update(adam.steps, goal, f"step {adam.steps:,}")
             reached = array(stack.objective(adam.values))

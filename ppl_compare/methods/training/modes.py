@@ -16,15 +16,18 @@ from ppl_compare.methods.torch_scope import isolated
 from ppl_compare.methods.training import dropout_stack, tuning
 from ppl_compare.methods.training.dropout_stack import DropoutStack
 from ppl_compare.methods.training.loop import Stack, Trained, full_data_loss, train
-from ppl_compare.methods.training.options import Candidate, TrainingOptions, candidates_at
-from ppl_compare.model.torch_namespace import array
+from ppl_compare.methods.training.options import Candidate, GuideOptions, candidates_at
+from ppl_compare.model.namespace import NUMPY
+from ppl_compare.model.torch_namespace import array, tensor
 from ppl_compare.seeds import derive, generator
+
+FINE_RATE = 0.02  # from trained weights, of which the usual rate would leave nothing
 
 
 def modes(
     problem: Problem,
     seed: int,
-    options: TrainingOptions,
+    options: GuideOptions,
     label: str,
     summarise: Callable[[np.ndarray], float] = np.min,
 ) -> tuple[np.ndarray, Trained]:
@@ -43,6 +46,9 @@ def modes(
         if search:
             stack.first_logs = search.values[search.best, network.size :]
         schedule = replace(dropout_stack.SCHEDULE, label=label, summarise=summarise)
+        if (start := options.start) is not None:
+            stack.given = start
+            schedule = replace(schedule, rate=FINE_RATE) if options.restarts == 1 else schedule
         trained = train(stack, options, schedule).after(search, "validation")
         z = array(stack.z(trained.values))
     scale = {"weight_sd": chosen.weight_sd} if network.scales else {}
@@ -51,6 +57,17 @@ def modes(
 
 class _WeightsAlone(DropoutStack):
     """The likelihood's parameters stay where they start."""
+
+    def start(self) -> torch.Tensor:
+        """Only the first replica takes a given start, or an ensemble's members would be alike."""
+        values, network = super().start(), self.network
+        if self.given is not None:
+            named, scales = network.weights(NUMPY, self.given), len(network.scales)
+            rows = [*network.parameters.values()][scales:]
+            weights = np.concatenate([np.ravel(named[row.name] - row.mean) for row in rows])
+            own = slice(scales, network.size)
+            values[0, own] = tensor(weights) / self.to_weights[0, own]
+        return values
 
     def gradient(self, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         found = super().gradient(values, batch)

@@ -1,7 +1,7 @@
 """What is settled before training. It loads no back end, so a run can be planned without."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from ppl_compare.model.networks.base import Network
 MOST_RESTARTS, MOST_VALUES = 1_000, 10**9  # the second is draws × parameters
 FREE_PRODUCTS = 100_000  # rows × parameters that cost less than the overhead of a step
 WEIGHT_SDS = (0.5, 1.4142, 4.0, 12.0)  # tried where the model leaves weight_sd to be learned
+IN_KEY_IF_GIVEN = {"optional": True}  # of an option that stored fits did not have
 FIRST_SHARE = 0.2  # of y's spread: so low that the network tries to explain the data first
 
 
@@ -46,6 +47,15 @@ class TrainingOptions:
     def _draws(self, network: Network) -> int:
         most = MOST_VALUES // network.size
         return require_count("draws", self.draws, 0, most) or network.affordable_draws
+
+
+@dataclass(frozen=True)
+class GuideOptions(TrainingOptions):
+    start: Any = field(default=None, metadata=IN_KEY_IF_GIVEN)  # a z, for the guide's mean
+
+    def checked(self, problem: Problem) -> Self:
+        start = None if self.start is None else problem.vector(self.start, "start")
+        return replace(super().checked(problem), start=start)
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ class ModeOptions:
     batch_size: int = 0
     max_steps: int = TrainingOptions.max_steps
     device: str = "cpu"
+    start: Any = field(default=None, metadata=IN_KEY_IF_GIVEN)  # a z, for the first restart
 
     def checked(self, problem: Problem) -> Self:
         if problem.rows < FOLDS and (problem.likelihood.size or problem.network.scales):
@@ -96,10 +107,10 @@ class ModeOptions:
                 f"least {FOLDS}, or fix them in the model."
             )
         own = self.training(1).checked(problem)
-        return replace(self, batch_size=own.batch_size, max_steps=own.max_steps, device=own.device)
+        return replace(self, **{each.name: getattr(own, each.name) for each in fields(ModeOptions)})
 
-    def training(self, restarts: int) -> TrainingOptions:
-        return TrainingOptions(self.batch_size, self.max_steps, restarts, device=self.device)
+    def training(self, restarts: int) -> GuideOptions:
+        return GuideOptions(self.batch_size, self.max_steps, restarts, 0, self.device, self.start)
 
 
 @dataclass(frozen=True)

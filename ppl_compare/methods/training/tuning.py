@@ -24,7 +24,9 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 from ppl_compare.seeds import stratified_uniform
 
 # Ranking the candidates takes less precision than the fit that is judged.
-SCHEDULE = Schedule("dropout: tuning", rate=0.12, leniency=2.5, slack=0.005, summarise=np.mean)
+SCHEDULE = Schedule(
+    "dropout: tuning", 0.12, leniency=2.5, slack=0.005, summarise=np.mean, share=0.6
+)
 ENOUGH_VALIDATION_ROWS = 150
 HALVING_DRAWS, FINAL_DRAWS = 100, 500
 ENOUGH_FOR_A_NOISE = 400  # validation rows; the few worst of them decide it

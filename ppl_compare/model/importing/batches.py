@@ -27,9 +27,12 @@ class Batch(NamedTuple):
 class Batches:
     """They are read once, so a loader that shuffles cannot part a row from its label."""
 
-    def __init__(self, rows: Any, name: str, seed: int) -> None:
-        self.name = name
+    def __init__(self, rows: Any, name: str, seed: int, labelled: bool = True) -> None:
+        """Unless they must be `labelled`, inputs alone will do, and each row's target is 0."""
+        self.name, self.labelled = name, labelled
         self.count: int | None = None  # of the rows, about, if that is known
+        if not labelled and isinstance(rows, Mapping | np.ndarray | torch.Tensor):
+            rows = rows, _no_targets(rows)
         if _is_pair(rows):
             self.count, rows = len(rows[1]), _sliced(rows[0], rows[1], name)
         elif isinstance(rows, Dataset):
@@ -71,6 +74,9 @@ class Batches:
                 inputs, y = batch[0] if len(batch) == 2 else batch[:-1], batch[-1]
             elif getattr(batch, "y", None) is not None:  # a batch of graphs
                 inputs, y = batch, batch.y
+            elif not self.labelled:
+                inputs = batch[0] if isinstance(batch, tuple | list) else batch
+                y = _no_targets(inputs)
             else:
                 held = (
                     f"the keys {', '.join(map(str, batch))}" if isinstance(batch, Mapping) else ""
@@ -93,6 +99,12 @@ def on_device(inputs: Any, device: torch.device | None, dtype: torch.dtype | Non
     return inputs.to(device) if device and hasattr(inputs, "to") else inputs
 
 
+def typed_like(x: np.ndarray, batch: Batch) -> torch.Tensor:
+    inputs = dict(batch.inputs) if isinstance(batch.inputs, Mapping) else batch.inputs
+    kinds = (each.dtype for each in pytree.tree_leaves(inputs) if torch.is_tensor(each))
+    return torch.tensor(x, dtype=next(kinds, None), device="cpu")
+
+
 def _seeded(rows: Iterable[Any], seed: int) -> Iterator[Any]:
     """Any shuffling or augmentation follows from the seed, and leaves the caller's alone."""
     batches = None
@@ -103,6 +115,11 @@ def _seeded(rows: Iterable[Any], seed: int) -> Iterator[Any]:
         if batch is None:
             return
         yield batch
+
+
+def _no_targets(inputs: Any) -> np.ndarray:
+    first = next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs
+    return np.zeros(len(first))
 
 
 def _array(values: Any) -> np.ndarray:

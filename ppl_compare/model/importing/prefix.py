@@ -1,9 +1,10 @@
 """What a module computes before its first random number is the same in every draw."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -43,6 +44,14 @@ class Prefix:
         """Until the modules' attributes are next reset."""
         for module in self.modules:
             vars(module)["forward"] = self._remembering(module, module.forward)
+
+    @contextmanager
+    def reused(self) -> Iterator[None]:
+        with ExitStack() as scope:
+            for module in self.modules:
+                scope.enter_context(mock.patch.dict(vars(module)))
+            self.reuse()
+            yield
 
     def _remembering(self, module: nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
         def remembered(*arguments: Any, **keywords: Any) -> Any:

@@ -122,9 +122,13 @@ class Runner(nn.Module):
     def _tensor(self, x: np.ndarray) -> torch.Tensor:
         return torch.tensor(x, dtype=torch.float64, device="cpu")
 
+    def shaped(self, x: Any) -> torch.Tensor:
+        """Flat rows as the module takes them, in a copy that it may write to."""
+        rows = x if torch.is_tensor(x) else self._tensor(x)
+        return rows.reshape(len(x), *self.shape).to(self.dtype).clone()
+
     def _called(self, x: torch.Tensor) -> Any:
-        rows = x.reshape(len(x), *self.shape).to(self.dtype).clone()  # the module may write to it
-        return meant(self.module(rows), self.caller.output)
+        return meant(self.module(self.shaped(x)), self.caller.output)
 
     def _parts(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
         found = outputs.by_row(self._called(x), len(x), self.name, self.shared)

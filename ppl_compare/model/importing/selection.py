@@ -13,6 +13,8 @@ import numpy as np
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.operators import ELEMENTWISE
 
+# What a pass yields: outputs with the dropout on or off, and the inputs of a layer.
+DRAW, PLAIN, INPUT = "draw", "plain", "input"
 TRIALS = 24  # each of which has an even chance to show that an output can be negative
 CONVERSIONS: dict[str, Callable[[Namespace, Array], Array]] = {
     "": lambda xp, a: a,
@@ -58,8 +60,11 @@ def ending_of(values: np.ndarray, other: Callable[[int], np.ndarray] | None = No
     return None if low < 0 or high == 0 else "sigmoid" if high <= 1 + 1e-4 else "positive"
 
 
-def linked_values(values: np.ndarray, link: str | None) -> np.ndarray:
-    return linked(lambda name, *given: ELEMENTWISE[name](NUMPY, *given), values, link)
+def linked_values(values: Array, link: str | None, xp: Namespace = NUMPY) -> Array:
+    def do(name: str, first: Array, *others: Any) -> Array:
+        return ELEMENTWISE[name](xp, first, *(xp.like(each, first) for each in others))
+
+    return linked(do, values, link)
 
 
 def linked(do: Callable[..., Any], a: Any, link: str | None) -> Any:
@@ -75,10 +80,12 @@ def linked(do: Callable[..., Any], a: Any, link: str | None) -> Any:
     return a
 
 
-def linked_outputs(heads: list[np.ndarray], links: list[str | None]) -> np.ndarray:
+def linked_outputs(heads: list[Array], links: list[str | None], xp: Namespace = NUMPY) -> Array:
     """The outputs (..., row, output) that a likelihood takes. One head may hold two halves."""
-    heads = np.split(heads[0], 2, axis=-1) if len(links) > len(heads) else heads
-    return np.concatenate([*map(linked_values, heads, links)], axis=-1)
+    if len(links) > len(heads):
+        half = heads[0].shape[-1] // 2
+        heads = [heads[0][..., :half], heads[0][..., half:]]
+    return xp.concatenate([linked_values(*each, xp) for each in zip(heads, links, strict=False)])
 
 
 class Outputs(NamedTuple):

@@ -11,14 +11,17 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ppl_compare.errors import InputError
-from ppl_compare.model.importing import outputs
+from ppl_compare.model.importing import outputs, plain
 from ppl_compare.model.importing.batches import Batch, on_device
 from ppl_compare.model.importing.caller import Caller, Output, brief, likelihood_of, meant
 from ppl_compare.model.importing.masking import generators_kept, seed_all
 from ppl_compare.model.importing.prefix import Prefix, before_any_chance, cloned
+from ppl_compare.model.importing.selection import DRAW, INPUT, PLAIN
 from ppl_compare.model.importing.switches import Census, Site
+from ppl_compare.model.importing.tape import Head, Tape
 
 Parts = dict[str, torch.Tensor]
+Found = dict[tuple[str, str], Any]  # by its kind, and an output's path or a layer's name
 
 
 class Member:
@@ -32,11 +35,16 @@ class Member:
         self.prefix: list[nn.Module] = []
         self.shared: set[str] = set()
         self.dtype: torch.dtype | None = None  # of its floats, if it refuses the batch's own
+        self.layers = plain.Layers()
 
     def settle(self, batch: Batch) -> None:
         """Learn its dropout, its outputs, and what its draws have in common."""
         errors, caller = [], self.caller
-        for self.dtype in (None, caller.dtype if caller else torch.get_default_dtype()):
+        are_whole = torch.is_tensor(batch.inputs) and torch.equal(
+            batch.inputs.long().to(batch.inputs), batch.inputs
+        )
+        usual = caller.dtype if caller else torch.get_default_dtype()
+        for self.dtype in (None, usual, *[torch.long] * are_whole):
             try:
                 if caller:
                     caller.switches.settle(lambda census: self._once(batch, census), len(batch.y))
@@ -56,23 +64,66 @@ class Member:
         self.typed = likelihood_of(found, self.output)
         self.usual = outputs.usual(self._parts(found, batch), self.shared)
         if caller:
+            with self._running(), caller.switches.off():
+                self.layers = plain.layers(self.net, lambda: self._first_output(batch))
             prefix = before_any_chance(lambda census: self._once(batch, census), len(batch.y))
             self.prefix = prefix if prefix and self._is_unchanged_by(prefix, batch) else []
 
-    def draws(
-        self, batch: Batch, count: int, seed: int, kept: Callable[[Parts], Any] | None = None
+    def passes(
+        self, batch: Batch, count: int, seed: int, kept: Callable[[Found], Any], plainly: bool
     ) -> list[Any]:
-        """What is `kept` of each, by default a copy. The module may write to it in the next."""
-        prefix, found = Prefix(self.prefix), []
+        """What is `kept` of each of so many draws; the module may write to it in the next.
+
+        If `plainly`, a pass with the dropout off comes first, with the inputs of its `layers`.
+        """
+        prefix, found = Prefix(self.prefix), list[Any]()
+
+        def one(kind: str, layers: Sequence[str] = ()) -> None:
+            if self.caller:
+                self.caller.states.reset()  # it may keep a mask, or a state, between calls
+                prefix.reuse()
+            with plain.inputs_of(self.net, layers) as seen:
+                parts = self._parts(self._called(inputs), batch)
+            named = ((kind, parts), (INPUT, seen))
+            found.append(kept({(k, name): v for k, own in named for name, v in own.items()}))
+
         with self._running():
-            seed_all(seed, self.device)
             inputs = self._inputs(batch)
+            if plainly and self.caller:
+                seed_all(seed, self.device)
+                with self.caller.switches.off(), plain.DropoutOff():
+                    one(PLAIN, self.layers.names)
+            seed_all(seed, self.device)
             for _ in range(count):
-                if self.caller:
-                    self.caller.states.reset()  # it may keep a mask, or a state, between calls
-                    prefix.reuse()
-                found.append((kept or cloned)(self._parts(self._called(inputs), batch)))
+                one(DRAW)
         return found
+
+    def draws(self, batch: Batch, count: int) -> list[Parts]:
+        found = self.passes(batch, count, 0, cloned, False)
+        return [{path: values for (_, path), values in each.items()} for each in found]
+
+    def in_train_mode(self, batch: Batch) -> list[str] | None:
+        """The submodules to put in train mode for its draws; None if that would do more."""
+        if not (caller := self.caller):
+            return []
+        caller.switches.switched.clear()
+        wanted = self.draws(batch, 1)[0][self.usual[0].path]
+        on = caller.switches.switched | caller.states.stay_training
+        names = [name for name, each in self.net.named_modules() if id(each) in on]
+        with suppress(Exception), caller.states.buffers_kept(), self._running():
+            seed_all(0, self.device)
+            with caller.switches.off(), plain.in_modes(self.net, names):
+                return names if torch.equal(self._first_output(batch), wanted) else None
+        return None
+
+    def trained_part(self, batch: Batch, paths: Sequence[str]) -> Head:
+        """What leads from the inputs of the layer `cut` to these outputs, with its dropout on."""
+        with self._running(), Tape(self.net, str(self.layers.cut)) as tape:
+            parts = self._parts(self._called(self._inputs(batch)), batch)
+            return tape.leading_to([parts[path] for path in paths])
+
+    def _first_output(self, batch: Batch) -> torch.Tensor:
+        return self._parts(self._called(self._inputs(batch)), batch)[self.usual[0].path]
 
     def couples_rows(self, batch: Batch) -> bool:
         """Whether its output for the first row changes with the batch's other rows."""
@@ -82,7 +133,7 @@ class Member:
             return values[[0] * rows] if values.shape[:1] == (rows,) else values
 
         alone = batch._replace(inputs=pytree.tree_map_only(torch.Tensor, first_only, batch.inputs))
-        a, b = (self.draws(each, 1, 0)[0][self.usual[0].path][0] for each in (batch, alone))
+        a, b = (self.draws(each, 1)[0][self.usual[0].path][0] for each in (batch, alone))
         return not torch.allclose(a, b, 1e-3, 1e-3 * float(a.abs().max()), equal_nan=True)
 
     def _is_unchanged_by(self, prefix: list[nn.Module], batch: Batch) -> bool:
@@ -90,7 +141,7 @@ class Member:
 
         def second(modules: list[nn.Module]) -> Parts:
             self.prefix = modules
-            return self.draws(batch, 2, 0)[-1]
+            return self.draws(batch, 2)[-1]
 
         with suppress(Exception):
             quick, plain = second(prefix), second([])
@@ -140,7 +191,10 @@ class Source:
             raise InputError("dropout names a module's submodules; leave it out for a function.")
         dropout = () if self.is_ensemble and dropout is None else dropout
         self.members = [Member(each, output, dropout) for each in nets]
-        self.lead = self.members[0]
+        self.lead, self.is_module = (
+            self.members[0],
+            not self.is_ensemble and isinstance(net, nn.Module),
+        )
         self.name = f"ensemble of {self.lead.name}" if self.is_ensemble else self.lead.name
 
     @property
@@ -162,7 +216,7 @@ class Source:
 
         def varies(member: Member) -> bool:
             member.settle(batch)
-            first, *others = (parts[member.usual[0].path] for parts in member.draws(batch, 3, 0))
+            first, *others = (parts[member.usual[0].path] for parts in member.draws(batch, 3))
             return not member.caller or not all(torch.equal(first, each) for each in others)
 
         return any([*map(varies, self.members)])

@@ -87,6 +87,7 @@ class Switches:
         self.sites: list[Site] = []
         self.left_off: list[str] = []  # the modules whose dropout its owner has switched off
         self.unused: list[str] = []  # those that are random in train mode, but drop no units
+        self.switched: set[int] = set()  # the modules that have met a place that is on
         self._on: dict[Hashable, bool] = {}
         self._met: dict[Hashable, None] = {}
         self._unknown = False  # how a place that has had no trial is set
@@ -101,19 +102,35 @@ class Switches:
             if vars(module)["training"] or vars(module).get(IDENTITY) not in self.allowed:
                 return vars(module)["training"]
             frame = sys._getframe(1)
-            return self._is_on(_place(frame.f_code, frame.f_lasti))
+            if is_on := self._is_on(_place(frame.f_code, frame.f_lasti)):
+                self.switched.add(vars(module)[IDENTITY])
+            return is_on
 
         def put(module: nn.Module, mode: bool) -> None:
             vars(module)["training"] = mode
 
-        for each in self.states.modules:
-            if isinstance(each, torch.jit.ScriptModule):  # its class is its only switch
-                each.training = id(each) in self.allowed and self._is_on(each.original_name)
+        self._set_scripted()
         nn.Module.training = property(get, put)  # type: ignore[assignment]
         try:
             yield
         finally:
             del nn.Module.training
+
+    @contextmanager
+    def off(self) -> Iterator[None]:
+        """Within `applied`."""
+        allowed, self.allowed = self.allowed, set()
+        self._set_scripted()
+        try:
+            yield
+        finally:
+            self.allowed = allowed
+            self._set_scripted()
+
+    def _set_scripted(self) -> None:
+        for each in self.states.modules:
+            if isinstance(each, torch.jit.ScriptModule):  # its class is its only switch
+                each.training = id(each) in self.allowed and self._is_on(each.original_name)
 
     def settle(self, run: Callable[[Census], object], rows: int) -> None:
         """`run` calls the module within the census, and raises if it gives no draw of the rows."""

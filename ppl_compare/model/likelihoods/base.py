@@ -143,6 +143,15 @@ class Likelihood(ABC):
         """Orthonormal rows that span the directions, among the network's outputs, that matter."""
         return np.eye(self.width)
 
+    def rescaled(self, xp: Namespace, f: Array, spread: Array, temperature: Array) -> Array:
+        """Draws (draw, ..., function), `spread` times as far from their mean."""
+        mean = f.mean(0)
+        return self.tempered(xp, mean + spread * (f - mean), temperature)
+
+    def tempered(self, xp: Namespace, f: Array, temperature: Array) -> Array:
+        """If f holds its own noise, as logits do: with that noise so many times as large."""
+        return f
+
     @property
     def given_widths(self) -> tuple[int, ...]:
         """The numbers of outputs that draws from another library may have."""
@@ -205,6 +214,15 @@ class Likelihood(ABC):
     ) -> Array:
         """If it is `quadratic`, the mean of `log_prob` for any f with these moments."""
         raise NotImplementedError
+
+    def slope(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """∂ log p / ∂f, by differences, for a density that has one function for each output."""
+        known, step = np.where(y == y, y, 1.0), 1e-5
+        low, high = (
+            self.log_densities(NUMPY, f.astype(float) + move, known, parameters)
+            for move in (-step, step)
+        )
+        return np.where(y == y, (high - low) / (2 * step), 0)
 
     def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
         """R (row, direction, function), where RᵀR is −∂² log p / ∂f² or its expectation.

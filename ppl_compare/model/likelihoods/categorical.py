@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
-from scipy.special import entr, expit, log_softmax, softmax
+from scipy.special import entr, expit, softmax
 
 from ppl_compare.errors import InputError, require_count
 from ppl_compare.model.likelihoods.base import Likelihood, Parameters, Units
@@ -38,6 +38,9 @@ class Labels(Likelihood):
         if ending == "sigmoid":
             return ["log" if cls.one_hot and width > 1 else "logit"]
         return [{"softmax": "log", "log_softmax": "logits"}.get(ending or "")]
+
+    def tempered(self, xp: Namespace, f: Array, temperature: Array) -> Array:
+        return f / temperature
 
     def resolution(self, x: np.ndarray, y: np.ndarray) -> float:
         return 4.0  # 1/√(p(1 − p)), for a typical row that is classed with confidence
@@ -112,6 +115,9 @@ class Categorical(Labels):
     def log_densities(self, xp: Namespace, f: Array, y: Array, parameters: Parameters) -> Array:
         return y * xp.log_softmax(f)
 
+    def slope(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return y - CategoricalMixture(f).means
+
     def curvature_root(self, f: np.ndarray, y: np.ndarray, parameters: Parameters) -> np.ndarray:
         p = softmax(f, axis=-1)
         return np.sqrt(p)[..., None] * (np.eye(self.outputs) - p[:, None])
@@ -136,12 +142,16 @@ class CategoricalMixture(Predictive):
         """(draw, row, question, answer)."""
         return self.f[:, :, None]
 
-    @cached_property
-    def chances(self) -> np.ndarray:
-        # NumPy sums slowly along a short axis, unless that axis comes first in memory.
+    def _below_the_largest(self) -> np.ndarray:
+        """The logits, with the answers first: NumPy sums slowly along a short last axis."""
         logits = np.moveaxis(self.logits, -1, 0)
         own = logits.copy("C" if len(logits) <= SHORT_AXIS else "K")
         own -= own.max(axis=0)
+        return own
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        own = self._below_the_largest()
         own /= np.exp(own, out=own).sum(axis=0)
         return np.moveaxis(own, 0, -1)
 
@@ -175,14 +185,26 @@ class CategoricalMixture(Predictive):
     def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
         return self.mutual_information, self.entropy
 
+    def doubts(self) -> Columns:
+        return {"entropy": self.ambiguity, "mutual_information": self.mutual_information.sum(-1)}
+
+    def errors(self, y: np.ndarray) -> np.ndarray:
+        answers = self.answers(y)
+        return (self.probabilities.argmax(axis=-1) != answers) + 0 * answers
+
+    @property
+    def expected_errors(self) -> np.ndarray:
+        return 1 - self.probabilities.max(axis=-1)
+
     def answers(self, y: np.ndarray) -> np.ndarray:
         """The position of each observed answer, (row, question)."""
         return y.reshape(len(y), -1).astype(float)
 
     def log_densities(self, y: np.ndarray) -> np.ndarray:
-        answers = self.answers(y)
-        at = np.nan_to_num(answers).astype(int)[None, ..., None]
-        return np.take_along_axis(log_softmax(self.logits, axis=-1), at, -1)[..., 0] + 0 * answers
+        answers, below = self.answers(y), self._below_the_largest()
+        at = np.nan_to_num(answers).astype(int)[None, None]
+        own = np.take_along_axis(below, at, 0)[0]
+        return own - np.log(np.exp(below, out=below).sum(axis=0)) + 0 * answers
 
     def columns(self, outputs: Sequence[Any], level: float) -> Columns:
         probabilities = self.probabilities[:, 0]
@@ -201,7 +223,7 @@ class CategoricalMixture(Predictive):
     def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
         """A set always holds the likeliest answer."""
         p, names = self.probabilities, np.array([*map(_quoted, labels)])
-        inside = (-p <= limits[:, None]) | (p == p.max(axis=-1, keepdims=True))
+        inside = (-p <= limits) | (p == p.max(axis=-1, keepdims=True))
         sets = [[SEPARATOR.join(names[own]) for own in row] for row in inside]
         return {"set": np.array(sets, object)}
 

@@ -52,6 +52,10 @@ class Heteroscedastic(Location):
             second = xp.log(xp.softplus(floor)) + (second - floor)
         return xp.concatenate([mean, second / power])
 
+    def tempered(self, xp: Namespace, f: Array, temperature: Array) -> Array:
+        mean, log_sd = self._halves(f)
+        return xp.concatenate([mean, log_sd + xp.log(temperature)])
+
     def f_units(self, units: Units) -> Units:
         return Units((*units.mean, *np.log(units.sd)), (*units.sd, *[1.0] * self.outputs))
 

@@ -59,7 +59,7 @@ class Predictive(ABC):
 
     @abstractmethod
     def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
-        """The values whose score is within each target's limit, as columns (row, target)."""
+        """The values whose score is within `limits` (row, target, label or 1), as (row, target)."""
 
     @property
     def chances(self) -> np.ndarray | None:
@@ -74,6 +74,19 @@ class Predictive(ABC):
     @abstractmethod
     def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
         """The part that is about f, and the whole: variances or entropies, each (row, target)."""
+
+    @abstractmethod
+    def doubts(self) -> Columns:
+        """Two scores of each row, by name: all its uncertainty, and the part that is about f."""
+
+    @abstractmethod
+    def errors(self, y: np.ndarray) -> np.ndarray:
+        """(row, target): 1 for a wrong label, or a number's absolute error; NaN for a blank."""
+
+    @property
+    @abstractmethod
+    def expected_errors(self) -> np.ndarray:
+        """About what it expects those to be."""
 
     @abstractmethod
     def squared_errors(self, y: np.ndarray) -> np.ndarray:
@@ -144,6 +157,17 @@ class NumericPredictive(Predictive):
     def uncertainty(self) -> tuple[np.ndarray, np.ndarray]:
         return self.function_sd**2, self.sd**2
 
+    def doubts(self) -> Columns:
+        of_f, whole = (np.sqrt(each.mean(axis=-1)) for each in self.uncertainty())
+        return {"predictive_sd": whole, "function_sd": of_f}
+
+    def errors(self, y: np.ndarray) -> np.ndarray:
+        return np.abs(self.mean - y)
+
+    @property
+    def expected_errors(self) -> np.ndarray:
+        return math.sqrt(2 / math.pi) * self.sd
+
     def pit(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """P(Y < y) and P(Y ≤ y), between which lies the probability integral transform."""
         return (below := self.cdf(y)), below
@@ -193,7 +217,7 @@ class NumericPredictive(Predictive):
 
     def conforming(self, limits: np.ndarray, level: float, labels: Sequence[Any]) -> Columns:
         middle, half = self._middle_and_half(level)
-        return {"lower": middle - limits * half, "upper": middle + limits * half}
+        return {"lower": middle - limits[..., 0] * half, "upper": middle + limits[..., 0] * half}
 
     def squared_errors(self, y: np.ndarray) -> np.ndarray:
         return (self.mean - y) ** 2

@@ -179,6 +179,10 @@ class Network(ABC):
         """The names of the last weight matrix, and of the parameters after it."""
         return last_layer_of([row for row in self.parameters.values() if not row.positive])
 
+    def features(self, xp: Namespace, weights: Weights, x: Array) -> Array | None:
+        """The inputs (row, unit) of its last dense layer, if any, under weights (1, ...)."""
+        return None
+
     # Hints. They bear on speed, messages and plots alone.
 
     @property

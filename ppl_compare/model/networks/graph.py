@@ -120,7 +120,7 @@ class Graph(Network):
         def flat(values: Array, rank: int) -> Array:
             """With one leading axis."""
             core = tuple(values.shape[values.ndim - rank :])
-            if math.prod(values.shape) > math.prod(core):
+            if math.prod(values.shape[: values.ndim - rank]) > 1:
                 values = xp.library.broadcast_to(values, (*lead, *core))
             return values.reshape((-1, *core))
 
@@ -199,6 +199,15 @@ class Graph(Network):
         inputs = (self.nodes[each] for node in self.nodes for each in node.inputs)
         names = [node.settings["name"] for node in inputs if node.operator == "parameter"]
         return last_layer_of([self.parameters[name] for name in dict.fromkeys(names)])
+
+    def features(self, xp: Namespace, weights: Weights, x: Array) -> Array | None:
+        of_rows = self.downstream(lambda node: node.operator == "input")
+        dense = (node.inputs for node in reversed(self.nodes) if node[0] in ("linear", "matmul"))
+        if (
+            at := next((a for a, w, *_ in dense if a in of_rows and w not in of_rows), None)
+        ) is None:
+            return None
+        return self.evaluate(xp, weights, x[None], (), [at])[at].reshape((x.shape[0], -1))
 
     def find_tokens(self, row: np.ndarray) -> list[int]:
         """The inputs that reach an embedding or become integers, which a NaN in each reveals."""

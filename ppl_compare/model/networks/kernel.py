@@ -8,53 +8,55 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.layers import Layers
 
 NODES = 6  # of the quadrature for tanh and sigmoid, whose error is then under 1e-5 at any scale
 BLOCK = 30_000  # entries worked at once, so that they stay in the processor's cache
 
-# From the sums' covariance and their two variances to E[σ(a) σ(a′)].
-Expectation = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# From NumPy or torch, the sums' covariance and their two variances to E[σ(a) σ(a′)].
+Expectation = Callable[[Any, Array, Array, Array], Array]
 
 
-def _relu(c: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
+def _relu(xp: Any, c: Array, v: Array, w: Array) -> Array:
     """The arc-cosine kernel (Cho and Saul, 2009)."""
-    sine = np.sqrt((v * w - c * c).clip(0))
-    return (sine + c * np.arctan2(sine, -c)) / (2 * math.pi)
+    sine = xp.sqrt((v * w - c * c).clip(0))
+    return (sine + c * xp.arctan2(sine, -c)) / (2 * math.pi)
 
 
-def _tanh(c: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
+def _tanh(xp: Any, c: Array, v: Array, w: Array) -> Array:
     """tanh(a) is the mean of 2 Φ(a / s) − 1 over Kolmogorov's distribution of s.
 
     Each pair of scales has a closed form (Williams, 1997). A quadrature over the sums themselves
     would need ever more nodes as they grow.
     """
-    scales, weights = _kolmogorov_rule()
-    total = np.zeros(c.shape)
+    scales, weights = (each.tolist() for each in _kolmogorov_rule())
+    total = 0 * c
     for first, weight in zip(scales, weights, strict=True):
-        left = c / np.sqrt(first**2 + v)
+        left = c / xp.sqrt(first**2 + v)
         for second, other in zip(scales, weights, strict=True):
-            total += weight * other * np.arcsin((left / np.sqrt(second**2 + w)).clip(-1, 1))
+            total += weight * other * xp.arcsin((left / xp.sqrt(second**2 + w)).clip(-1, 1))
     return 2 / math.pi * total
 
 
-def _sigmoid(c: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
-    return (1 + _tanh(c / 4, v / 4, w / 4)) / 4
+def _sigmoid(xp: Any, c: Array, v: Array, w: Array) -> Array:
+    return (1 + _tanh(xp, c / 4, v / 4, w / 4)) / 4
 
 
-def _gelu(c: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
+def _gelu(xp: Any, c: Array, v: Array, w: Array) -> Array:
     """Stein's lemma, twice, on a a′ times the indicator of an orthant."""
     rest = (1 + v + w) + (v * w - c * c).clip(0)
     tangents = v * w + c * c * (1 - v * w) / ((1 + v) * (1 + w))
-    return (tangents / np.sqrt(rest) + c * np.arctan2(np.sqrt(rest), -c)) / (2 * math.pi)
+    return (tangents / xp.sqrt(rest) + c * xp.arctan2(xp.sqrt(rest), -c)) / (2 * math.pi)
 
 
-def _cosine(c: np.ndarray, v: np.ndarray, w: np.ndarray) -> np.ndarray:
+def _cosine(xp: Any, c: Array, v: Array, w: Array) -> Array:
     """For units √2 cos(a + phase), with uniform phases: the squared-exponential kernel."""
-    return np.exp(np.minimum(c - (v + w) / 2, 0))
+    return xp.exp((c - (v + w) / 2).clip(None, 0))
 
 
 EXPECTATIONS: dict[str, Expectation] = {
@@ -74,6 +76,7 @@ class Kernel:
     weight_sds: tuple[float, ...]  # one for each weight layer
     bias_sd: float  # 0 without biases
     share: float = 1.0  # of the last sums' covariance that each output of f has
+    xp: Namespace = NUMPY
 
     @classmethod
     def of(cls, network: Layers, learned: Sequence[float] = (), share: float = 1.0) -> "Kernel":
@@ -86,12 +89,17 @@ class Kernel:
         """K: the mean product of the last hidden layer's units, or of the inputs without one."""
         products = x @ other.T / x.shape[1]
         left, right = self._variances(x)[:-1], self._variances(other)[:-1]
+        if self.xp is not NUMPY:
+            return self._through_layers(products, left, right)
         rows = max(1, BLOCK // max(len(other), 1))
-        for start in range(0, len(x), rows):
-            part = slice(start, start + rows)
-            for sd, v, w in zip(self.weight_sds, left, right, strict=False):
-                sums = sd**2 * products[part] + self.bias_sd**2
-                products[part] = EXPECTATIONS[self.activation](sums, v[part, None], w)
+        for part in (slice(start, start + rows) for start in range(0, len(x), rows)):
+            products[part] = self._through_layers(products[part], [v[part] for v in left], right)
+        return products
+
+    def _through_layers(self, products: Array, left: list[Array], right: list[Array]) -> Array:
+        for sd, v, w in zip(self.weight_sds, left, right, strict=False):
+            sums = sd**2 * products + self.bias_sd**2
+            products = EXPECTATIONS[self.activation](self.xp.library, sums, v[:, None], w)
         return products
 
     def covariance(self, x: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -103,10 +111,12 @@ class Kernel:
 
     def _variances(self, x: np.ndarray) -> list[np.ndarray]:
         """Of the sums of each weight layer."""
-        found = [self.weight_sds[0] ** 2 * (x * x).mean(axis=1) + self.bias_sd**2]
+        found = [self.weight_sds[0] ** 2 * (x * x).mean(1) + self.bias_sd**2]
         for sd in self.weight_sds[1:]:
             v = found[-1]
-            found.append(sd**2 * EXPECTATIONS[self.activation](v, v, v) + self.bias_sd**2)
+            found.append(
+                sd**2 * EXPECTATIONS[self.activation](self.xp.library, v, v, v) + self.bias_sd**2
+            )
         return found
 
 

@@ -78,6 +78,10 @@ class Layers(Network):
         h = self.last_inputs(xp, weights, x, masks)
         return self.sums(weights, self.depth - 1, h, masks).mT
 
+    def features(self, xp: Namespace, weights: Weights, x: Array) -> Array:
+        h = self.last_inputs(xp, weights, x, ()).mT
+        return h.reshape(h.shape[-2:])
+
     def last_inputs(self, xp: Namespace, weights: Weights, x: Array, masks: Masks) -> Array:
         """(..., unit, row), before their mask. Layers are narrow; long rows vectorise better."""
         h = self.convolved(xp, weights, x).mT

@@ -100,7 +100,7 @@ def recurrence(xp: Namespace, *arrays: Array, cell: str) -> Array:
     here, so that each gate is one block of memory.
     """
     (x, w, u, b, hidden_b, *state), join = arrays, xp.library.concatenate
-    (draws, rows), batch, size = _alike(xp, arrays)[0].shape[:2], x.shape[3], u.shape[-1]
+    (draws, rows), batch, size = _lead(xp, arrays), x.shape[3], u.shape[-1]
     axes = [draws] * (draws > 1)
 
     def rows_last(a: Array) -> Array:
@@ -140,8 +140,13 @@ def recurrence(xp: Namespace, *arrays: Array, cell: str) -> Array:
     return xp.library.moveaxis(found.reshape((-1, draws, rows, batch, size)), 0, 2)
 
 
+def _lead(xp: Namespace, parts: Sequence[Array]) -> tuple[int, int]:
+    """The draws and the rows. NumPy's own function would fix an exported number of rows."""
+    return xp.library.broadcast_shapes(*(part.shape[:2] for part in parts))
+
+
 def _alike(xp: Namespace, parts: Sequence[Array]) -> list[Array]:
-    lead = np.broadcast_shapes(*(part.shape[:2] for part in parts))
+    lead = _lead(xp, parts)
     return [xp.library.broadcast_to(part, (*lead, *part.shape[2:])) for part in parts]
 
 

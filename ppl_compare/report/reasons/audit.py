@@ -52,11 +52,13 @@ def reading(finding: Finding) -> str:
     rates = defaultdict(list)
     for site in facts["dropout"]:
         rates["by hand" if site["rate"] is None else f"at {site['rate']:g}"].append(
-            site["module"] or "its own forward"
+            f"layer {name}" if (name := site["module"]).isdecimal() else name or "its own forward"
         )
-    where = "; ".join(f"{rate} in {listed(names, 3)}" for rate, names in rates.items())
-    said += [f"Dropout is on {where}."] * bool(where)
-    said.append(f"It has {facts['draws']:,} draw{'s' * (facts['draws'] > 1)}.")
+    where = "; ".join(
+        f"{rate} in {listed(dict.fromkeys(names), 2)}" for rate, names in rates.items()
+    )
+    draws = f"{facts['draws']:,} draw{'s' * (facts['draws'] > 1)}"
+    said.append(f"Dropout is on {where}, for {draws}." if where else f"It has {draws}.")
     if facts["coupled"]:
         said.append("Rows affect one another within a batch, so its scores depend on the batches.")
     if count := facts["unlabelled"]:

@@ -23,12 +23,17 @@ UNTESTED = {
 
 
 def reason(finding: Finding, brief: bool = False) -> str:
-    """If `brief`, without the confidence interval."""
+    """If `brief`, for the first screen."""
     rate, details = finding.criterion, finding.details
     if rate is None:
         return UNTESTED[finding.cause].format(**details)
+    if brief and finding.verdict == "calibrated":
+        useless = " A constant's do too, so that shows no skill." * details["constant_passes"]
+        return f"For example, {_measured(rate, brief)}.{useless}"
     word = {"calibrated": _calibrated, "miscalibrated": _miscalibrated, "inconclusive": _undecided}
     said = word[str(finding.verdict)](rate, _measured(rate, brief), details)
+    if brief and finding.verdict == "inconclusive":
+        return f"Too few rows to tell. {said[1]}"
     copies = f"Test rows that repeat another row were left out ({details['copies']:,})."
     return " ".join(filter(None, [*said, copies * bool(details["copies"])]))
 

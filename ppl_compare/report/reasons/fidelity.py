@@ -95,6 +95,8 @@ class Reason:
         return {
             "unconverged": "The fit has not converged, so the method may not be to blame.",
             "fixed_reference": "The reference does not vary at any of the probe points.",
+            "masks_by_row": "It matches at each point, but its rows have masks of their own, so "
+            "how they vary together is not judged; name the head alone in dropout=.",
             "no_test_rows": "There are no test rows to predict.",
             "may_have_seen": MAY_HAVE_SEEN,
         }[finding.cause]

@@ -1,45 +1,96 @@
 """What to use, or else what is known of each method."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ppl_compare.checks.finding import Finding
 from ppl_compare.checks.recommendation import Standing
-from ppl_compare.report.tables import best_first, least_covered, worst_distance
+from ppl_compare.posterior.record import HEAD, NETWORK, PLAIN, SCALED
+from ppl_compare.report.reasons.uses import purpose
+from ppl_compare.report.tables import best_first, least_covered, number, worst_distance
 
-SHARES_BIAS = "langevin"  # with a provisional reference, which runs the same dynamics
 Standings = Mapping[str, Standing]
+NONE = {
+    "none_beats_constant": "No method is recommended, for none predicts better than a constant.",
+    "no_candidate": "No method was fitted besides the reference.",
+    "unproven": "No method is recommended, for want of a certified reference, or of test rows on "
+    "which to compare methods that can be served.",
+}
+REMEDIES = {
+    NETWORK: "Keep MC dropout as it is",
+    PLAIN: "Turn MC dropout off, and use the plain network",
+    HEAD: "Use head, the last layer's posterior, which takes one forward pass",
+}
 
 
-def reason(finding: Finding, entries: Mapping[str, Any]) -> str:
+def reason(finding: Finding, entries: Mapping[str, Any], brief: bool = False) -> str:
     """`entries` are the summary's `methods`, whose figures it quotes."""
-    others, details = finding.criterion, finding.details
-    match finding.cause:
-        case "none_beats_constant":
-            said = ["No method is recommended, for none predicts better than a constant."]
-        case "no_candidate":
-            said = ["No method was fitted besides the reference."]
-        case "unproven":
-            said = _unproven(others, entries, details["grade"] == "provisional")
-        case "none_passes":
-            said = _none_passes(others, entries, details["reference"])
-        case _:
-            said = [
-                f"Use {finding.verdict}: it is the cheapest to fit of the methods that are "
-                "faithful and not miscalibrated.",
-                "The test rows could not decide its calibration."
-                * (others[finding.verdict].calibration == "inconclusive"),
-                _listing("Also passing", details["also"]),
-            ]
-    return " ".join(filter(None, said))
+    others, details, name = finding.criterion, finding.details, finding.verdict
+    if finding.cause == "none_passes":
+        return " ".join(_none_passes(others, entries, details["reference"])[: 2 if brief else None])
+    if name is None:
+        return NONE[finding.cause]
+    said = [f"{_advice(name, entries)}."]
+    if finding.cause == "passes":
+        said.append("It is the cheapest to fit of those that are faithful and not miscalibrated.")
+    elif brief:
+        said.append("The evidence is the held-out rows.")
+    else:
+        said += [
+            "No method is both faithful and sound. "
+            * (details["grade"] == "certified")
+            + "The evidence is the held-out rows: of the methods that no other clearly beats in "
+            "log-likelihood, it is the cheapest to serve"
+            + " that is not miscalibrated" * (finding.cause == "held_out")
+            + "."
+        ]
+    if finding.cause == "all_miscalibrated":
+        said.append("It is still miscalibrated, so predict with --conformal.")
+    better = defaultdict(list)
+    for use, other in details["by_use"].items():
+        better[other].append(purpose(use))
+    said += [
+        f"For {' and '.join(own)}, {other} is better."
+        for other, own in better.items()
+        if other != name
+    ]
+    if brief:
+        return " ".join(said)
+    if (gain := details["gain"]) and gain.half_width < float("inf"):
+        low, high = (number(each, 2) for each in gain.interval)
+        said.append(
+            f"It gains {number(gain.value, 2)} nats a row on your network (99% interval, allowing "
+            f"for the choice: {low} to {high})."
+        )
+    if others[name].calibration == "inconclusive":
+        said.append("The test rows could not decide its calibration.")
+    return " ".join([*said, _listing("Also passing", details.get("also", ()))]).strip()
+
+
+def _advice(name: str, entries: Mapping[str, Any]) -> str:
+    if NETWORK not in entries or name != SCALED:
+        return REMEDIES.get(name, f"Use {name}") if NETWORK in entries else f"Use {name}"
+    settings = entries[name]["settings"]
+    if "spread" not in settings:
+        off = "Turn MC dropout off, and divide" if PLAIN in entries else "Divide"
+        return f"{off} the logits by a temperature of {settings['temperature']:.2f} (scaled)"
+    scales = " and ".join(
+        f"a {key} of {settings[key]:.2f}" for key in ("spread", "temperature") if key in settings
+    )
+    return f"Use scaled: your network's draws, with {scales}"
 
 
 def _none_passes(others: Standings, entries: Mapping[str, Any], reference: Standing) -> list[str]:
     name, entry = next(iter(best_first(entries).items()))
     said = ["No method is both faithful and not miscalibrated."]
+    if reference.miscalibrated:
+        said.append("HMC is miscalibrated too, so change the model rather than the method.")
+    else:
+        said.append("HMC's own draws are certified, and can be used.")
     faithful = [name for name, each in others.items() if each.faithful]
     if useless := [name for name in faithful if not others[name].miscalibrated]:
-        said = [_listing("Faithful, but no better than a constant", useless)]
+        said[0] = _listing("Faithful, but of no use, or known only at some points", useless)
     elif faithful:
         said.append(_listing("Faithful but miscalibrated", faithful))
     elif (covered := least_covered(entry)) is not None:
@@ -48,28 +99,7 @@ def _none_passes(others: Standings, entries: Mapping[str, Any], reference: Stand
             f"The nearest is {name}, which is {word}: at worst, its 95% intervals cover "
             f"{covered:.0%} of HMC's draws, and its distance is {worst_distance(entry):.2f}."
         )
-    if reference.miscalibrated:
-        return [*said, "HMC is miscalibrated too, so change the model rather than the method."]
-    return [*said, "HMC's own draws are certified, and can be used."]
-
-
-def _unproven(others: Standings, entries: Mapping[str, Any], provisional: bool) -> list[str]:
-    left = [name for name, each in others.items() if not (each.unfaithful or each.miscalibrated)]
-    calibrated = [name for name in left if others[name].calibration == "calibrated"]
-    scored = [name for name in left if entries[name]["log_likelihood"] is not None]
-    best = sorted(scored, key=lambda name: -entries[name]["log_likelihood"])[:1]
-    lack = "A provisional reference cannot" if provisional else "There is no graded reference to"
-    return [
-        f"{lack} show that any method is faithful.",
-        _listing("Unfaithful", [name for name, each in others.items() if each.unfaithful]),
-        _listing("Miscalibrated", [name for name, each in others.items() if each.miscalibrated]),
-        _listing("Not ruled out, cheapest first", left) or "None is left.",
-        _listing("Of those, calibrated on the test rows", calibrated),
-        _listing("Not converged", [name for name in left if not entries[name]["converged"]]),
-        _listing("Their best test log-likelihood", best) * (len(scored) > 1),
-        f"{SHARES_BIAS} shares this reference's bias, so their agreement is no evidence for it."
-        * (provisional and SHARES_BIAS in left),
-    ]
+    return said
 
 
 def _listing(heading: str, names: Sequence[str]) -> str:

@@ -1,0 +1,1 @@
+"""Whether uncertainty helps with what it is used for: referral, novelty, shift and choice."""

@@ -1,0 +1,1 @@
+"""Posteriors as torch modules. Each part maps inputs to f (draw, row, function)."""

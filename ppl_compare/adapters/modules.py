@@ -159,9 +159,9 @@ class Trained:
 
         def at(x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
             found = collector.collect(batches(np.resize(x, (max(len(x), 2), x.shape[1]))), 0)
-            features = found.of(INPUT).get(source.lead.layers.last)  # type: ignore[arg-type]
+            features = source.lead.layers.features(found.of(INPUT))
             f = self.reading.f(found.of(PLAIN), self.problem.likelihood)[:, : len(x)]
-            return f, None if features is None else features[0, : len(x)]
+            return f, None if features is None else features[: len(x)]
 
         sets = [*points()][::-1]  # a row takes its value from the last
         f, features = zip(*map(at, sets), strict=True)

@@ -27,6 +27,7 @@ from ppl_compare.model.namespace import NUMPY
 
 UNLABELLED = -100  # torch's own mark
 MARKS = (-1, 255)  # which others often use
+MOST_ABSENT = 0.4  # of the probability, on classes that no row has
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,17 @@ class _Reader:
                     f"{found}, which may count from 1. If so, subtract 1 from them; if the label 0 "
                     f"only happens to be absent, state {fix}."
                 )
+        chances = outputs if ending == "softmax" else softmax(outputs, axis=1)
+        on_others = 1 - chances[:, np.isin(np.arange(width), seen)].sum(axis=1).mean()
+        # Where each class that is there has many rows, few rows can be of any other.
+        is_complete = len(self.rows) >= FEWEST_ROWS * len(seen)
+        is_stated = self.spec.stated or self.outputs.is_stated
+        if is_complete and on_others > MOST_ABSENT and not is_stated:
+            raise InputError(
+                f"{found}, yet it would give {on_others:.0%} to the other classes. If the outputs "
+                "are of several members or steps, give output=, a function to one set of logits; "
+                f"if they are classes, state {fix}."
+            )
         if len(seen) < width and head == self.outputs.usual[0]:
             notify(
                 f"The labels are taken as positions, from 0, among the network's {width:,} "

@@ -184,8 +184,7 @@ class Stream:
         return [found for _, found in self.sets.values()]
 
     def _features(self, found: Collected) -> Any:
-        each = found.of(INPUT).get(self.collector.source.lead.layers.last)  # type: ignore[arg-type]
-        return None if each is None else each[0]
+        return self.collector.source.lead.layers.features(found.of(INPUT))
 
     def _f(self, kind: str) -> np.ndarray:
         each = [self.reading.f(found.of(kind), self.problem.likelihood) for found in self._found]

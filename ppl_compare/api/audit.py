@@ -30,7 +30,6 @@ from ppl_compare.data.groups import with_groups
 from ppl_compare.data.probes import held_out_probes
 from ppl_compare.errors import InputError, notify, noting, require_count, require_positive
 from ppl_compare.methods.head import Rows
-from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import require_method_name
 from ppl_compare.methods.sampling import cost
 from ppl_compare.model.likelihoods.spec import NOISE
@@ -311,7 +310,7 @@ class Audit:
         comparison = self.comparison
         bars.notice(first_line(comparison.problem))
         given, known, skipped = self._before_any_reference(cache)
-        obstacle = self.obstacle or _beyond_the_budget(comparison.plans[REFERENCE], cache)
+        obstacle = self.obstacle or self._beyond_the_budget(cache)
         if obstacle and not self.obstacle:
             notify(obstacle)
             plans = {name: plan for name, plan in comparison.plans.items() if name != REFERENCE}
@@ -338,6 +337,25 @@ class Audit:
             found["sensitivity"] = audit_prior.sensitivity(comparison, network, others, verdict)
         summary = result.summary | {"run": self.identity, "audit": of_audit(found)}
         return replace(result, summary=summary, posteriors=fits)
+
+    def _beyond_the_budget(self, cache: Cache) -> str | None:
+        """A reference that is already stored needs none."""
+        from ppl_compare.methods import hmc
+
+        plans = self.comparison.plans
+        if cache.holds(plan := plans[REFERENCE]):
+            return None
+        problem, budget = plan.problem, plan.options.budget
+        size = problem.network.size, problem.rows
+        if (seconds := cost.least_seconds(problem.network.row_cost, problem.rows)) > budget:
+            return cost.too_slow(*size, seconds, budget)
+        # Other methods share the reference's prior, so one pool can convict them.
+        unstated = self.prior.cause not in ("implied", "stated") and len(plans) == 1
+        pools = audit_prior.POOLS_TO_DECIDE if unstated else 1
+        with bars.bar("timing hmc") as bar:
+            bar.update(0, 1)
+            seconds = hmc.least_seconds(problem, plan.seed, plan.options, pools)
+        return cost.too_slow(*size, seconds, budget, unstated) if seconds > budget else None
 
     def _before_any_reference(
         self, cache: Cache
@@ -423,20 +441,3 @@ def _points(trained: Trained, comparison: Comparison) -> list[np.ndarray]:
     lines = [line.x for line in plain_slices(train, trained.problem.encoding)]
     others = [each.x for each in comparison.others.values()]
     return [*held_out, *others, train.spaced(SAMPLED_ROWS).x, *comparison.probes.values(), *lines]
-
-
-def _beyond_the_budget(plan: Plan, cache: Cache) -> str | None:
-    """A reference that is already stored needs none."""
-    from ppl_compare.methods import hmc
-
-    problem, budget = plan.problem, plan.options.budget
-    if cache.holds(plan):
-        return None
-    seconds = cost.least_seconds(problem.network.row_cost, problem.rows)
-    if seconds <= budget:  # then it is worth compiling, to measure this machine
-        seconds = hmc.least_seconds(problem, plan.seed, plan.options)
-    return (
-        cost.too_slow(problem.network.size, problem.rows, seconds, budget)
-        if seconds > budget
-        else None
-    )

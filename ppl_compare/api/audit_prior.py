@@ -12,7 +12,7 @@ from ppl_compare.api.comparison import Comparison
 from ppl_compare.api.rivals import vectors
 from ppl_compare.checks.finding import Finding
 from ppl_compare.data.problem import Problem
-from ppl_compare.errors import InputError, require_positive
+from ppl_compare.errors import InputError, noting, require_positive
 from ppl_compare.methods.plan import Plan
 from ppl_compare.model.fields import from_table
 from ppl_compare.model.likelihoods.registry import read_spec
@@ -26,6 +26,8 @@ from ppl_compare.store.cache import Cache
 
 IMPLIED_FACTOR, CHOSEN_FACTOR = 3, 2  # times narrower and wider, of the other priors
 LEAST_SHARE = 0.05  # of the budget, for each of those, however much the reference took
+# Under a prior of our choice, five pools must each run about eight times the shortest to settle.
+POOLS_TO_DECIDE = 40
 FEWEST_DRAWS = 150  # a chain
 USUAL = 4  # times larger or smaller than 1: sizes for which the default priors are made
 
@@ -95,9 +97,10 @@ def beside_other_priors(
         )
         if BEGAN_IN in reference.checkpoint:  # chains from the prior would miss that mode again
             options["rivals"] = vectors(reference.take(draws=-1), problem)
-        other = found[name] = _bare(
-            cache.fit(Plan.of(problem, REFERENCE, plan.seed, options)), chosen
-        )
+        with noting(quietly=True):  # that its share of the budget is small is no news
+            fit = cache.fit(Plan.of(problem, REFERENCE, plan.seed, options))
+        other = found[name] = _bare(fit, chosen)
+        del fit
         said = "sampled, to measure the choice of prior." if chosen else other.record.status
         progress.notice(
             f"hmc, {name.replace('_', ', ')} prior ({other.record.seconds:.0f} s): {said}"

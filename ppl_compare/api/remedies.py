@@ -19,7 +19,7 @@ from ppl_compare.store.cache import Cache
 from ppl_compare.store.keys import digest
 
 MOST_VALUES = 50_000_000  # of the features of the training rows
-NO_LAYER = "It ends in no dense layer whose inputs are known for each target."
+NO_LAYER = "It ends in no dense layer that is applied once to each row, pixel or token."
 
 
 def scaled(network: Posterior, plain: Posterior | None, split: Split) -> Posterior | None:

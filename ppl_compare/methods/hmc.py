@@ -34,6 +34,7 @@ from ppl_compare.reference.provisional import KEPT, graded, is_settled
 CHECKPOINT_SECONDS = 30
 MOST_CHAINS = 1_000
 WORTH_TELLING = 5  # seconds
+PILOT = 3  # transitions
 MOVED = (
     "The chains began in a mode that holds the posterior's mass, which chains from the prior miss."
 )
@@ -102,10 +103,23 @@ def held_against(
 
 
 @one_blas_thread()
-def least_seconds(problem: Problem, seed: int, options: Options) -> float:
-    """For a reference of either grade. What this compiles is kept for the fit."""
-    run = _Run(problem, seed, options, None, time.monotonic)
-    return min(run.pace * run.exact.fewest_left(), run.pool_seconds)
+def least_seconds(
+    problem: Problem, seed: int, options: Options, pools: float = 1, clock: Clock = time.monotonic
+) -> float:
+    """For exact chains, or for so many of the shortest pool. What it compiles is kept for the fit.
+
+    If the pools do not fit the budget, a few transitions measure the chains' real pace.
+    """
+    run = _Run(problem, seed, options, None, clock)
+    exact, pace, fewest = run.exact, run.pace, run.exact.fewest_left()
+    pooled = forecast.POOL_OVERHEAD + pools * (run.pool_seconds - forecast.POOL_OVERHEAD)
+    if pools > 1 and pace * fewest <= options.budget < pooled:
+        while exact.state.adaptation.iteration < WINDOW + 2:  # the first are short, for they anneal
+            exact.advance(2)
+        began = clock()
+        exact.advance(PILOT)
+        pace = max(pace, (clock() - began) / PILOT)
+    return min(pace * fewest, pooled)
 
 
 def can_go_on(earlier: HMCPosterior, options: Options) -> bool:

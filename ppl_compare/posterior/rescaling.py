@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.fingerprints import original_rows, row_hashes
@@ -17,6 +18,7 @@ from ppl_compare.posterior.remedy import SCALES, SPREAD, TEMPERATURE, Remedy
 FOLDS, SAMPLED_ROWS = 5, 500
 MOST_ROWS = 20_000  # held out; in a small sample, one outlier more or less would set the noise
 MOST_DRAWS, FEWEST_DRAWS, MOST_VALUES = 200, 50, 500_000
+NUDGE = 1e-6
 SCALE_SD = 1.5  # of the logarithms of the scales; rows with no error would take a temperature to 0
 
 
@@ -86,15 +88,28 @@ class Free:
         observed = encoding.observed(y)
         fixed = {n: np.multiply(v, self.posterior.unit(n)) for n, v in likelihood.fixed.items()}
 
-        def loss(logs: np.ndarray) -> float:
+        owners = np.repeat([*self.names], [*self.names.values()])
+        are_scales = np.isin(owners, SCALES)
+
+        def densities(logs: np.ndarray) -> np.ndarray:
             own = fixed | self.named(logs)
             scales = [own.pop(name, np.ones(1)).item() for name in SCALES]
             draws = f if scales == [1, 1] else likelihood.rescaled(NUMPY, f, *scales)
-            predictive = likelihood.predictive(
-                draws, {n: np.array(v)[None, None] for n, v in own.items()}
-            )
-            penalty = np.square(np.log(scales) / SCALE_SD).sum() / 2 / len(y)
-            return penalty - float(predictive.log_scores(observed)["joint"].mean())
+            named = {name: np.array(values)[None, None] for name, values in own.items()}
+            each = likelihood.predictive(draws, named).log_densities(observed)
+            return np.where(np.isnan(observed).reshape(len(y), -1), 0, each)
+
+        def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            """Each target's density has only its own parameters, so one nudge serves them all."""
+            here, slopes = densities(logs), []
+            joint = logsumexp(totals := here.sum(axis=2), axis=0)
+            shares = np.exp(totals - joint)
+            for name, size in self.names.items():
+                change = np.nan_to_num(densities(logs + NUDGE * (owners == name)) - here)
+                slopes += [*np.einsum("dr,drt->t", shares, change).reshape(size, -1).sum(axis=1)]
+            pull = are_scales * logs / SCALE_SD**2
+            value = (pull @ logs / 2 - joint.sum()) / len(y) + math.log(len(f))
+            return value, (pull - np.array(slopes) / NUDGE) / len(y)
 
         if near is None:
             usual = likelihood.split(likelihood.start(encoding.encode_y(y)))
@@ -102,10 +117,8 @@ class Free:
             usual |= {name: np.log(values) for name, values in fixed.items()}
             near = np.concatenate([usual.get(name, np.zeros(1)) for name in self.names])
         with np.errstate(all="ignore"):
-            bounds = np.add.outer(near, [-9, 9])
-            return minimize(
-                loss, near, method="L-BFGS-B", bounds=bounds, tol=1e-5 / len(y) ** 0.5
-            ).x
+            bounds, least = np.add.outer(near, [-9, 9]), 1e-5 / len(y) ** 0.5
+            return minimize(loss, near, method="L-BFGS-B", jac=True, bounds=bounds, tol=least).x
 
 
 def _some_draws(network: Posterior, x: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 from collections import OrderedDict
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -204,3 +205,65 @@ def test_the_command_takes_rows_and_an_output_from_a_file(tmp_path, monkeypatch,
         0,
         True,
     )
+
+
+class Graphs(NamedTuple):
+    """As a library of molecules has it: the target is not the last, and some parts are absent."""
+
+    x: torch.Tensor
+    Y: torch.Tensor
+    weights: torch.Tensor
+    mask: None = None
+
+
+class Graph:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def to_dict(self):
+        return {"x": self.x[:, :1], "edges": self.x[:, 1:], "y": self.y}
+
+
+class OfGraphs(Module):
+    def forward(self, x, edges):
+        return self.inner(torch.cat([x, edges], 1))
+
+
+@pytest.mark.parametrize(
+    ("batch", "wrapped"),
+    [
+        (
+            lambda x, y: Graphs(x, y, torch.ones(len(y))),
+            lambda net: Module(lambda m, x: m.a(x), a=net),
+        ),
+        (lambda x, y: {"image": x, "label": y, "file": ["a"] * len(y)}, lambda net: net),
+        (lambda x, y: {"values": x, "future_values": y}, lambda net: net),
+        (Graph, lambda net: OfGraphs(None, inner=net)),
+    ],
+    ids=["named tuple", "one tensor under any name", "forecast", "graphs"],
+)
+def test_the_batches_of_other_libraries(batch, wrapped):
+    net = regressor()
+    found = pc.audit(wrapped(net).eval(), test=[batch(X[TEST], Y[TEST])], draws=2)
+    wanted = F.mse_loss(net(X[TEST])[:, 0], Y[TEST]).sqrt().item()
+    assert found.summary["methods"]["plain"]["rmse"] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_the_logits_of_several_members_are_not_taken_for_more_classes():
+    y, inner = (Y > 0).long(), mlp(2, 6)
+    net = Module(lambda m, x: m.inner(x).view(-1, 3, 2), inner=inner)
+    fitted(net, lambda out, y: F.cross_entropy(out.flatten(0, 1), y.repeat_interleave(3)), y)
+    with pytest.raises(pc.InputError, match="several members"):
+        audited(net, y, False)
+    assert entry(audited(net, y, False, output=lambda out: out.mean(1)))["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_head_never_sees_the_later_steps_of_a_sequence(streamed):
+    """Each step's target is the next step's input."""
+    walk = torch.randn(500, 4).cumsum(1)
+    x, y = walk[:, :-1], walk[:, 1:]
+    net = fitted(Module(lambda m, x: m.a(x[..., None])[..., 0], a=mlp(1, 1)), F.mse_loss, y, x)
+    train = [({"x": x[TRAIN]}, y[TRAIN])] if streamed else (x[TRAIN], y[TRAIN])
+    summary = pc.audit(net, train, test=(x[TEST], y[TEST]), draws=20, budget=1e-6).summary
+    assert "applied once" in summary["recommendation"]["skipped"]["head"]

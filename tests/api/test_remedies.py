@@ -1,6 +1,8 @@
 """An audit's plain network and remedies, on trained networks, through to the served module."""
 
 import copy
+import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ from torch import nn
 from trained import TEST, TRAIN, Module, X, audited, fitted, mlp, noisy
 
 import ppl_compare as pc
-from ppl_compare.methods import head
+from ppl_compare.api.audit_prior import POOLS_TO_DECIDE
+from ppl_compare.data.problem import Problem
+from ppl_compare.methods import head, hmc
 from ppl_compare.methods.sampling import cost, linear
 from ppl_compare.posterior.remedy import Remedy
 
@@ -214,3 +218,11 @@ def test_a_segmentation_has_maps_and_novel_images_and_is_served_by_pixel(monkeyp
     f = called(posterior.to_torch(10**6, net=net), x[TEST])
     wanted = np.concatenate(posterior.at(result.test.x))
     np.testing.assert_allclose(f.movedim(2, -1).flatten(1, 3), wanted, atol=1e-3)
+
+
+def test_chains_are_timed_where_no_pool_could_decide_within_the_budget(wave, monkeypatch):
+    monkeypatch.setattr(hmc.forecast, "least_times", lambda *_: (0.01, 36.0))
+    problem, clock = Problem.pose(pc.Model([3]), wave), partial(next, itertools.count(step=6))
+    options = hmc.Options(budget=600).checked(problem)
+    assert hmc.least_seconds(problem, 0, options, 1, clock) == pytest.approx(3.6)
+    assert hmc.least_seconds(problem, 0, options, POOLS_TO_DECIDE, clock) == 720

@@ -51,11 +51,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86_400:,.0f} days"
 
 
-def too_slow(parameters: int, rows: int, seconds: float, budget: float) -> str:
+def too_slow(
+    parameters: int, rows: int, seconds: float, budget: float, prior_unstated: bool = False
+) -> str:
     size = f"{parameters:,} parameters and {rows:,} rows"
     if seconds > OUT_OF_REACH:
         return f"HMC is out of reach for {size}. {WITHOUT}"
+    wanted = "a reference that could decide," if prior_unstated else "even a provisional reference"
     return (
-        f"HMC would need at least {duration(seconds)} for even a provisional reference of {size}, "
-        f"more than its budget of {budget:g} s. {WITHOUT}"
-    )
+        f"HMC would need at least {duration(seconds)} for {wanted} of {size}, more than its budget "
+        f"of {budget:g} s. {WITHOUT}"
+    ) + " With the weight decay or a prior stated, a provisional one may do." * prior_unstated

@@ -15,7 +15,7 @@ from ppl_compare.model.importing.masking import generators_kept, seed_all
 from ppl_compare.seeds import derive
 
 SIZE, MOST_VALUES = 512, 4_000_000  # of a batch that we make: its rows, and its inputs' values
-TARGETS = ("labels", "label")
+TARGETS = ("labels", "label", "target", "future_values", "y", "Y")  # the first that a mapping has
 FORMS = "a Dataset, a pair (x, y), a torch Dataset or a DataLoader"
 
 
@@ -66,11 +66,12 @@ class Batches:
 
     def _split(self, batches: Iterator[Any]) -> Iterator[Batch]:
         inputs: Any
-        for batch in batches:
+        for given in batches:
+            batch = given._asdict() if {*getattr(given, "_fields", ())} & {*TARGETS} else given
             key = next((k for k in TARGETS if isinstance(batch, Mapping) and k in batch), None)
             if key:
                 inputs, y = {name: batch[name] for name in batch if name != key}, batch[key]
-            elif isinstance(batch, tuple | list) and len(batch) > 1:
+            elif isinstance(batch, tuple | list) and len(batch) > 1 and np.ndim(batch[-1]):
                 inputs, y = batch[0] if len(batch) == 2 else batch[:-1], batch[-1]
             elif getattr(batch, "y", None) is not None:  # a batch of graphs
                 inputs, y = batch, batch.y
@@ -96,7 +97,8 @@ def on_device(inputs: Any, device: torch.device | None, dtype: torch.dtype | Non
         return tuple(on_device(each, device, dtype) for each in inputs)
     if isinstance(inputs, torch.Tensor):
         return inputs.to(device=device, dtype=dtype if inputs.is_floating_point() else None)
-    return inputs.to(device) if device and hasattr(inputs, "to") else inputs
+    moved = inputs.to(device) if device and hasattr(inputs, "to") else None
+    return inputs if moved is None else moved  # some move in place
 
 
 def typed_like(x: np.ndarray, batch: Batch) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,22 +35,33 @@ class Layers(NamedTuple):
 
     last: str | None = None  # the dense layer that gives the mean or the logits
     cut: str | None = None  # where a frozen backbone ends
+    width: int = 0  # of the inputs of the last
 
     @property
     def names(self) -> list[str]:
-        return [name for name in dict.fromkeys(self) if name is not None]
+        return [name for name in dict.fromkeys(self[:2]) if name is not None]
+
+    def features(self, inputs: Mapping[Any, Any]) -> Any:
+        """(row, unit), from the layers' inputs (pass, row, value).
+
+        None if the layer is applied at each of a row's steps, of which a head would see them all.
+        """
+        found = inputs.get(self.last)
+        return None if found is None or found.shape[2] != self.width else found[0]
 
 
 def layers(net: nn.Module, run: Callable[[], torch.Tensor]) -> Layers:
     """`run` calls the module, and gives its mean or its logits."""
     dense, cuts = deque[tuple[str, torch.Tensor]](maxlen=CANDIDATES), list[str]()
     dropped: tuple[str, Any] = "", None
+    widths: dict[str | None, int] = {}
 
     def note(name: str, layer: nn.Module, given: tuple, found: Any) -> None:
         nonlocal dropped
         is_pointwise = isinstance(layer, nn.modules.conv._ConvNd) and {*layer.kernel_size} == {1}
         if given and (isinstance(layer, nn.Linear) or is_pointwise):
             dense.append((name, found))
+            widths[name] = layer.in_channels if is_pointwise else layer.in_features  # type: ignore[assignment]
         if isinstance(layer, nn.Dropout):
             dropped = name, found
         if given and any(each.requires_grad for each in layer.parameters(recurse=False)):
@@ -63,7 +74,8 @@ def layers(net: nn.Module, run: Callable[[], torch.Tensor]) -> Layers:
         output = run().flatten()
     same = [name for name, found in dense if torch.equal(found.flatten(), output)]
     is_frozen = bool(cuts) and not all(each.requires_grad for each in net.parameters())
-    return Layers([None, *(name for name, _ in dense), *same][-1], cuts[0] if is_frozen else None)
+    last = [None, *(name for name, _ in dense), *same][-1]
+    return Layers(last, cuts[0] if is_frozen else None, widths.get(last, 0))
 
 
 @contextmanager

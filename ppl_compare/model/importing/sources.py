@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import product
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ class Member:
         self.prefix: list[nn.Module] = []
         self.shared: set[str] = set()
         self.dtype: torch.dtype | None = None  # of its floats, if it refuses the batch's own
+        self.key: Any = None  # of the one tensor in a mapping, if it takes that alone
         self.layers = plain.Layers()
 
     def settle(self, batch: Batch) -> None:
@@ -44,7 +46,10 @@ class Member:
             batch.inputs.long().to(batch.inputs), batch.inputs
         )
         usual = caller.dtype if caller else torch.get_default_dtype()
-        for self.dtype in (None, usual, *[torch.long] * are_whole):
+        items = batch.inputs.items() if isinstance(batch.inputs, Mapping) else ()
+        keys = [key for key, each in items if torch.is_tensor(each)]
+        ways = product([None, *keys * (len(keys) == 1)], (None, usual, *[torch.long] * are_whole))
+        for self.key, self.dtype in ways:
             try:
                 if caller:
                     caller.switches.settle(lambda census: self._once(batch, census), len(batch.y))
@@ -160,10 +165,15 @@ class Member:
         return self.caller.running() if self.caller else _as_it_is()
 
     def _inputs(self, batch: Batch) -> Any:
-        return on_device(batch.inputs, self.device, self.dtype)
+        is_keyed = self.key is not None and isinstance(batch.inputs, Mapping)
+        return on_device(
+            batch.inputs[self.key] if is_keyed else batch.inputs, self.device, self.dtype
+        )
 
     def _called(self, inputs: Any) -> Any:
         inputs = cloned(inputs)  # it may write to them
+        if hasattr(inputs, "to_dict") and not _takes(self.net, inputs):  # a batch of graphs
+            inputs = inputs.to_dict()
         if isinstance(inputs, tuple) and _takes(self.net, *inputs):
             found = self.net(*inputs)
         elif isinstance(inputs, Mapping) and (keywords := _keywords(self.net, inputs)):

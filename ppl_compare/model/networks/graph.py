@@ -203,9 +203,8 @@ class Graph(Network):
     def features(self, xp: Namespace, weights: Weights, x: Array) -> Array | None:
         of_rows = self.downstream(lambda node: node.operator == "input")
         dense = (node.inputs for node in reversed(self.nodes) if node[0] in ("linear", "matmul"))
-        if (
-            at := next((a for a, w, *_ in dense if a in of_rows and w not in of_rows), None)
-        ) is None:
+        at = next((a for a, w, *_ in dense if a in of_rows and w not in of_rows), None)
+        if at is None or math.prod(self.nodes[at].shape[:-1]) > 1:  # a head would see every step
             return None
         return self.evaluate(xp, weights, x[None], (), [at])[at].reshape((x.shape[0], -1))
 

@@ -16,6 +16,7 @@ from ppl_compare.posterior.weights import WeightPosterior
 from ppl_compare.reference import diagnostics
 from ppl_compare.reference.certificate import Certificate
 from ppl_compare.reference.chains import HMCPosterior
+from ppl_compare.report.answers import answers
 
 STANDARD_ERRORS = 4.5
 ROOT = Path(__file__).parents[1]
@@ -180,3 +181,7 @@ OTHER_LIKELIHOODS = {
         ("bernoulli", "bernoulli", 2),
     ]
 }
+
+
+def first_screen(summary):
+    return " ".join(each.text for each in answers(summary))

@@ -25,8 +25,8 @@ from ppl_compare.store.posteriors import read_posterior
 RUN, DRAWS, GRID = "run", "draws", "grid"  # what a folder may hold
 SUMMARY, ROWS, REPORT, TABLE = "summary.json", "data.nc", "report.html", "table.tex"
 FIGURES = (
-    "functions", "cost", "distance", "spread", "weights", "predictions", "calibration", "chains",
-    "training", "referral", "novelty", "maps",
+    "functions", "cost", "distance", "spread", "weights", "predictions", "calibration", "referral",
+    "novelty", "maps", "chains", "training",
 )  # fmt: skip
 FIGURE_FILES = tuple(f"figures/{name}.png" for name in FIGURES)
 FOLDS = ".folds"  # the fits to each fold, so that a run need not repeat them

@@ -1,5 +1,6 @@
 """From a trained module and its rows to a report, in one call."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
-from support import exact_linear, matches
+from support import exact_linear, first_screen, matches
 from torch import nn
 
 import ppl_compare as pc
@@ -123,7 +124,7 @@ def chosen():
 
 def test_with_no_recipe_the_reference_learns_its_scales(chosen):
     assert "learns a scale for each layer" in chosen.summary["audit"]["prior"]
-    assert "has no active dropout" in findings.headlines(chosen.summary)[0]
+    assert "has no active dropout" in first_screen(chosen.summary)
 
 
 def test_a_prior_that_we_chose_convicts_only_beyond_what_another_would_score(chosen, tmp_path):
@@ -206,7 +207,7 @@ def test_the_bars_that_people_plot_are_in_the_first_lines(result):
     table = result.posteriors["network"].predict(result.test.x)
     share = ((table["mean"] - result.test.y[:, 0]).abs() <= 1.96 * table["function_sd"]).mean()
     assert result.summary["methods"]["network"]["spread_coverage"] == share < 0.9
-    assert f"no noise, covers {share:.0%} of" in " ".join(findings.headlines(result.summary))
+    assert f"1.96 sd covers {share:.0%} of" in first_screen(result.summary)
 
 
 def test_the_report_says_what_was_held_fixed():
@@ -285,7 +286,7 @@ def build():
             "--require",
             "network:calibration",
         )
-        assert (status, "The intervals of your network are" in out) == (1, True)
+        assert (status, bool(re.match(r"(?s).*Error bars +miscalibrated", out))) == (1, True)
     assert call("predict", "run", "test.csv", "--method", "network")[1].count("\n") == 301
     for name, said in [("net.py:torch", "no torch module"), ("net.py", "give FILE.py:NAME")]:
         assert said in call("audit", name, "train.csv", "--target", "y")[2]

@@ -58,7 +58,7 @@ def again(home, stored, call):
 def test_a_run_gives_a_table_a_verdict_and_a_folder(finished, stored):
     assert re.search(r"dropout +unfaithful", finished.stdout)
     assert re.search(r"hmc +certified", finished.stdout)
-    assert finished.stdout.endswith("report.html\n")
+    assert re.search(r"report.html\n.*--folds 5.*\n$", finished.stdout, re.DOTALL)
     assert "regression on y" in finished.stderr
     assert "Warning" not in finished.stderr
     names = {path.name for path in stored.iterdir()} - {".lock", ".report.json"}
@@ -99,7 +99,7 @@ def test_the_summary_keeps_its_contract(stored):
 def test_the_report_stands_alone_and_leads_with_the_answer(stored):
     page = (stored / "report.html").read_text()
     sources = re.findall(r'(?:src|href)="(.{22})', page)
-    assert sources == ["data:image/png;base64,"] * 8
+    assert sources == ["data:image/png;base64,"] * 9
     assert page.index("badge unfaithful") < page.index("<img")
     assert "numpyro" in page
 
@@ -191,7 +191,7 @@ def test_two_runs_cannot_share_a_folder(again, stored):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run concret", "one of: gap, moons"),
+        ("run concret", "one of: gap, gap-test, moons"),
         ("run {csv}", "--target"),
         ("run {csv} --target z", "Unknown column 'z'"),
         ("run iris --target petal", "leave the target out"),

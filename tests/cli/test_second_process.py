@@ -36,11 +36,11 @@ def test_it_gives_the_same_fit_and_tells_each_verdict_as_it_comes(run, monkeypat
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_second_process_that_dies_costs_nothing_but_time(run, monkeypatch):
-    start = worker.one_process
+    start = worker.processes
 
     def doomed():
         (process := start()).submit(os._exit, 1)
         return process
 
-    monkeypatch.setattr(worker, "one_process", doomed)
+    monkeypatch.setattr(worker, "processes", doomed)
     assert run()[0].posteriors["dropout"].converged

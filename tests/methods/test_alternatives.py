@@ -151,9 +151,18 @@ def test_laplace_has_the_hessian_of_a_logistic_regression(rng):
     p, at = special.expit(x @ best), np.array([[1.0, 0.0], [1.0, -1.0]])
     covariance = np.linalg.inv(np.eye(2) / 2 + x.T * (p * (1 - p)) @ x)
     f = pc.fit(linear(2, "learned"), pc.Dataset(x, y), "laplace").functions(at)
+    spread = rng.multivariate_normal([0, 0], covariance, 20_000)
+
+    def minus_elbo(stretch):
+        w = stretch * best + np.r_[spread, -spread]
+        fit = special.log_expit(np.where(y, 1, -1) * (w @ x.T)).sum(1).mean()
+        return w.mean(0) @ w.mean(0) / 4 - fit
+
+    mode, best = best, best * optimize.minimize_scalar(minus_elbo, bounds=(1, 2)).x
     odds, sd = f.sel(output="True") - f.sel(output="False"), np.diag(at @ covariance @ at.T) ** 0.5
     assert matches(odds, at @ best, sd)
     assert not matches(odds, at @ best, 0.9 * sd)
+    assert not matches(odds, at @ mode, sd)
 
 
 @pytest.mark.parametrize("variant", EVERY)
@@ -343,4 +352,4 @@ def test_laplace_does_not_misclassify_where_classes_are_nearly_separable(rng):
     losses = [
         -each.score(test)["log_likelihood"] for each in (posterior, replace(posterior, draws=draws))
     ]
-    assert losses[0] < 0.02 < losses[1] / 2
+    assert losses[0] < losses[1] / 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from support import exact_linear, linear
+from support import exact_linear, first_screen, linear
 
 import ppl_compare as pc
 from ppl_compare.api.comparison import Comparison
@@ -14,7 +14,6 @@ from ppl_compare.data.problem import Problem
 from ppl_compare.methods import hmc
 from ppl_compare.methods.sampling import forecast, mass
 from ppl_compare.posterior.weights import WeightPosterior
-from ppl_compare.report import findings
 from ppl_compare.store.cache import Cache
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -66,10 +65,10 @@ def test_when_nothing_beats_a_constant_that_is_the_headline_and_nothing_is_recom
     summary = misled.summary
     assert summary["methods"]["langevin"]["beats_constant"] is False
     assert summary["methods"]["hmc"]["rmse"] == pytest.approx(CONSTANT, rel=0.1)
-    assert findings.headlines(summary)[0].startswith("No method predicts better than a constant")
+    assert first_screen(summary).startswith("No method predicts better than a constant")
     assert summary["recommendation"]["cause"] == "none_beats_constant"
     for beats, chosen in ((False, None), (True, "langevin")):
-        standing = Standing("faithful", "faithful", "calibrated", beats, 1.0, True)
+        standing = Standing("faithful", "faithful", "calibrated", beats, 1.0, 1, {})
         assert recommend({"langevin": standing}, "certified").verdict == chosen
 
 
@@ -107,7 +106,7 @@ def test_better_weights_withdraw_every_verdict_that_leant_on_the_reference(
     misled.judge(better).save(tmp_path)
     summary = pc.load(tmp_path).summary
     assert {entry["verdict"] for entry in summary["methods"].values()} == {"inconclusive"}
-    assert "HMC missed a far better mode" in " ".join(findings.headlines(summary))
+    assert "HMC missed a far better mode" in first_screen(summary)
 
 
 def test_a_pool_that_misses_the_mode_has_no_grade(better, monkeypatch):

@@ -60,7 +60,7 @@ def test_each_expectation_is_its_integral(activation, s, t, rho):
         return np.exp(-0.5 * first**2) * unit(s * first) * other / np.sqrt(2 * np.pi)
 
     expected = quad(given, -8, 8, points=[0], epsabs=1e-7)[0]
-    found = EXPECTATIONS[activation](*np.array([[rho * s * t], [s**2], [t**2]]))
+    found = EXPECTATIONS[activation](np, *np.array([[rho * s * t], [s**2], [t**2]]))
     assert found == pytest.approx(expected, abs=1e-5, rel=1e-6)
 
 

@@ -62,8 +62,8 @@ def test_a_fault_while_files_are_moved_leaves_the_new_run_whole(
     moved, runs, stored, monkeypatch, call
 ):
     with monkeypatch.context() as patch:
-        # Nine files are written first, and each of those is a move too.
-        patch.setattr(Path, "replace", failing_at(9 + moved, Path.replace))
+        # Ten files are written first, and each of those is a move too.
+        patch.setattr(Path, "replace", failing_at(10 + moved, Path.replace))
         with pytest.raises(pc.InputError, match=r"new run .* is whole"):
             runs[1].save(stored, overwrite=True)
     assert pc.load(stored).summary == runs[1].summary

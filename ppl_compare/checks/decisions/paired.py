@@ -39,11 +39,13 @@ class Difference(NamedTuple):
         """a − b, as one of so many `tests`.
 
         `unseen` is what one rare row would move it by. The sample may hold none, and its own
-        variance then says nothing of them.
+        variance then says nothing of them. Where it holds a few, it may hold too few, so the most
+        influential group counts once more.
         """
         value, *others = np.array(a, float) - np.array(b, float)
         if not others or not np.isfinite([value, *others]).all():
             return cls(float(value), math.inf)
+        unseen = max(unseen, float(np.abs(others - np.mean(others)).max()))
         error = math.hypot(math.sqrt((len(others) - 1) * np.var(others)), unseen)
         return cls(float(value), float(stdtrit(len(others) - 1, 1 - ALPHA / 2 / tests) * error))
 

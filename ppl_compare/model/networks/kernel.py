@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_compare.model.namespace import NUMPY, Array, Namespace
+from ppl_compare.model.namespace import Array
 from ppl_compare.model.networks.layers import Layers
 
 NODES = 6  # of the quadrature for tanh and sigmoid, whose error is then under 1e-5 at any scale
@@ -76,7 +76,7 @@ class Kernel:
     weight_sds: tuple[float, ...]  # one for each weight layer
     bias_sd: float  # 0 without biases
     share: float = 1.0  # of the last sums' covariance that each output of f has
-    xp: Namespace = NUMPY
+    xp: Any = None  # torch, to serve it; NumPy itself would not pickle
 
     @classmethod
     def of(cls, network: Layers, learned: Sequence[float] = (), share: float = 1.0) -> "Kernel":
@@ -89,7 +89,7 @@ class Kernel:
         """K: the mean product of the last hidden layer's units, or of the inputs without one."""
         products = x @ other.T / x.shape[1]
         left, right = self._variances(x)[:-1], self._variances(other)[:-1]
-        if self.xp is not NUMPY:
+        if self.xp:
             return self._through_layers(products, left, right)
         rows = max(1, BLOCK // max(len(other), 1))
         for part in (slice(start, start + rows) for start in range(0, len(x), rows)):
@@ -99,7 +99,7 @@ class Kernel:
     def _through_layers(self, products: Array, left: list[Array], right: list[Array]) -> Array:
         for sd, v, w in zip(self.weight_sds, left, right, strict=False):
             sums = sd**2 * products + self.bias_sd**2
-            products = EXPECTATIONS[self.activation](self.xp.library, sums, v[:, None], w)
+            products = EXPECTATIONS[self.activation](self.xp or np, sums, v[:, None], w)
         return products
 
     def covariance(self, x: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ class Kernel:
         for sd in self.weight_sds[1:]:
             v = found[-1]
             found.append(
-                sd**2 * EXPECTATIONS[self.activation](self.xp.library, v, v, v) + self.bias_sd**2
+                sd**2 * EXPECTATIONS[self.activation](self.xp or np, v, v, v) + self.bias_sd**2
             )
         return found
 

@@ -126,7 +126,7 @@ class ProcessDraws(Encoded):
     ) -> None:
         super().__init__(bound, encoding, len(order))
         self.register_buffer("order", torch.tensor(order, device="cpu"))
-        self.kernels = [replace(kernel, xp=TORCH) for kernel, _ in parts]
+        self.kernels = [replace(kernel, xp=torch) for kernel, _ in parts]
         self.parts: Any = nn.ModuleList(Buffers(own, torch.float64) for _, own in parts)
         self.register_buffer("rows", torch.tensor(train, dtype=torch.float64, device="cpu"))
 

@@ -61,7 +61,7 @@ def recommend(methods: Mapping[str, Standing], grade: str) -> Finding:
     if not (best := leaders(scored)):
         return Finding(None, "unproven", others)
     calibrated = [name for name in best if not usable[name].miscalibrated]
-    name = min(calibrated or best, key=lambda name: usable[name].passes or math.inf)
+    name = min(calibrated, key=lambda name: usable[name].passes or math.inf, default=best[0])
     cause = "held_out" if calibrated else "all_miscalibrated"
     return _naming(name, cause, "held-out", others, usable, grade=grade)
 

@@ -30,8 +30,8 @@ from ppl_compare.seeds import generator, stratified_normal
 
 REVISION = 1
 MOST_FEATURES, MOST_PRODUCTS = 4_096, 6e8  # the latter are rows × weights, for HMC
-# Its limit is on multiplications, about two minutes' worth, so that no draw depends on a clock.
-MOST_WORK, MOST_TRANSITIONS, FIRST_CHECK, CHECK_GROWTH = 3e12, 3_000, 200, 1.15
+# Its limit is on multiplications, a few minutes' worth, so that no draw depends on a clock.
+MOST_WORK, MOST_TRANSITIONS, FIRST_CHECK, CHECK_GROWTH = 5e12, 3_000, 200, 1.15
 KEPT, KEPT_VALUES = (400, 1_000), 1_000_000  # draws, of the largest heads and of the smallest
 UNEXPLAINED = 0.02  # of the variance of f, beyond which it is no linear function of the features
 GRID, ZOOMS, TAIL = 48, 4, 12  # points on each axis; the last is in nats below the mode
@@ -93,7 +93,7 @@ def fit(rows: Rows, plain: Posterior, seed: int) -> tuple[np.ndarray, Parameters
         basis = likelihood.contrasts if len(likelihood.contrasts) < outputs else np.eye(outputs)
         basis = np.diff(np.eye(2), axis=0) / math.sqrt(2) if likelihood.width < outputs else basis
         own = {name: values[0, 0] for name, values in plain.likelihood_parameters().items()}
-        x, y = design.x.astype(np.float32), rows.y.astype(np.float32)[:, None]
+        x, y = design.x.astype(np.float32), rows.y.astype(np.float32, order="F")
         given = Linear(
             x, y, likelihood, own, (basis * sd).astype(np.float32), mean.astype(np.float32)
         )
@@ -204,7 +204,7 @@ class Linear:
     """The rows as the sampler takes them. The likelihood's own parameters stay at the network's."""
 
     x: np.ndarray
-    y: np.ndarray  # (row, 1, output)
+    y: np.ndarray  # (row, output), in Fortran order as f is
     likelihood: Likelihood
     parameters: Parameters
     basis: np.ndarray  # from the sampler's outputs to f
@@ -215,22 +215,19 @@ class Linear:
         return len(self.basis)
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, x=self.x[rows], y=self.y[rows])
+        return replace(self, x=np.asfortranarray(self.x[rows]), y=np.asfortranarray(self.y[rows]))
 
     def f(self, outputs: np.ndarray) -> np.ndarray:
-        return _times(outputs, self.basis) + self.offset
+        """(chain, row, output)."""
+        return np.moveaxis(np.tensordot(self.basis.T, outputs, 1), 0, -1) + self.offset
 
     def log_prob(self, outputs: np.ndarray) -> np.ndarray:
         each = self.likelihood.log_prob(NUMPY, self.f(outputs), self.y, self.parameters)
-        return each.sum(axis=0, dtype=float)
+        return each.sum(axis=1, dtype=float)
 
     def slope(self, outputs: np.ndarray) -> np.ndarray:
-        return _times(self.likelihood.slope(self.f(outputs), self.y, self.parameters), self.basis.T)
-
-
-def _times(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """As one product, where NumPy would take one for each row."""
-    return (values.reshape(-1, len(matrix)) @ matrix).reshape(*values.shape[:-1], -1)
+        each = self.likelihood.slope(self.f(outputs), self.y, self.parameters)
+        return np.tensordot(self.basis, np.moveaxis(each, -1, 0), 1)
 
 
 def _sampled(rows: Linear, count: int, rng: np.random.Generator) -> tuple[Any, ...]:
@@ -251,7 +248,7 @@ def _sampled(rows: Linear, count: int, rng: np.random.Generator) -> tuple[Any, .
                 kept, values, due, stride = [], [], FIRST_CHECK, 1
                 continue
             f = rows.likelihood.judged(rows.f(linear.outputs_of(points, draw.weights)))
-            values.append(np.c_[f.swapaxes(0, 1).reshape(f.shape[1], -1), draw[1], draw[2]])
+            values.append(np.c_[f.reshape(len(f), -1), draw[1], draw[2]])
             kept += [(draw.weights, draw.log_scale)] * (len(values) % stride == 0)
             if len(kept) * len(draw.weights) > 4 * count:
                 kept, stride = kept[1::2], 2 * stride

@@ -33,21 +33,29 @@ def jackknife(measure: Callable[..., float], *groups: np.ndarray) -> list[float]
 class Difference(NamedTuple):
     value: float
     half_width: float  # of its interval
+    rare_share: float = 0.0  # of that width's square, which falls as 1 / rows² and not as 1 / rows
 
     @classmethod
-    def of(cls, a: Estimates, b: Estimates, unseen: float, tests: int = 1) -> "Difference":
+    def of(cls, a: Estimates, b: Estimates, rare: float, tests: int = 1) -> "Difference":
         """a − b, as one of so many `tests`.
 
-        `unseen` is what one rare row would move it by. The sample may hold none, and its own
+        `rare` is what one rare row would move it by. The sample may hold none, and its own
         variance then says nothing of them. Where it holds a few, it may hold too few, so the most
         influential group counts once more.
         """
         value, *others = np.array(a, float) - np.array(b, float)
         if not others or not np.isfinite([value, *others]).all():
             return cls(float(value), math.inf)
-        unseen = max(unseen, float(np.abs(others - np.mean(others)).max()))
+        unseen = max(rare, float(np.abs(others - np.mean(others)).max()))
         error = math.hypot(math.sqrt((len(others) - 1) * np.var(others)), unseen)
-        return cls(float(value), float(stdtrit(len(others) - 1, 1 - ALPHA / 2 / tests) * error))
+        width = stdtrit(len(others) - 1, 1 - ALPHA / 2 / tests) * error
+        return cls(float(value), float(width), (rare / error) ** 2 if error else 0.0)
+
+    def growth(self, wanted: float) -> float:
+        """The multiple of the rows that would give this half width."""
+        excess, rare = (self.half_width / max(wanted, 1e-12)) ** 2, self.rare_share
+        usual = excess * (1 - rare) / 2
+        return usual + math.sqrt(usual**2 + excess * rare)
 
     @property
     def interval(self) -> list[float]:

@@ -51,7 +51,7 @@ def against(ours: Measure, plain: Measure) -> Finding:
     elif size > found.half_width:
         word = "helps" if ours.sign * found.value > 0 else "hurts"
     else:
-        word, growth = "inconclusive", (found.half_width / max(size, margin - size, 1e-12)) ** 2
+        word, growth = "inconclusive", found.growth(max(size, margin - size))
         if math.isfinite(growth):
             needed = int(float(f"{ours.rows * max(growth, LEAST_GROWTH):.2g}"))
     figures = {"difference": found.value, "interval": found.interval, "margin": margin}

@@ -27,16 +27,20 @@ SETTLING = 5  # transitions more, which take all the rows
 ACCEPTANCE, MOST_STEPS = 0.8, 200
 LONGEST_STEP, RETREAT = 0.4, 0.7  # the latter multiplies the step after a divergence
 LENGTHS = (2, 6)  # of a trajectory, with no growth and with full growth, where s is slow to move
+JITTER = 0.3  # of that length
 NEGLIGIBLE = 2e-4  # the total slope of the rows that trajectories leave out
 FEWEST_ROWS = 2_000  # that they take; leaving out more would save little
-VALUE_COST, STEP_COST = 300, 1e7  # in multiplications: of each value's slope, and of all the rest
+VALUE_COST, STEP_COST = 200, 1e7  # in multiplications: of each value's slope, and of all the rest
 NUDGE = 0.01  # of f, for its curvature
 LIGHT = 2  # times its sd given z, by which log s moves; it is the slowest coordinate
 DIVERGENT_ENERGY = 1_000
 
 
 class Rows(Protocol):
-    """Inputs, with the likelihood of their targets as a function of f (row, chain, output)."""
+    """Inputs, with the likelihood of their targets as a function of f (output, chain, row).
+
+    The rows come last, for NumPy is slow along a short last axis.
+    """
 
     @property
     def x(self) -> np.ndarray: ...
@@ -84,13 +88,13 @@ class Coordinates:
     def around(cls, rows: Rows, w: np.ndarray, log_scale: float) -> Self:
         """`w` (draw, input, output) holds some draws."""
         f = outputs_of(rows.x, w)
-        order = np.argsort(pulls := np.abs(rows.slope(f)).mean(axis=1).sum(axis=1))
+        order = np.argsort(pulls := np.abs(rows.slope(f)).mean(axis=1).sum(axis=0))
         needed = (pulls[order].cumsum() >= NEGLIGIBLE).sum()
         kept = np.sort(order[-max(needed, FEWEST_ROWS, 4 * rows.x.shape[1]) :])
-        rows, f = rows.take(kept), f[kept]
-        nudges = NUDGE * np.eye(rows.outputs, dtype=f.dtype)
+        rows, f = rows.take(kept), f.take(kept, axis=2)
+        nudges = NUDGE * np.eye(rows.outputs, dtype=f.dtype)[..., None, None]
         changes = [(rows.slope(f - nudge) - rows.slope(f + nudge)).mean(axis=1) for nudge in nudges]
-        each = (np.stack(changes, axis=1) / (2 * NUDGE)).astype(f.dtype)
+        each = (np.transpose(changes, (2, 0, 1)) / (2 * NUDGE)).astype(f.dtype, order="C")
         diagonal = np.einsum("nkk->nk", each).clip(0)
         lead, rest = np.split(rows.x, [max(DENSE // rows.outputs, 1)], axis=1)
         blocks = [
@@ -139,13 +143,13 @@ class Coordinates:
 
     def _slope(self, f: np.ndarray) -> np.ndarray:
         x = self.rows.x
-        slope = x.T @ self.rows.slope(f).reshape(len(x), -1).astype(x.dtype, copy=False)
-        return self._rotated(slope.reshape(len(slope), f.shape[1], -1).swapaxes(0, 1))
+        slope = self.rows.slope(f).reshape(-1, len(x)).astype(x.dtype, copy=False) @ x
+        return self._rotated(slope.reshape(*f.shape[:2], -1).transpose(1, 2, 0))
 
 
 def outputs_of(x: np.ndarray, w: np.ndarray) -> np.ndarray:
-    flat = w.swapaxes(0, 1).reshape(x.shape[1], -1).astype(x.dtype)
-    return (x @ flat).reshape(len(x), len(w), -1)
+    flat = w.transpose(2, 0, 1).reshape(-1, x.shape[1]).astype(x.dtype)
+    return (flat @ x.T).reshape(-1, len(w), len(x))
 
 
 def sample(rows: Rows, rng: np.random.Generator) -> Iterator[Draw]:
@@ -209,8 +213,8 @@ def _transition(
     rng: np.random.Generator,
 ) -> tuple[Point, Draw, np.ndarray]:
     """From a point whose log-likelihood is `fit`. Also each chain's error in energy."""
-    length = np.interp(space.growth, (0, 1), LENGTHS)
-    steps = min(math.ceil(length * rng.uniform(0.5, 1.5) / step), MOST_STEPS)
+    length = np.interp(space.growth**3, (0, 1), LENGTHS)
+    steps = min(math.ceil(length * rng.uniform(1 - JITTER, 1 + JITTER) / step), MOST_STEPS)
     first, size = rng.normal(size=here.q.shape), step * rng.uniform(0.8, 1.2) * units
     there, momentum = here, first
     with np.errstate(all="ignore"):

@@ -37,13 +37,13 @@ def reason(finding: Finding, entries: Mapping[str, Any], brief: bool = False) ->
     elif brief:
         said.append("The evidence is the held-out rows.")
     else:
+        is_sound = finding.cause == "held_out"
+        which = "cheapest to serve that is not miscalibrated" if is_sound else "best"
         said += [
             "No method is both faithful and sound. "
             * (details["grade"] == "certified")
             + "The evidence is the held-out rows: of the methods that no other clearly beats in "
-            "log-likelihood, it is the cheapest to serve"
-            + " that is not miscalibrated" * (finding.cause == "held_out")
-            + "."
+            f"log-likelihood, it is the {which}."
         ]
     if finding.cause == "all_miscalibrated":
         said.append("It is still miscalibrated, so predict with --conformal.")

@@ -18,7 +18,7 @@ WORDS = {
 def purpose(use: Use) -> str:
     kind, *name = use
     return {"prediction": "prediction", "referral": "referring doubtful cases"}.get(
-        kind, f"noticing {''.join(name)}"
+        kind, f"noticing the set '{''.join(name)}'"
     )
 
 

@@ -15,6 +15,9 @@ import numpy as np
 
 import ppl_compare as pc
 
+# `uses_controls` judges thousands of pairs of classifiers, and nothing else of them.
+from ppl_compare.adapters.rows import dataset
+
 # `pc.Judge` would certify a reference again, and compare predictions at only 200 test rows.
 from ppl_compare.api.judging import Judging
 
@@ -24,6 +27,8 @@ from ppl_compare.checks.calibration.check import calibration
 from ppl_compare.checks.calibration.events import events_of
 from ppl_compare.checks.calibration.hypotheses import hypotheses
 from ppl_compare.checks.calibration.rows import Rows
+from ppl_compare.checks.decisions import held_out
+from ppl_compare.checks.decisions.uses import uses
 
 # `verdicts` sizes its faults by the limits.
 from ppl_compare.checks.fidelity.verdict import (
@@ -41,6 +46,7 @@ from ppl_compare.checks.mixture.matching import match
 from ppl_compare.checks.mixture.measures import MEASURES
 from ppl_compare.checks.mixture.sample import Layout
 from ppl_compare.data.dataset import Blocks
+from ppl_compare.data.others import Other
 
 # `verdicts` judges thousands of sets of draws at a run's usual points, and scores none of them.
 from ppl_compare.data.probes import make_probes
@@ -75,6 +81,7 @@ from ppl_compare.posterior.draws import Points
 # `chain` measures between two approximations, in the sds of a third posterior.
 from ppl_compare.posterior.floor import TOLERANCE, by_quantity, standardise, wasserstein
 from ppl_compare.posterior.record import Record
+from ppl_compare.posterior.referral import Referral
 from ppl_compare.posterior.tabulated import TabulatedPosterior
 
 # With `Problem`, for `verdicts`.
@@ -124,6 +131,7 @@ __all__ = [
     "Layers",
     "Layout",
     "Namespace",
+    "Referral",
     "after_warm_up",
     "array",
     "booktabs",
@@ -195,13 +203,29 @@ def true_calibration(fit: pc.Posterior, many: pc.Dataset) -> str:
 
 
 def calibration_of(
-    fit: pc.Posterior, test: pc.Dataset, held_out: np.ndarray | None, seed: int
+    fit: pc.Posterior, test: pc.Dataset, groups: np.ndarray | None, seed: int
 ) -> str:
-    """The verdict. `held_out` gives each row's group."""
+    """The verdict. `groups` gives each row's group."""
     assert fit.train is not None
     test = fit.encoding.align(test)
-    test.blocks = None if held_out is None else Blocks("group", "group", held_out)
+    test.blocks = None if groups is None else Blocks("group", "group", groups)
     return str(calibration(fit, Split(fit.train, test, seed)).verdict)
+
+
+def uses_of(
+    ours: np.ndarray, theirs: np.ndarray, y: np.ndarray, clusters: np.ndarray | None, seed: int
+) -> dict[str, str]:
+    """The verdicts on one classifier against another, from log odds at test and novel rows."""
+    x = np.arange(len(ours), dtype=float)[:, None]
+    test = dataset(x[: len(y)], y)
+    test.blocks = None if clusters is None else Blocks("group", "group", clusters)
+    problem = Problem.pose(pc.Model([], standardize=False, likelihood="bernoulli"), test)
+    split, entries = Split(test, test, seed, {"novel": Other(x[len(y) :])}), []
+    for logits in (ours, theirs):
+        fit = TabulatedPosterior.of(logits[None, :, None], x, problem, Record("", 0, True, "", {}))
+        found = [check(fit, split).figures for check in (held_out.referral, held_out.novelty)]
+        entries.append({"accuracy": None, **found[0], **found[1]})
+    return {use[0]: str(each.verdict) for use, each in uses(*entries).items()}
 
 
 def redrawn(dropout: Any, mask_seed: int) -> pc.Posterior:

@@ -51,7 +51,8 @@ def summarise(
     if "network" in model:  # a graph's nodes are in the posterior's own file
         model["network"] = {key: v for key, v in model["network"].items() if key != "nodes"}
     baseline = plain(figures_of(weight_average))
-    pair = (methods.get(DROPOUT, {}), baseline) if baseline else map(methods.get, (NETWORK, PLAIN))
+    is_audit = methods.keys() >= {NETWORK, PLAIN}  # which may also have fitted dropout anew
+    pair = (methods[NETWORK], methods[PLAIN]) if is_audit else (methods.get(DROPOUT), baseline)
     summary = {
         "format": FORMAT,
         "data": {

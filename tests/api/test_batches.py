@@ -173,7 +173,7 @@ def test_bad_rows_are_named():
     for test, said in [
         (X, "must be a Dataset, a pair"),
         ((X, Y[:9]), "500 rows of inputs but 9 targets"),
-        ([{"x": X, "target": Y}], "the target under 'labels'"),
+        ([{"x": X, "price": Y}], "the target under 'labels'"),
         (iter(()), "has no rows"),
         ((X[:, :1], Y), "fails on the first batch"),
     ]:

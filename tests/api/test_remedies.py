@@ -15,7 +15,7 @@ from trained import TEST, TRAIN, Module, X, audited, fitted, mlp, noisy
 import ppl_compare as pc
 from ppl_compare.api.audit_prior import POOLS_TO_DECIDE
 from ppl_compare.data.problem import Problem
-from ppl_compare.methods import head, hmc
+from ppl_compare.methods import deadline, head, hmc
 from ppl_compare.methods.sampling import cost, linear
 from ppl_compare.posterior.remedy import Remedy
 
@@ -114,6 +114,16 @@ def test_dropout_that_is_too_strong_hurts_and_its_spread_is_scaled_down():
     )
     assert methods["plain"]["error_auroc"] == 0.5  # its folds' noises rank nothing
     assert methods["scaled"]["settings"]["spread"] < 0.4
+
+
+def test_the_uses_are_those_of_the_network_though_dropout_is_fitted_beside_it():
+    net = fitted(mlp(2, 1), mse, NUMBERS)
+    with deadline.within(1):
+        summary = audited(net, NUMBERS, methods=["dropout"]).summary
+    found, methods = summary["uses"]["prediction"], summary["methods"]
+    assert [found["dropout"], found["plain"]] == pytest.approx(
+        [methods[name]["log_likelihood"] for name in ("network", "plain")]
+    )
 
 
 def test_the_head_is_certified_and_is_served_by_one_pass_that_exports(tmp_path):

@@ -82,17 +82,24 @@ def one(job: str) -> dict[str, Any]:
         net, batches, draw = nn.Sequential(*layers), DataLoader(Images(50_000, 64), 256), None
     else:
         net, batches, draw = globals()[job]()
+
+    def half_the_loop() -> float:
+        if draw is None:
+            return 0.0
+        began = time.monotonic()
+        with torch.no_grad():
+            for inputs, _ in batches:
+                torch.stack([draw(inputs).softmax(-1) for _ in range(DRAWS // 2)]).mean(0)
+        return time.monotonic() - began
+
+    before = half_the_loop()  # and the other half after, for the machine's speed drifts
     audit, began = pc.audit, time.monotonic()
     stated = None if job == "text" else lambda out: out  # the others are not trained
     result = audit(net, test=batches, draws=DRAWS, output=stated)
     found = {"rows": len(result.test or ()), "seconds": time.monotonic() - began}
     found["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     if draw:
-        began = time.monotonic()
-        with torch.no_grad():
-            for inputs, _ in batches:
-                torch.stack([draw(inputs).softmax(-1) for _ in range(DRAWS)]).mean(0)
-        found["ratio"] = found["seconds"] / (time.monotonic() - began)
+        found["ratio"] = found["seconds"] / (before + half_the_loop())
     return found
 
 

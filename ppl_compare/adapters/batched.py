@@ -48,7 +48,7 @@ class Collector:
     def __init__(self, source: "Source", first: "Batch", ignored: Any, seed: int) -> None:
         y, self.source, self.ignored, self.seed = first.y, source, ignored, seed
         self.unlabelled, self.sampled, self.rng = 0, 0, generator(seed, "positions")
-        parts = source.lead.draws(first, 1)[0]
+        parts = source.lead.examples[0]
         axes = {path: _class_axis(tuple(each.shape), y) for path, each in parts.items()}
         whole = y.dtype.kind in "biuf" and not (y % 1).any() and y.size > len(y)
         binary = y.ndim > 2 and {*np.unique(y[labelled(y, ignored)])} <= {0, 1}

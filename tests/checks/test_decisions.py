@@ -45,12 +45,19 @@ def test_for_numbers_the_auroc_is_somers_concordance(rng):
     assert ranking.correlation(doubt, errors) == pytest.approx(stats.spearmanr(doubt, errors)[0])
 
 
-def test_the_jackknife_of_a_mean_gives_students_interval(rng):
+def test_the_jackknife_of_a_mean_gives_students_interval_with_one_row_more(rng):
     a, b = rng.normal(size=(2, paired.GROUPS))
     groups = paired.groups_of(len(a), None, 0)
     each = [paired.jackknife(lambda at, own=own: own[at].mean(), groups) for own in (a, b)]
-    wanted = stats.ttest_rel(a, b).confidence_interval(0.99)
-    assert paired.Difference.of(*each, unseen=0).interval == pytest.approx(wanted)
+    most = np.abs(a - b - np.mean(a - b)).max() / (len(a) - 1)
+    wanted = stats.t.interval(0.99, len(a) - 1, np.mean(a - b), np.hypot(stats.sem(a - b), most))
+    assert paired.Difference.of(*each, rare=0).interval == pytest.approx(wanted)
+
+
+def test_the_width_that_a_rare_row_adds_falls_faster_with_the_rows():
+    assert [paired.Difference(0, 1, share).growth(0.1) for share in (0, 1)] == pytest.approx(
+        [100, 10]
+    )
 
 
 @pytest.mark.parametrize("control", uses_controls.CONTROLS)

@@ -38,6 +38,7 @@ class Member:
         self.dtype: torch.dtype | None = None  # of its floats, if it refuses the batch's own
         self.key: Any = None  # of the one tensor in a mapping, if it takes that alone
         self.layers = plain.Layers()
+        self.examples: list[Parts] = []  # the first draws on the batch that it settled on
 
     def settle(self, batch: Batch) -> None:
         """Learn its dropout, its outputs, and what its draws have in common."""
@@ -131,14 +132,14 @@ class Member:
         return self._parts(self._called(self._inputs(batch)), batch)[self.usual[0].path]
 
     def couples_rows(self, batch: Batch) -> bool:
-        """Whether its output for the first row changes with the batch's other rows."""
+        """Whether its output for the first row changes with the others of its settled batch."""
         rows = len(batch.y)
 
         def first_only(values: torch.Tensor) -> torch.Tensor:
             return values[[0] * rows] if values.shape[:1] == (rows,) else values
 
         alone = batch._replace(inputs=pytree.tree_map_only(torch.Tensor, first_only, batch.inputs))
-        a, b = (self.draws(each, 1)[0][self.usual[0].path][0] for each in (batch, alone))
+        a, b = (each[0][self.usual[0].path][0] for each in (self.examples, self.draws(alone, 1)))
         return not torch.allclose(a, b, 1e-3, 1e-3 * float(a.abs().max()), equal_nan=True)
 
     def _is_unchanged_by(self, prefix: list[nn.Module], batch: Batch) -> bool:
@@ -226,7 +227,8 @@ class Source:
 
         def varies(member: Member) -> bool:
             member.settle(batch)
-            first, *others = (parts[member.usual[0].path] for parts in member.draws(batch, 3))
+            member.examples = member.draws(batch, 3)
+            first, *others = (parts[member.usual[0].path] for parts in member.examples)
             return not member.caller or not all(torch.equal(first, each) for each in others)
 
         return any([*map(varies, self.members)])

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -52,7 +53,7 @@ class States:
         """Within `swapped`: forget whatever a call has stored."""
         for module in self.modules:
             state = self._states[id(module)]
-            fresh = {k: copy.copy(v) if isinstance(v, dict | list) else v for k, v in state.items()}
+            fresh = {k: _shallow(v) if isinstance(v, dict | list) else v for k, v in state.items()}
             object.__setattr__(module, "__dict__", fresh | {IDENTITY: id(module)})
 
     @contextmanager
@@ -102,6 +103,11 @@ class States:
         found = value.detach().to(self.device or value.device, dtype or value.dtype, copy=True)
         is_parameter = isinstance(value, nn.Parameter)
         return nn.Parameter(found, value.requires_grad) if is_parameter else found
+
+
+def _shallow(value: Any) -> Any:
+    """Each module has a dozen ordered dicts of hooks, on which `copy.copy` is slow."""
+    return value.copy() if type(value) is OrderedDict else copy.copy(value)
 
 
 def _names_a_device(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Check MC dropout and mean-field VI against HMC, on one Bayesian neural network."""
 
 from ppl_compare.api.audit import audit
+from ppl_compare.api.benchmark import benchmark
 from ppl_compare.api.compare_draws import DrawComparison, compare_draws
 from ppl_compare.api.comparison import compare
 from ppl_compare.api.fit import fit
@@ -9,6 +10,7 @@ from ppl_compare.api.grids.runner import grid
 from ppl_compare.api.judge import Judge
 from ppl_compare.api.loading import load
 from ppl_compare.api.mixture import MixtureCheck, check_mixture
+from ppl_compare.api.reference import Reference, references
 from ppl_compare.api.result import Result, load_posterior
 from ppl_compare.data.catalogue import load_data
 from ppl_compare.data.dataset import Dataset
@@ -34,9 +36,11 @@ __all__ = [
     "Model",
     "Posterior",
     "Recipe",
+    "Reference",
     "Result",
     "__version__",
     "audit",
+    "benchmark",
     "check_mixture",
     "compare",
     "compare_draws",
@@ -46,5 +50,6 @@ __all__ = [
     "load_data",
     "load_posterior",
     "published_split",
+    "references",
     "register_method",
 ]

@@ -90,7 +90,7 @@ from ppl_compare.reference.chains import HMCPosterior
 from ppl_compare.reference.provisional import MARGIN, graded
 
 # The figures lay out axes, and the tables write text and numbers, as the report does.
-from ppl_compare.report import grid_figures, grid_tables
+from ppl_compare.report import grid_figures, grid_tables, leaderboard
 from ppl_compare.report.latex import booktabs, signed
 from ppl_compare.report.style import (
     COLUMN,
@@ -148,6 +148,7 @@ __all__ = [
     "isolated",
     "judging",
     "layers_of",
+    "leaderboard",
     "legend",
     "log_axis",
     "log_likelihoods",

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from ppl_compare.adapters import axes
 from ppl_compare.data.dataset import Dataset, spaced
 from ppl_compare.data.problem import bind
+from ppl_compare.data.tables.table import numbers
 from ppl_compare.errors import InputError, listed
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.posterior.posterior import Posterior
@@ -33,7 +34,7 @@ def tabulate(
         given = axes.labelled(given, len(x), outputs, "The draws")
         values, named = _labelled(given, len(x), like), "output" in given.coords
     else:
-        values = _plain(axes.numbers(given, "The draws"), len(x), like)
+        values = _plain(numbers(given, "The draws"), len(x), like)
         values, chained = values.reshape(-1, *values.shape[-3:]), values.ndim == 4
     noise = None if noise_sd is None else read_noise(noise_sd, values.shape[:3], like)
     means_only = values.shape[-1] == likelihood.outputs < likelihood.functions
@@ -65,7 +66,7 @@ def read_noise(given: Any, shape: tuple[int, ...], like: Posterior) -> np.ndarra
     outputs, what = like.encoding.outputs, "The values of noise_sd"
     sizes, noise = dict(zip(axes.AXES, (*shape, len(outputs)), strict=True)), None
     if not axes.is_labelled(given):
-        noise = axes.broadcast(axes.numbers(given, what), sizes)
+        noise = axes.broadcast(numbers(given, what), sizes)
     else:
         found = axes.in_order(axes.labelled(given, shape[2], outputs, what), outputs, what)
         if all(own in (1, size) for own, size in zip(found.shape, sizes.values(), strict=True)):
@@ -140,7 +141,8 @@ def _refuse_a_misreading(
 ) -> None:
     """Where other units, or another order of the outputs, would match `like` far better."""
     likelihood, outputs = like.likelihood, like.encoding.outputs
-    some = spaced(len(x), COMPARED)
+    known = range(len(x)) if like.knows(x) else [i for i in range(len(x)) if like.knows(x[[i]])]
+    some = np.array(known)[spaced(len(known), COMPARED)]
     drawn = np.concatenate(like.at(x[some]))[..., : len(outputs)]
     ours = f[:, :, some, : len(outputs)].mean(axis=(0, 1), dtype=float)
     drawn, ours = likelihood.identified(drawn), likelihood.identified(ours)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_compare.data.schema import positions
-from ppl_compare.data.tables.table import as_array
+from ppl_compare.data.tables.table import numbers
 from ppl_compare.errors import InputError, listed
 
 AXES = ("chain", "draw", "point", "output")
@@ -27,13 +27,6 @@ def how_to_label(outputs: Sequence[str]) -> str:
 
 def is_labelled(given: Any) -> bool:
     return isinstance(given, xr.DataArray) and any(map(role_of, given.dims))
-
-
-def numbers(given: Any, what: str) -> np.ndarray:
-    values = as_array(given, what)
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
-        raise InputError(f"{what} hold values that are not finite numbers; mend them.")
-    return values
 
 
 def labelled(given: xr.DataArray, points: int, outputs: Sequence[str], what: str) -> xr.DataArray:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from ppl_compare.adapters.arrays import read_noise, tabulate, with_noise
 from ppl_compare.adapters.modules import Points, Trained, open_module
-from ppl_compare.adapters.sites import of_sites, sites_in
 from ppl_compare.data.dataset import Dataset, require_dataset
 from ppl_compare.errors import InputError, require_flag
+from ppl_compare.methods.sites import of_sites, sites_in
 from ppl_compare.model.likelihoods.registry import DEFAULTS
 from ppl_compare.model.likelihoods.spec import NOISE
 from ppl_compare.posterior.posterior import Posterior
@@ -25,15 +26,18 @@ def distinct_rows(parts: Iterable[np.ndarray]) -> np.ndarray:
     return rows[list({key: index for index, key in enumerate(row_keys(rows))}.values())]
 
 
+def takes_one_argument(function: Any) -> bool:
+    with suppress(TypeError):
+        return bool(inspect.signature(function).bind(None))
+    return False
+
+
 def require_callable_on_a_table(fitted: Any) -> None:
-    if inspect.isfunction(fitted):
-        try:
-            inspect.signature(fitted).bind(None)
-        except TypeError:
-            raise InputError(
-                "A function to judge takes one data frame; for a fit(joint, seed), use "
-                "register_method and give its name."
-            ) from None
+    if inspect.isfunction(fitted) and not takes_one_argument(fitted):
+        raise InputError(
+            "A function to judge takes one data frame; for a fit(joint, seed), use "
+            "register_method and give its name."
+        )
 
 
 def is_module(fitted: Any) -> bool:

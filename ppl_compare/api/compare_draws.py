@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from ppl_compare.adapters import axes
-from ppl_compare.adapters.sites import group_of, sites_in
 from ppl_compare.checks.fidelity.check import Fidelity
 from ppl_compare.checks.judge import Setting, judge
+from ppl_compare.data.tables.table import numbers
 from ppl_compare.errors import InputError, listed, require_count, require_positive
+from ppl_compare.methods.sites import group_of, sites_in
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.reference.certificate import MIN_CHAINS, MIN_DRAWS, mixing_fault
 from ppl_compare.reference.copies import copied_chains
-from ppl_compare.reference.reference import Reference
+from ppl_compare.reference.graded import GradedDraws
 from ppl_compare.report.summary import of_draws, of_reference, plain
 from ppl_compare.store import files
 from ppl_compare.store.folder import DRAWS, SUMMARY, Folder
@@ -91,7 +91,7 @@ def compare_draws(
     ):
         raise InputError('Give the approximations by name, as in {"svi": draws}.')
     given = _variable(reference, var_name, "The reference")
-    chains = axes.numbers(given, "The reference's draws").astype(float)
+    chains = numbers(given, "The reference's draws").astype(float)
     if chains.ndim < 3 and not isinstance(given, xr.DataArray):
         chains = chains[None]  # (draw, point), which is refused for its one chain
     shape = chains.shape[2:]
@@ -129,7 +129,7 @@ def compare_draws(
     names = [f"{var_name}[{label}]" for label in labels] if len(labels) > 1 else [var_name]
     stats = group_of(reference, "sample_stats")
     divergences = int(stats["diverging"].sum()) if stats and "diverging" in stats else None
-    fidelity = Fidelity(Reference.certify(chains, names, divergences, tolerance), tolerance, seed)
+    fidelity = Fidelity(GradedDraws.certify(chains, names, divergences, tolerance), tolerance, seed)
     methods = {}
     for name, f in others.items():
         fault = mixing_fault(f, "f") if len(f) > 1 else None
@@ -175,7 +175,7 @@ def _like(given: Any, reference: Any, shape: tuple[int, ...], name: str) -> np.n
                 if not theirs.is_unique or set(ours) != set(theirs):
                     raise InputError(f"{name} has other labels on {dim!r} than the reference has.")
                 given = given.sel({dim: ours})
-    values = axes.numbers(given, f"The draws of {name}").astype(float)
+    values = numbers(given, f"The draws of {name}").astype(float)
     full = (*shape, 1, 1)[:2]
     for own in (shape, full, full[:1]) if full[1] == 1 else (shape,):
         lead = values.shape[: values.ndim - len(own)]

@@ -1,8 +1,8 @@
 """Fits held against one reference and one split of the rows. Every public door comes here."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from ppl_compare.checks.finding import Finding, Findings, Split
 from ppl_compare.checks.judge import CHECKS, Setting, judge, judge_run
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.data.probes import Probes, held_out_probes
-from ppl_compare.posterior.draws import Points
+from ppl_compare.posterior.draws import FunctionDraws, Points
 from ppl_compare.posterior.masks import MaskPosterior
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.rescaling import cross_fitted
 from ppl_compare.reference.chains import HMCPosterior
-from ppl_compare.reference.reference import Reference
+from ppl_compare.reference.graded import GradedDraws
 from ppl_compare.report import summary
 from ppl_compare.report.summary import Entry
 
@@ -97,16 +97,21 @@ class Judging:
         (train, _, seed, _), points, fidelity = self.split, self.points, None
         if self.hmc:
             self.hmc = self.completed(self.hmc)
-            others = getattr(self.hmc, "other_priors", None)
-            fits = others.posteriors.values() if others and others.chosen else ()
             fidelity = Fidelity(
-                Reference.of(self.hmc, points, len(train), seed),
+                GradedDraws.of(self.hmc, points, len(train), seed),
                 self.tolerance,
                 seed,
-                lambda: (fit.function_draws(points) for fit in fits),
+                partial(under_other_priors, self.hmc, points),
             )
         own = self.split, points, self.hmc, self.skipped, self.obstacle, self.known
         return Setting(fidelity, self.tolerance, *own)
+
+
+def under_other_priors(hmc: Posterior, points: Points) -> Iterator[FunctionDraws]:
+    """If an audit chose the prior. They are made one at a time, for they are large."""
+    others = getattr(hmc, "other_priors", None)
+    for fit in others.posteriors.values() if others and others.chosen else ():
+        yield fit.function_draws(points)
 
 
 def plain_network(dropout: Posterior, test: Dataset) -> Posterior:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_compare.adapters.external import as_posterior, distinct_rows, is_module, require_rows_of
-from ppl_compare.api.judging import Judging
+from ppl_compare.api.judging import Judging, under_other_priors
+from ppl_compare.api.reference import Reference
 from ppl_compare.checks.finding import Split
 from ppl_compare.data.dataset import Dataset
 from ppl_compare.errors import InputError
@@ -18,6 +19,7 @@ from ppl_compare.methods.registry import require_method_name
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.reference.graded import GradedDraws
 from ppl_compare.report.slices import choose
 from ppl_compare.report.summary import of_method, of_recommendation
 from ppl_compare.report.tables import grade, standing
@@ -62,6 +64,26 @@ class Result(Run):
     def points(self) -> pd.DataFrame:
         """The inputs at which `judge` needs draws: probe points, test rows and plotted lines."""
         return self.train.schema.frame(distinct_rows(self._points()))
+
+    @property
+    @default_errstate
+    def reference(self) -> Reference:
+        """HMC's draws of f with the model and the rows, which can be saved and shared."""
+        if (hmc := self.posteriors.get(REFERENCE)) is None:
+            raise InputError('This result has no reference; compare with "hmc" among the methods.')
+        summary, points = self.summary, self._judging(self.test).points
+        facts = {
+            "split": summary["data"].get("split"),
+            "log_likelihood": summary["methods"][REFERENCE]["log_likelihood"],
+            "sampler": summary["methods"][REFERENCE]["settings"],
+            "versions": summary["versions"],
+        }
+        graded = GradedDraws.of(hmc, points, len(self.train), summary["seed"])
+        own = self.train, self.test, points, summary["seed"], summary["tolerance"], facts
+        name = f"{self.train.name}/{hmc.model.label}"
+        return Reference(
+            name, graded, hmc.bound, hmc.encoding, *own, [*under_other_priors(hmc, points)]
+        )
 
     @default_errstate
     def judge(

@@ -10,14 +10,17 @@ from typing import Annotated, Any
 import typer
 from typer import Context, Option
 
-from ppl_compare.cli import grid, inspect, predict, report, run
+from ppl_compare.cli import benchmark, grid, inspect, predict, report, run
 from ppl_compare.cli.status import BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, say
 from ppl_compare.errors import InputError
 from ppl_compare.parallel import collect_seldom
 from ppl_compare.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (run.audit, run.run, predict.predict, inspect.inspect, report.report, grid.grid):
+for command in (
+    run.audit, run.run, predict.predict, inspect.inspect, report.report, grid.grid,
+    benchmark.benchmark,
+):  # fmt: skip
     app.command()(command)
 
 # Typer exports no name for the base of its usage errors, whose home differs between releases.

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 import typer
 from typer import Argument, Option
 
@@ -29,17 +30,13 @@ def grid(
         str, Option(metavar="LIST", help="Names as for run, with commas between.")
     ] = o.USUAL_METHODS,
     splits: Annotated[int, Option(metavar="N", help="How many 90/10 splits.")] = 1,
-    seeds: Annotated[int, Option(metavar="N", help="How many seeds, from 0.")] = 1,
+    seeds: o.Seeds = 1,
     drop_rate: o.DropRate = None,
     drop_inputs: o.DropInputs = False,
     budget: o.Budget = 600,
     device: o.Device = "cpu",
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Local processes.  [default: one a core]")
-    ] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
-    ] = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     task: o.Task = None,
     **reading: Any,
 ) -> None:
@@ -64,6 +61,10 @@ def grid(
         progress=True,
     )
     to_csv(table, sys.stdout)
+    stop_if_any_failed(table)
+
+
+def stop_if_any_failed(table: pd.DataFrame) -> None:
     if causes := table["error"].dropna().tolist():
         say(f"{len(causes)} of {len(table)} cells failed; the same command tries them again.")
         internal = any(cause.startswith(cell.INTERNAL_FAULT) for cause in causes)

@@ -59,6 +59,11 @@ Device = Annotated[str, Option(metavar="cpu|gpu", help="Where the fits run.")]
 Task = Annotated[
     str | None, Option(metavar="regression|classification", help="Overrides the guess.")
 ]
+Seeds = Annotated[int, Option(metavar="N", help="How many seeds, from 0.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Local processes.  [default: one a core]")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
+]
 Likelihood = Annotated[
     str | None,
     Option(metavar="KIND", help=f"In place of the model's: one of {', '.join(LIKELIHOODS)}."),

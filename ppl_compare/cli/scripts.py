@@ -45,7 +45,9 @@ def methods(listed: str) -> list[str]:
             with named(text) as fit:
                 pass
             if not callable(fit):
-                raise InputError(f"{text} is no function; name one that is fit(joint, seed).")
+                raise InputError(
+                    f"{text} is no function; name a fit(joint, seed) or a fit(net, prior, rows)."
+                )
             register_method(name, fit)
         if names.setdefault(name, text) != text:
             raise InputError(f"{names[name]} and {text} have the same name; rename one.")

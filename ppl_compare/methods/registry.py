@@ -55,13 +55,15 @@ class Method(NamedTuple):
 
 
 def register_method(name: str, fit: Callable[..., Any], *, revision: int = 1) -> None:
-    """Add a method of inference, for `fit`, `compare`, `grid` and `assert_faithful`.
+    """Add a method of inference, for `fit`, `compare`, `grid`, `benchmark` and `assert_faithful`.
 
     Args:
         name: letters, digits and underscores. It takes the place of a built-in "map", "ensemble",
             "laplace", "lowrank" or "langevin".
-        fit: a function `fit(joint, seed, **options)`. It is given a `Joint`, and returns draws of
-            its z, (draw, size) or (chain, draw, size); or those in a `Draws`, with its own status.
+        fit: a function `fit(joint, seed, **options)`, which returns draws of a `Joint`'s z,
+            (draw, size) or (chain, draw, size), or of its named sites. Or a training loop
+            `fit(net, prior, rows, **options)`, which returns or yields modules. Either may wrap
+            them in a `Draws`, with its own status.
         revision: raise it to have stored fits made again. They are anyway when any code or value
             that the function reaches has changed.
     """

@@ -8,7 +8,7 @@ from typing import Any
 
 from ppl_compare.errors import InputError, require_count, require_flag, unknown
 from ppl_compare.model.fields import assign, from_table, is_list
-from ppl_compare.model.likelihoods.registry import LIKELIHOODS, read_spec
+from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS, read_spec
 from ppl_compare.model.likelihoods.spec import LikelihoodSpec
 from ppl_compare.model.networks.base import Image
 from ppl_compare.model.networks.convolution import Conv
@@ -153,6 +153,14 @@ class Model:
         if kind in (None, self.likelihood.kind):
             return self
         return replace(self, likelihood=read_spec(self.likelihood.to_dict() | {"kind": kind}))
+
+    @property
+    def label(self) -> str:
+        """A short name for a table. It leaves out a likelihood that follows from the target."""
+        widths, kind = "x".join(map(str, self.hidden)), self.likelihood.kind
+        layers = "conv" if self.conv else f"mlp-{widths}" if widths else "linear"
+        name = self.network.get("name", self.network["kind"]) if self.network else layers
+        return name + f"-{kind}" * (kind not in (None, *DEFAULTS.values()))
 
     @property
     def architecture(self) -> tuple[str, dict[str, Any]]:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from ppl_compare.data.problem import Problem
 from ppl_compare.errors import InputError
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import PLAIN, Record
@@ -28,11 +27,14 @@ class TabulatedPosterior(Posterior):
         cls,
         f: np.ndarray,
         points: np.ndarray,
-        like: Posterior | Problem,
+        like: Any,
         record: Record,
         features: np.ndarray | None = None,
     ) -> "TabulatedPosterior":
-        """`f` is ([chain,] draw, point, function), in the user's units."""
+        """`f` is ([chain,] draw, point, function), in the user's units.
+
+        `like` has the `bound` model and the `encoding`.
+        """
         known = xr.Dataset({"x": (("point", "feature"), like.encoding.blanked(points))})
         if features is not None:
             known["features"] = ("point", "unit"), features

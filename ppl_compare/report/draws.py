@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.reference.reference import ALL_POINTS, quantities
+from ppl_compare.reference.graded import ALL_POINTS, quantities
 from ppl_compare.report import convergence, style, templates
 from ppl_compare.store.folder import REPORT
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from matplotlib.ticker import FixedLocator, MaxNLocator, StrMethodFormatter
 
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
-from ppl_compare.report import grid_tables, style
+from ppl_compare.report import grid_tables, leaderboard, style
 from ppl_compare.report.grid_tables import PROBLEM, WORDS
 from ppl_compare.report.tables import title
 
@@ -96,6 +97,35 @@ def verdicts(cells: pd.DataFrame) -> Figure:
         ax.set_yticks(range(len(names)), names)
         ax.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     style.legend(figure, 3)
+    return figure
+
+
+def ranking(cells: pd.DataFrame) -> Figure:
+    """Of a benchmark: a panel for each measure, and a row for each method."""
+    measured = leaderboard.by_problem(cells)
+    methods = [*measured["distance"]]
+    size = 0.8 + 0.2 * len(methods), style.PAGE
+    figure, (axes,) = style.grid(1, len(measured), *size, sharey=True)
+    for ax, (name, values) in zip(axes, measured.items(), strict=True):
+        measure = leaderboard.MEASURES[name]
+        each = np.exp(values) if measure.logarithmic else values
+        for row, (method, mean, *ends) in enumerate(
+            leaderboard.intervals(values, measure).itertuples()
+        ):
+            colour = style.colour(method)
+            ax.plot(each[method], [row] * len(each), "|", color=colour, alpha=0.5, ms=3, mew=0.6)
+            ax.plot(ends, [row, row], color=colour, lw=1.6)
+            ax.plot(mean, row, "o", color=colour, mec="white", mew=0.5, ms=4.5)
+        if measure.logarithmic:
+            style.log_axis(ax, "x")
+        elif each.abs().max(axis=None) > LINEAR_UP_TO:
+            ax.set_xscale("symlog", linthresh=0.1)
+            ax.xaxis.set_major_locator(FixedLocator([-1000, -10, -1, -0.1, 0, 0.1, 1]))
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        ax.set_xlabel(measure.heading)
+    axes[0].axvline(_tolerance(cells), color=style.INK, lw=0.8, ls="--")
+    axes[0].set_yticks(range(len(methods)), [style.shortened(title(n), 24) for n in methods])
+    axes[0].set_ylim(len(methods) - 0.5, -0.5)
     return figure
 
 

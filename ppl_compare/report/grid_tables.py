@@ -2,8 +2,10 @@
 
 import math
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import pandas as pd
+from scipy import stats
 
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report.tables import number, title
@@ -11,25 +13,36 @@ from ppl_compare.report.tables import number, title
 PROBLEM = ["dataset", "model"]
 GROUP = [*PROBLEM, "method"]
 WORDS = ["faithful", "inconclusive", "unfaithful"]
+LABELS = ("data", "model", "method")  # the headings of users' own text
 HEADINGS = {
     "rmse": "RMSE",
     "accuracy": "accuracy",
     "log_likelihood": "log-lik.",
-    "coverage": "95% coverage",
+    "crps": "CRPS",
+    "coverage": "coverage",
+    "calibration_error": "calib. error",
     "distance": "distance",
     "seconds": "seconds",
 }
+IN_THE_TARGETS_UNITS = ("rmse", "crps")
+MORE_IS_BETTER = ("accuracy", "log_likelihood")
+COVERAGE, TIED = 0.95, 0.05  # that the intervals state; and the level of the test for a tie
+BEST = "*"  # after a value. The page and LaTeX set it in bold instead.
 ERRORS = (
     "Seeds are averaged within a split, and ± is the standard error over splits; with a single "
     "split, it is over seeds."
 )
-SCORES = (
-    f"Means on the test rows. {ERRORS} Done counts the cells that converged, or for HMC were "
-    "certified; all that did not fail are averaged. Distance is from HMC in the worst region, and "
-    "HMC's own is the floor."
-)
-DIFFERENCES = f"Differences in test log-likelihood, on the cells that two methods share. {ERRORS}"
+DONE = "Done counts the cells that converged{}; all that did not fail are averaged."
+EXPLAINED = {
+    "coverage": "Coverage is that of the 95% intervals.",
+    "distance": "Distance is from HMC in the worst region, in its sds.",
+}
 VERDICTS = "Cells that are faithful / inconclusive / unfaithful to HMC."
+
+
+class Table(NamedTuple):
+    caption: str
+    text: pd.DataFrame
 
 
 def finished(table: pd.DataFrame) -> pd.DataFrame:
@@ -85,10 +98,35 @@ def verdicts(table: pd.DataFrame) -> pd.DataFrame:
 def with_error(mean: float, error: float, digits: int = 2) -> str:
     if pd.isna(mean):
         return ""
-    return f"{mean:.{digits}f}" + ("" if pd.isna(error) else f" ± {error:.{digits}f}")
+    return f"{mean:z.{digits}f}" + ("" if pd.isna(error) else f" ± {error:.{digits}f}")
 
 
-def scores(table: pd.DataFrame) -> pd.DataFrame:
+def best_and_tied(losses: pd.DataFrame, among: Any = slice(None)) -> list[str]:
+    """Of (replicate, method): the lowest `among` the methods, and those not shown to be above it.
+
+    The test is Student's, paired. A single pair allows none, and then only the means count.
+    """
+    if (means := losses.mean()).count() < 2 or not means[among].count():
+        return []
+    excess = losses.sub(losses[best := means[among].idxmin()], axis=0)
+    margin = stats.t.ppf(1 - TIED / 2, excess.count() - 1) * excess.sem()
+    return [*losses.columns[(excess.mean() <= margin).where(margin.notna(), means <= means[best])]]
+
+
+def is_best(heading: str, cell: str) -> bool:
+    return heading not in LABELS and cell.endswith(BEST)
+
+
+def marks_in(text: pd.DataFrame, pairs: str) -> list[str]:
+    """The sentence that explains them, if there are any."""
+    marked = any(is_best(heading, cell) for heading in text for cell in text[heading])
+    return [
+        f"The best value is marked, and so is any that a t-test, paired by {pairs}, does not tell "
+        f"from it at {TIED:.0%}. With a single pair there is no test."
+    ] * marked
+
+
+def scores(table: pd.DataFrame, marked: bool = False) -> pd.DataFrame:
     """`means` as text, with the errors of a data set to one number of digits."""
     found = means(table)
     text = found[["splits"]].astype(str)
@@ -98,21 +136,49 @@ def scores(table: pd.DataFrame) -> pd.DataFrame:
             text[heading] = ["" if pd.isna(each) else number(each, 2) for each in found[name]]
         elif name in found:
             least = found[name].groupby("dataset").transform("min")
-            digits = [_digits(each) if name == "rmse" else 2 for each in least]
+            digits = [_digits(each) if name in IN_THE_TARGETS_UNITS else 2 for each in least]
             text[heading] = [*map(with_error, found[name], found[f"{name}_se"], digits)]
+            if marked:
+                text.loc[text.index.isin(_best(finished(table), name)), heading] += BEST
     return text
 
 
-def captioned(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The report's tables, as text."""
-    pairs, counts = differences(table), verdicts(table)
-    gains = [*map(with_error, pairs["difference"], pairs["se"], [3] * len(pairs))]
-    text = {SCORES: scores(table), DIFFERENCES: pairs[["splits"]].assign(difference=gains)}
-    if len(counts) and (table["method"] == REFERENCE).any():
-        text[VERDICTS] = pd.DataFrame(
-            {kind: counts[kind].astype(str).agg(" / ".join, axis=1) for kind, _ in counts}
-        )
-    return {caption: _labelled(each) for caption, each in text.items() if len(each)}
+def tables(table: pd.DataFrame, pairs: bool = True) -> dict[str, Table]:
+    """The report's, by name. A caption speaks only of what its table has."""
+    has_hmc, counts = (table["method"] == REFERENCE).any(), verdicts(table)
+    text = _labelled(scores(table, marked=True))
+    text = text.drop(columns=[] if (table["split"] != table["split"].iloc[0]).any() else "splits")
+    said = ["Means on the test rows.", *_errors_in(text)]
+    said += [DONE.format(", or for HMC were certified" * bool(has_hmc))]
+    said += [sentence for heading, sentence in EXPLAINED.items() if heading in text]
+    said += ["HMC's own is the floor."] * bool(has_hmc and "distance" in text)
+    found = {"scores": Table(" ".join([*said, *marks_in(text, "split or seed")]), text)}
+    if pairs and len(each := differences(table)):
+        gains = [*map(with_error, each["difference"], each["se"], [3] * len(each))]
+        text = _labelled(each[["splits"]].assign(difference=gains))
+        said = ["Differences in test log-likelihood, on the cells that two methods share."]
+        found["differences"] = Table(" ".join([*said, *_errors_in(text)]), text)
+    if len(counts) and (has_hmc or table["distance"].notna().any()):
+        words = {kind: counts[kind].astype(str).agg(" / ".join, axis=1) for kind, _ in counts}
+        found["verdicts"] = Table(VERDICTS, _labelled(pd.DataFrame(words)))
+    return found
+
+
+def _errors_in(text: pd.DataFrame) -> list[str]:
+    figures = text.drop(columns=[*LABELS], errors="ignore")
+    return [ERRORS] * any("±" in cell for cell in figures.to_numpy().flat)
+
+
+def _best(cells: pd.DataFrame, name: str) -> list[tuple[str, ...]]:
+    """The rows to mark, of each problem. HMC's distance is none, but a floor."""
+    cells = cells[cells["method"] != REFERENCE] if name == "distance" else cells
+    values = replicates(cells, cells[name].astype(float))
+    losses = (values - COVERAGE).abs() if name == "coverage" else values
+    return [
+        (*problem, method)
+        for problem, own in (-losses if name in MORE_IS_BETTER else losses).groupby(PROBLEM)
+        for method in best_and_tied(own.droplevel(PROBLEM).unstack("method"))
+    ]
 
 
 def _digits(least: float) -> int:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import pandas as pd
 
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
+from ppl_compare.report.grid_tables import BEST, is_best
 from ppl_compare.report.tables import Summary
 
 COMMANDS = {
@@ -52,7 +54,7 @@ def booktabs(captioned: Mapping[str, pd.DataFrame]) -> str:
 def _booktabs(table: pd.DataFrame, caption: str, long: bool) -> str:
     columns = "".join(_alignment(table[name]) for name in table)
     text = (
-        table.map(_tex)
+        table.apply(lambda cells: cells.map(partial(_cell, cells.name)))
         .rename(columns=_tex)
         .style.hide(axis="index")
         .to_latex(
@@ -68,10 +70,15 @@ def _booktabs(table: pd.DataFrame, caption: str, long: bool) -> str:
     return text.replace(r"\begin{tabular}", f"\\centering{small}\n\\begin{{tabular}}")
 
 
+def _cell(heading: str, text: str) -> str:
+    bold = is_best(heading, text)
+    return rf"\textbf{{\boldmath {_tex(text.removesuffix(BEST))}}}" if bold else _tex(text)
+
+
 def _alignment(cells: pd.Series) -> str:
     if cells.str.len().max() > WRAPPED_FROM:
         return r"p{0.3\textwidth}"
-    return "r" if cells.str.fullmatch(r"[−\d.,± ]*").all() else "l"
+    return "r" if cells.str.fullmatch(r"[−\d.,± ()*]*").all() else "l"
 
 
 def signed(table: pd.DataFrame) -> pd.DataFrame:

@@ -78,11 +78,7 @@ def summarise(
         "uses": of_uses(*pair),
         "mixture_test": of_mixture(of_run["mixture_test"]),
         "baselines": {**of_run["baselines"].figures, **({PLAIN: baseline} if baseline else {})},
-        "versions": {
-            "ppl-compare": __version__,
-            "python": platform.python_version(),
-            **{name: _version(name) for name in LIBRARIES},
-        },
+        "versions": versions(),
     }
     return plain(summary)
 
@@ -211,6 +207,11 @@ def of_audit(findings: Findings) -> Entry:
 def plain(values: Entry) -> Entry:
     """As they will be read back: lists for tuples, and null for a score that is not finite."""
     return json.loads(json.dumps(values), parse_constant=lambda _: None)
+
+
+def versions() -> dict[str, str | None]:
+    own = {"ppl-compare": __version__, "python": platform.python_version()}
+    return own | {name: _version(name) for name in LIBRARIES}
 
 
 def _version(distribution: str) -> str | None:

@@ -21,6 +21,11 @@ TITLES = {
     "laplace": "Laplace",
     "lowrank": "Low-rank VI",
     "langevin": "Langevin",
+    # The peers on the leaderboard.
+    "laplace_torch": "laplace-torch",
+    "posteriors_sghmc": "posteriors SGHMC",
+    "pyro_autonormal": "Pyro AutoNormal",
+    "blackjax_mclmc": "BlackJAX MCLMC",
     NETWORK: "Your network",
     PLAIN: "Dropout off",
     SCALED: "Rescaled",

@@ -59,7 +59,7 @@ def write_posterior(path: Path, posterior: Posterior, twin: Path | None = None) 
 def read_posterior(path: Path) -> Posterior:
     with reading(path):
         description, groups = netcdf.read(path)
-        encoding = Encoding(**_with_tuples(description["encoding"]))
+        encoding = encoding_of(description["encoding"])
         if "certificate" in description["record"]:
             description |= _out_of_the_record(description["record"], "sampler" in groups)
         bound, facts = bind(Model(**description["model"]), encoding), description["reference"]
@@ -119,8 +119,8 @@ def _out_of_the_record(record: dict[str, Any], can_go_on: bool) -> dict[str, Any
     return {"reference": facts, "faithful_draws": record.pop("fewest_draws", 0)}
 
 
-def _with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+def encoding_of(values: Mapping[str, Any]) -> Encoding:
     def frozen(value: Any) -> Any:
         return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-    return {key: frozen(value) for key, value in values.items()}
+    return Encoding(**{key: frozen(value) for key, value in values.items()})

@@ -13,12 +13,14 @@ import xarray as xr
 from ppl_compare.data.dataset import Blocks, Dataset
 from ppl_compare.data.encoding import Encoding
 from ppl_compare.data.probes import Probes
-from ppl_compare.posterior.posterior import Posterior
+from ppl_compare.posterior.posterior import Groups, Posterior
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store import netcdf
 from ppl_compare.store.files import reading, write_bytes
 from ppl_compare.store.folder import Folder
 from ppl_compare.store.posteriors import write_posterior
+
+Rows = tuple[Dataset, Dataset | None, Probes]  # for training, for testing, and the probe points
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +63,22 @@ def write_run(run: Run, folder: Folder, cached: Path) -> None:
 def write_rows(
     path: Path, run: str, encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
 ) -> None:
+    stated, groups = row_groups(encoding, train, test, probes)
+    netcdf.write(path, {"run": run, **stated}, groups)
+
+
+def read_rows(path: Path, run: str, encoding: Encoding) -> Rows:
+    with reading(path):
+        description, groups = netcdf.read(path)
+        if description["run"] != run:
+            raise ValueError("The rows belong to another run.")
+        return rows_in(description, groups, encoding)
+
+
+def row_groups(
+    encoding: Encoding, train: Dataset, test: Dataset | None, probes: Probes
+) -> tuple[dict[str, Any], Groups]:
+    """Their description, and their arrays."""
     groups = {
         f"probes{i}": xr.Dataset({"x": (("row", "feature"), encoding.blanked(x))})
         for i, x in enumerate(probes.values())
@@ -76,11 +94,11 @@ def write_rows(
     for index, (name, each) in enumerate(test.groups.items() if test else ()):
         codes, distinct = pd.factorize(each)
         groups["test"][f"group{index}"], labels[name] = ("row", codes), distinct.tolist()
-    stated = {"run": run, "name": train.name, "regions": list(probes), "groups": labels}
-    netcdf.write(path, stated | {"split": train.blocks and train.blocks[:2]}, groups)
+    stated = {"name": train.name, "regions": list(probes), "groups": labels}
+    return stated | {"split": train.blocks and train.blocks[:2]}, groups
 
 
-def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Dataset | None, Probes]:
+def rows_in(description: Mapping[str, Any], groups: Groups, encoding: Encoding) -> Rows:
     def dataset(group: xr.Dataset) -> Dataset:
         x, y = group["x"].to_numpy(), group["y"].to_numpy()
         data = Dataset.of_checked(
@@ -102,16 +120,6 @@ def read_rows(path: Path, run: str, encoding: Encoding) -> tuple[Dataset, Datase
         }
         return data
 
-    with reading(path):
-        description, groups = netcdf.read(path)
-        if description["run"] != run:
-            raise ValueError("The rows belong to another run.")
-        probes = {
-            name: groups[f"probes{i}"]["x"].to_numpy()
-            for i, name in enumerate(description["regions"])
-        }
-        return (
-            dataset(groups["train"]),
-            dataset(groups["test"]) if "test" in groups else None,
-            probes,
-        )
+    regions = enumerate(description["regions"])
+    probes = {name: groups[f"probes{i}"]["x"].to_numpy() for i, name in regions}
+    return dataset(groups["train"]), dataset(groups["test"]) if "test" in groups else None, probes

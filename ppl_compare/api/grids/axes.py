@@ -18,13 +18,11 @@ from ppl_compare.errors import InputError, require_count
 from ppl_compare.methods.devices import Device
 from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registry import RESERVED, is_built_in, known_methods, method_for
-from ppl_compare.model.likelihoods.registry import DEFAULTS
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.store.keys import digest
 
 Item = TypeVar("Item", Dataset, Model)
-USUAL = (None, *DEFAULTS.values())  # likelihoods that a name leaves out
 MOST_CELLS = 100_000
 MOST_SPLITS = 10_000  # each is drawn after all those before it
 
@@ -44,11 +42,7 @@ def datasets(given: Any) -> dict[str, Dataset]:
 
 def models(given: Any) -> dict[str, Model]:
     def name(stated: Any, model: Model) -> str:
-        widths = "x".join(map(str, model.hidden))
-        if stated is not model:
-            return Path(stated).stem
-        kind = model.likelihood.kind
-        return (f"mlp-{widths}" if widths else "linear") + f"-{kind}" * (kind not in USUAL)
+        return model.label if stated is model else Path(stated).stem
 
     return _named(given, Model, "models", Model.load, name)
 
@@ -102,11 +96,11 @@ def variants(
 
 
 def check_options(
-    variant: Variant, data: Mapping[str, Dataset], models: Mapping[str, Model], *, runs_here: bool
+    variant: Variant, posed: Iterable[tuple[Dataset, Model]], *, runs_here: bool
 ) -> None:
     """Refuse options that suit no cell at all. A fault of only some cells is theirs to record."""
     options, faults = {**variant.options, **({} if runs_here else {"device": "cpu"})}, []
-    for rows, model in itertools.product(sorted(data.values(), key=len), models.values()):
+    for rows, model in sorted(posed, key=lambda pair: len(pair[0])):
         with warnings.catch_warnings(action="ignore"), suppress(InputError):
             problem = Problem.pose(model, rows)
             try:

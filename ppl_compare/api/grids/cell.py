@@ -1,22 +1,28 @@
 """One cell of a grid: a fit, its scores and its verdict, as one row of the table."""
 
 import threading
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ppl_compare import parallel
 from ppl_compare.api.comparison import Comparison
+from ppl_compare.api.reference import Reference
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.problem import Problem
 from ppl_compare.data.splits import published_split
 from ppl_compare.errors import InputError, notify
+from ppl_compare.methods.plan import Plan
 from ppl_compare.methods.registered import RegisteredMethod
 from ppl_compare.methods.registry import REGISTERED
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import REFERENCE
+from ppl_compare.report.leaderboard import GAIN
 from ppl_compare.report.summary import figures_of, of_uses
 from ppl_compare.store.cache import Cache
 
@@ -48,6 +54,7 @@ class Cell:
     reference: str | None = None  # the key of the stored fit to judge against
     registered: RegisteredMethod | None = None  # which a worker has not heard of
     older: Sequence[Path] = ()  # as for `Cache`
+    stored: tuple[str, str] | None = None  # in a benchmark: its `Reference`, and that one's version
 
 
 def run_cell(cell: Cell) -> Row:
@@ -58,19 +65,31 @@ def run_cell(cell: Cell) -> Row:
             try:
                 row = _fit_and_judge(cell)
             except Exception as error:
-                row = failure(error)
+                row = failure(error, cell.registered)
         said = dict.fromkeys(str(w.message) for w in caught if w.category is UserWarning)
     return {**row, "warnings": " ".join(said) or None}
 
 
-def failure(error: BaseException) -> Row:
-    kind = "" if isinstance(error, InputError) else f"{INTERNAL_FAULT}: {type(error).__name__}: "
+def failure(error: BaseException, method: RegisteredMethod | None = None) -> Row:
+    """A fault within the user's own `method` is told by its line."""
+    function: Any = method and method.function
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [
+        f"{Path(f.filename).name}, line {f.lineno}"
+        for f in frames
+        if code and f.filename == code.co_filename
+    ]
+    where = f"{own[-1] if own else INTERNAL_FAULT}: {type(error).__name__}: "
+    kind = "" if isinstance(error, InputError) else where
     return {"error": kind + " ".join(str(error).split())}
 
 
 def _fit_and_judge(cell: Cell) -> Row:
     if cell.registered:
         REGISTERED[cell.method] = cell.registered
+    if cell.stored:
+        return _against_a_stored_reference(cell, _loaded(*cell.stored))
     train, test = published_split(cell.data, cell.split)
     comparison = Comparison.prepare(
         cell.model,
@@ -90,16 +109,29 @@ def _fit_and_judge(cell: Cell) -> Row:
         notify(f"This fit refutes the reference, in other cells too. {judging.hmc.record.status}")
     entry, plain = judging.entry(posterior), figures_of(judging.plain(posterior))
     verdicts = of_uses(entry, plain).items() if plain else ()
-    return _row(posterior, judging.hmc, entry) | {
-        f"use_{n}": v["verdict"] for n, v in verdicts if v
-    }
+    row = _row(posterior, judging.hmc.grade if judging.hmc else "none", entry)
+    if judging.hmc:
+        row[EXTENT] = sum(judging.hmc.record.settings[name] for name in ("warm_up", "draws"))
+    return row | {f"use_{name}": found["verdict"] for name, found in verdicts if found}
 
 
-def _row(posterior: Posterior, reference: Posterior | None, entry: Mapping[str, Any]) -> Row:
-    row: Row = {"certified": reference is not None and reference.converged}
-    row["grade"] = reference.grade if reference else "none"
-    if reference:
-        row[EXTENT] = sum(reference.record.settings[name] for name in ("warm_up", "draws"))
+@lru_cache(maxsize=2)
+def _loaded(source: str, version: str) -> Reference:
+    if (reference := Reference.load(source)).version != version:
+        raise InputError(f"{source} is not the reference that it was; run the benchmark again.")
+    return reference
+
+
+def _against_a_stored_reference(cell: Cell, reference: Reference) -> Row:
+    plan = Plan.of(Problem.pose(cell.model, cell.data), cell.method, cell.seed, cell.options)
+    posterior = Cache().fit(plan)
+    row = _row(posterior, reference.grade, reference.judge(posterior))
+    scores = row["log_likelihood"], reference.provenance["log_likelihood"]
+    return row | {GAIN: None if None in scores else scores[0] - scores[1]}
+
+
+def _row(posterior: Posterior, grade: str, entry: Mapping[str, Any]) -> Row:
+    row: Row = {"certified": grade == "certified", "grade": grade}
     row |= {name: entry[name] for name in FIGURES if name in entry}
     for name in ("distance", "floor"):
         row[name] = max((v for v in entry[name].values() if v is not None), default=None)

@@ -20,7 +20,7 @@ from ppl_compare.numerics import default_errstate
 from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import DROPOUT, REFERENCE
-from ppl_compare.report import grid_tables
+from ppl_compare.report import grid_tables, leaderboard
 from ppl_compare.store.folder import GRID, Folder
 from ppl_compare.store.grid_folder import GridFolder
 from ppl_compare.store.keys import digest
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GridResult:
-    """What `load` returns for a grid's folder. `table` has a row for each cell, as `grid` gives."""
+    """What `load` returns for the folder of a grid or a benchmark. `table` has a row a cell."""
 
     table: pd.DataFrame
     folder: Path
@@ -58,7 +58,7 @@ class GridResult:
     @default_errstate
     def plot(self) -> dict[str, "Figure"]:
         """The report's figures by name. pyplot does not manage them; save one with `savefig`."""
-        from ppl_compare.report.grid_figures import figures
+        from ppl_compare.report.grid_page import figures
 
         return figures(self.table)
 
@@ -87,6 +87,8 @@ class GridResult:
             split: its number.
             model, seed: as in `table`, if the grid has several.
         """
+        if leaderboard.is_benchmark(self.table):
+            raise InputError("A benchmark keeps no fits; use pc.fit and Reference.judge for one.")
         rows = grid_tables.finished(self.table)
         for name, value in (
             ("split", require_count("split", split, 0)),
@@ -140,7 +142,7 @@ class GridResult:
         return Result(summary, fits, train, test, probes)
 
     def __repr__(self) -> str:
-        return grid_tables.captioned(self.table)[grid_tables.SCORES].to_string(index=False)
+        return next(iter(leaderboard.tables_of(self.table).values())).text.to_string(index=False)
 
 
 def _saw(fit: Posterior, train: Dataset) -> bool:

@@ -65,8 +65,6 @@ def grid(
         workers: the number of local processes; by default one a core, or one for a GPU.
         scheduler: the address of a Dask scheduler, whose workers run the cells instead.
     """
-    if workers is not None and scheduler is not None:
-        raise InputError("workers and scheduler exclude each other; give one.")
     store = GridFolder(Path(folder).absolute())
     budget = require_positive("budget", budget, " of seconds")
     named_data, named_models = axes.datasets(data), axes.models(models)
@@ -74,8 +72,6 @@ def grid(
         variants = axes.variants(methods, options or {}, budget, device)
     split_numbers, seed_numbers = axes.numbers(splits, "splits"), axes.numbers(seeds, "seeds")
     axes.require_few_cells(named_data, split_numbers, named_models, variants, seed_numbers)
-    on_cpu = all(variant.options["device"] == "cpu" for variant in variants.values())
-    count = require_count("workers", workers if workers is not None else cores() if on_cpu else 1)
     jobs = list(
         _jobs(
             named_data,
@@ -88,11 +84,23 @@ def grid(
         )
     )
     for variant in variants.values():
-        axes.check_options(variant, named_data, named_models, runs_here=scheduler is None)
+        posed = itertools.product(named_data.values(), named_models.values())
+        axes.check_options(variant, posed, runs_here=scheduler is None)
+    return run(jobs, store, workers, scheduler, progress)
+
+
+def run(
+    jobs: list["Job"], store: GridFolder, workers: int | None, scheduler: str | None, progress: bool
+) -> pd.DataFrame:
+    """Those that are not yet stored; and the table of them all."""
+    if workers is not None and scheduler is not None:
+        raise InputError("workers and scheduler exclude each other; give one.")
+    on_cpu = all(job.cell.options["device"] == "cpu" for job in jobs)
+    count = require_count("workers", workers if workers is not None else cores() if on_cpu else 1)
     store.open()
     rows = {index: row for index, job in enumerate(jobs) if (row := store.read(job.key))}
     with bars.shown(progress):
-        bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {folder}.")
+        bars.notice(f"{len(jobs)} cells, of which {len(rows)} are stored in {store.folder}.")
         if _unfinished(jobs, rows):
             pool = Processes(count) if scheduler is None else Cluster(scheduler, store.folder)
             with closing(pool):
@@ -108,7 +116,7 @@ def grid(
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
     labels: Row
     cell: Cell
     key: str  # a hash of all that determines the row
@@ -123,7 +131,7 @@ def _jobs(
     seeds: list[int],
     tolerance: float,
     fits: Path,
-) -> Iterator[_Job]:
+) -> Iterator[Job]:
     contents = {
         name: digest(data.x, data.y, data.features, data.targets, data.categorical, *_more(data))
         for name, data in datasets.items()
@@ -134,18 +142,18 @@ def _jobs(
         shared = (KEY_VERSION, contents[name], split, models[model].to_dict(), seed, tolerance)
         for label, variant in variants.items():
             judged = reference is not None and label != REFERENCE
-            yield _Job(
+            yield Job(
                 dict(zip(LABELS, (name, split, model, label, seed), strict=True)),
                 Cell(
                     datasets[name], split, models[model], variant.method, variant.options, seed,
-                    tolerance, fits, registered=_pinned(variant),
+                    tolerance, fits, registered=pinned(variant),
                 ),
                 digest(*shared, vars(variant), reference if judged else None),
                 group * len(variants) + list(variants).index(REFERENCE) if judged else None,
             )  # fmt: skip
 
 
-def _pinned(variant: axes.Variant) -> RegisteredMethod | None:
+def pinned(variant: axes.Variant) -> RegisteredMethod | None:
     registered = REGISTERED.get(variant.method)
     return registered and replace(registered, pinned_revision=variant.revision)
 
@@ -157,13 +165,13 @@ def _more(data: Any) -> list[Any]:
     return extras * any(extras) + [reading] * bool(reading)
 
 
-def _unfinished(jobs: list[_Job], rows: Mapping[int, Row]) -> set[int]:
+def _unfinished(jobs: list[Job], rows: Mapping[int, Row]) -> set[int]:
     """With a cell goes its reference, whose fit may since have been deleted or sampled on."""
     todo = {i for i, job in enumerate(jobs) if not _stands(rows.get(i), _reference(job, rows))}
     return todo | {after for index in todo if (after := jobs[index].after) is not None}
 
 
-def _reference(job: _Job, rows: Mapping[int, Row]) -> Row | None:
+def _reference(job: Job, rows: Mapping[int, Row]) -> Row | None:
     return None if job.after is None else rows.get(job.after, {})
 
 
@@ -173,7 +181,7 @@ def _stands(row: Row | None, reference: Row | None) -> bool:
 
 
 def _work(
-    jobs: list[_Job], rows: dict[int, Row], pool: Processes | Cluster, store: GridFolder
+    jobs: list[Job], rows: dict[int, Row], pool: Processes | Cluster, store: GridFolder
 ) -> None:
     """Fill `rows`. A cell waits for its reference, and then goes ahead of other references."""
     todo, judged_by = _unfinished(jobs, rows), defaultdict(list)
@@ -205,7 +213,7 @@ def _work(
                 store.write_table(table_of(_labelled(jobs, rows)))
 
 
-def _labelled(jobs: list[_Job], rows: Mapping[int, Row]) -> list[Row]:
+def _labelled(jobs: list[Job], rows: Mapping[int, Row]) -> list[Row]:
     return [
         jobs[index].labels | rows[index] | {"tolerance": jobs[index].cell.tolerance}
         for index in sorted(rows)

@@ -33,7 +33,8 @@ def table_of(rows: list[Row]) -> pd.DataFrame:
 
 def read_table(path: Path) -> pd.DataFrame:
     """As `grid` returned it. A data set may be called NA or 007."""
-    kinds = dict.fromkeys(TEXT, object) | dict.fromkeys(("distance", "floor", "seconds"), float)
+    kinds = dict.fromkeys((*TEXT, "version"), object)
+    kinds |= dict.fromkeys(("distance", "floor", "seconds"), float)
     try:
         table = pd.read_csv(path, dtype=kinds, keep_default_na=False, na_values=[""])
         table[[*TEXT]] = table[[*TEXT]].map(from_text)

@@ -21,7 +21,7 @@ from ppl_compare.posterior.draws import FunctionDraws, Points
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import NOISE_ROWS
 from ppl_compare.posterior.weights import WeightPosterior
-from ppl_compare.reference.reference import Reference
+from ppl_compare.reference.graded import GradedDraws
 
 JOINT = ("band", "combination", "radius", "contrasts", "one_contrast")  # of the criteria
 
@@ -34,7 +34,7 @@ class Fidelity:
 
     def __init__(
         self,
-        reference: Reference,
+        reference: GradedDraws,
         tolerance: float,
         seed: int,
         other_priors: Callable[[], Iterable[FunctionDraws]] = tuple,

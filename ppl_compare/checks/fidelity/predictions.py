@@ -23,8 +23,8 @@ from ppl_compare.checks.fidelity.verdict import (
 )
 from ppl_compare.posterior.draws import FunctionDraws
 from ppl_compare.posterior.floor import standardise
+from ppl_compare.reference.graded import GradedDraws
 from ppl_compare.reference.provisional import Errors, Pooling, mean_distance
-from ppl_compare.reference.reference import Reference
 from ppl_compare.seeds import generator
 
 OBSERVATIONS = 4_000  # drawn at each row from a finite posterior, however few its members
@@ -34,7 +34,7 @@ Pairs = list[tuple[Chances, Chances]]  # the method's and the reference's, for e
 class Predictions:
     """The reference's, ready for any others to be compared."""
 
-    def __init__(self, reference: Reference, tolerance: float, seed: int) -> None:
+    def __init__(self, reference: GradedDraws, tolerance: float, seed: int) -> None:
         self.draws, self.problem = reference.draws, reference.provenance
         self.tolerance, self.seed = tolerance, seed
         self.theirs = self.draws.predictive(self.draws.test_rows)

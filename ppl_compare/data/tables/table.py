@@ -207,6 +207,13 @@ def as_array(values: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} do not form an array of rows: {error}") from error
 
 
+def numbers(given: Any, what: str) -> np.ndarray:
+    values = as_array(given, what)
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        raise InputError(f"{what} hold values that are not finite numbers; mend them.")
+    return values
+
+
 def _case_matters(spellings: dict[str, Counter]) -> bool:
     """In genotypes, in short codes that recur in both cases, and where nothing else varies."""
     return len(spellings) == 1 or any(

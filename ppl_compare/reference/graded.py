@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ppl_compare.data.encoding import Encoding
+from ppl_compare.model.bound import BoundModel
 from ppl_compare.model.spec import Model
 from ppl_compare.posterior.draws import FunctionDraws, Points
 from ppl_compare.posterior.floor import is_pinned
@@ -31,9 +33,14 @@ class Provenance(NamedTuple):
     model: Model | None = None
     train_rows: int = 0
 
+    @classmethod
+    def of(cls, bound: BoundModel, encoding: Encoding, train_rows: int) -> Self:
+        names, labels = bound.likelihood.judged_names(encoding.outputs), bool(encoding.labels)
+        return cls(names, encoding.targets, encoding.classes, labels, bound.spec, train_rows)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reference:
+class GradedDraws:
     draws: FunctionDraws
     certificate: Certificate
     status: str  # the certificate's, with any advice of the sampler's
@@ -56,10 +63,7 @@ class Reference:
         encoding, count = fit.encoding, min(fit.network.affordable_draws, PRIOR_DRAWS)
         weights = prior_weights(fit.network, count, generator(seed, "prior"))
         f = WeightPosterior(fit.bound, encoding, weights, fit.record).at(points.x)
-        draws, names = fit.function_draws(points), fit.likelihood.judged_names(encoding.outputs)
-        source = Provenance(
-            names, encoding.targets, encoding.classes, bool(encoding.labels), fit.model, train_rows
-        )
+        draws, source = fit.function_draws(points), Provenance.of(fit.bound, encoding, train_rows)
         prior = replace(draws, f=f, parameters={})
         return cls(draws, certificate, fit.record.status, source, prior, pool)
 

@@ -1,18 +1,21 @@
 """Draws of a model's named sites, from Pyro, NumPyro or ArviZ, as a posterior."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ppl_compare.adapters import axes
 from ppl_compare.data.dataset import Dataset
+from ppl_compare.data.probes import make_probes
+from ppl_compare.data.problem import Problem
+from ppl_compare.data.tables.table import numbers
 from ppl_compare.errors import InputError, listed
-from ppl_compare.methods.registered import with_chains_checked
 from ppl_compare.posterior.posterior import Posterior
 from ppl_compare.posterior.record import Record
 from ppl_compare.posterior.weights import WeightPosterior, shapes_of
+from ppl_compare.reference.certificate import mixing_fault
 
 
 def group_of(given: Any, name: str) -> xr.Dataset | None:
@@ -31,7 +34,9 @@ def sites_in(given: Any) -> Mapping | None:
     return given if isinstance(given, Mapping) else None
 
 
-def of_sites(sites: Mapping, like: Posterior, train: Dataset, record: Record) -> Posterior:
+def of_sites(
+    sites: Mapping, like: Posterior | Problem, train: Dataset, record: Record
+) -> Posterior:
     """Sites that the model does not have, such as f and a guide's own, are passed over."""
     network, likelihood = like.bound.network, like.likelihood
     if missing := [name for name in network.parameters if name not in sites]:
@@ -57,11 +62,29 @@ def of_sites(sites: Mapping, like: Posterior, train: Dataset, record: Record) ->
     return with_chains_checked(posterior, train.x) if len(lead) == 2 else posterior
 
 
+def with_chains_checked(posterior: Posterior, train: np.ndarray) -> Posterior:
+    """Chains that do not mix in f or in the noise have not converged."""
+    if not (fault := _fault_of_chains(posterior, train)):
+        return posterior
+    status = f"{posterior.record.status} {fault}"
+    return replace(posterior, record=replace(posterior.record, converged=False, status=status))
+
+
+def _fault_of_chains(posterior: Posterior, train: np.ndarray) -> str | None:
+    probes = make_probes(posterior.encoding, train, None, posterior.record.seed)
+    f = posterior.judged_at(np.concatenate(list(probes.values())))
+    if f.shape[1] > 1 and not np.ptp(f, axis=1).any():
+        return "Its chains never moved."
+    own = [name for name in posterior.likelihood.priors if name in posterior.draws]
+    chains = {"f": f, **{name: posterior.draws[name] for name in own}}
+    return next(filter(None, (mixing_fault(each, name) for name, each in chains.items())), None)
+
+
 def _site(given: Any, name: str, shape: tuple[int, ...], dims: tuple[str, ...]) -> np.ndarray:
     """With up to two axes before its own shape."""
     if isinstance(given, xr.DataArray):
         given = given.transpose("chain", "draw", "sample", ..., *dims, missing_dims="ignore")
-    values = axes.numbers(given, f"The draws of {name}")
+    values = numbers(given, f"The draws of {name}")
     lead = values.shape[: max(0, values.ndim - len(shape))]
     while lead[-1:] == (1,):  # Pyro's Predictive leaves an axis for the plate
         lead = lead[:-1]

@@ -18,7 +18,7 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     logs = leaderboard.by_problem(table)["distance"].rename(columns=plotting.title)
     text = logs.apply("exp").map(lambda value: "" if pd.isna(value) else f"{value:.2f}")
     halves = (text.iloc[:, :7], text.iloc[:, 7:])
-    captions = (BY_PROBLEM, "The same, for the methods that are farther from HMC.")
+    captions = (BY_PROBLEM, "The same, for the other methods.")
     pairs = zip(captions, halves, strict=True)
     each = {caption: half.reset_index() for caption, half in pairs if half.size}
     return dict([leaderboard.ranking(table)]) | each

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,7 +12,7 @@ from ppl_compare.posterior.floor import TOLERANCE
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import grid_tables, leaderboard, style
 from ppl_compare.report.grid_tables import PROBLEM, WORDS
-from ppl_compare.report.tables import title
+from ppl_compare.report.tables import PEERS, title
 
 MOST_PANELS, MOST_IN_A_COLUMN = 36, 8
 LINEAR_UP_TO = 2  # nats; beyond it, one split would flatten all the others
@@ -108,23 +107,28 @@ def ranking(cells: pd.DataFrame) -> Figure:
     figure, (axes,) = style.grid(1, len(measured), *size, sharey=True)
     for ax, (name, values) in zip(axes, measured.items(), strict=True):
         measure = leaderboard.MEASURES[name]
-        each = np.exp(values) if measure.logarithmic else values
+        each = measure.scale.back(values)
         for row, (method, mean, *ends) in enumerate(
             leaderboard.intervals(values, measure).itertuples()
         ):
-            colour = style.colour(method)
+            colour = style.INK if method in PEERS else style.colour(method)
             ax.plot(each[method], [row] * len(each), "|", color=colour, alpha=0.5, ms=3, mew=0.6)
             ax.plot(ends, [row, row], color=colour, lw=1.6)
             ax.plot(mean, row, "o", color=colour, mec="white", mew=0.5, ms=4.5)
-        if measure.logarithmic:
+        if measure.scale is leaderboard.LOG:
             style.log_axis(ax, "x")
         elif each.abs().max(axis=None) > LINEAR_UP_TO:
-            ax.set_xscale("symlog", linthresh=0.1)
+            ax.set_xscale("symlog", linthresh=leaderboard.NATS)
             ax.xaxis.set_major_locator(FixedLocator([-1000, -10, -1, -0.1, 0, 0.1, 1]))
             ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.set_xlabel(measure.heading)
     axes[0].axvline(_tolerance(cells), color=style.INK, lw=0.8, ls="--")
-    axes[0].set_yticks(range(len(methods)), [style.shortened(title(n), 24) for n in methods])
+    fitted, count = measured["distance"].count(), len(measured["distance"])
+    labels = [
+        style.shortened(title(name), 24) + f" ({n} of {count})" * (n < count)
+        for name, n in fitted.items()
+    ]
+    axes[0].set_yticks(range(len(methods)), labels)
     axes[0].set_ylim(len(methods) - 0.5, -0.5)
     return figure
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ppl_compare.posterior.record import REFERENCE
 from ppl_compare.report import tables
-from ppl_compare.report.grid_tables import BEST, is_best
+from ppl_compare.report.grid_tables import BEST, LABELS, is_best
 from ppl_compare.report.tables import Summary
 
 COMMANDS = {
@@ -25,7 +25,7 @@ ESCAPES = str.maketrans(
 )
 SYMBOLS = str.maketrans({"±": r"$\pm$", "−": "$-$", "ε": r"$\varepsilon$", "°": r"$^\circ$"})
 PAGE_ROWS = 45  # a longer table needs the package longtable
-WRAPPED_FROM = 36  # characters
+WRAPPED_FROM, PAGE_WIDTH, PADDING = 36, 128, 1.6  # characters; the page is 6.75 inches wide
 
 
 def escaped(text: str) -> str:
@@ -48,7 +48,22 @@ def booktabs(captioned: Mapping[str, pd.DataFrame]) -> str:
     """Tables of text, by their captions."""
     # A float would be placed between the pages of a long table, so its neighbours do not float.
     long = any(len(frame) > PAGE_ROWS for frame in captioned.values())
-    return "\n".join(_booktabs(signed(frame), text, long) for text, frame in captioned.items())
+    return "\n".join(
+        _booktabs(part, "The same, continued." if index else caption, long)
+        for caption, frame in captioned.items()
+        for index, part in enumerate(_within_the_page(signed(frame)))
+    )
+
+
+def _within_the_page(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """In two halves if it is too wide, each with the columns that name the rows."""
+    cells = (min(table[name].str.len().max(), WRAPPED_FROM) for name in table)
+    widths = pd.Series(map(max, cells, map(len, table)), table.columns) + PADDING
+    labels = [name for name in table if name in LABELS] or [table.columns[0]]
+    if widths.sum() <= PAGE_WIDTH or len(rest := widths.drop(labels)) < 2:
+        return [table]
+    first = max(1, int((rest.cumsum() <= rest.sum() / 2).sum()))
+    return [table[[*labels, *part]] for part in (rest.index[:first], rest.index[first:])]
 
 
 def _booktabs(table: pd.DataFrame, caption: str, long: bool) -> str:
@@ -64,7 +79,7 @@ def _booktabs(table: pd.DataFrame, caption: str, long: bool) -> str:
             environment="longtable" if long else "table*",
         )
     )
-    small = r"\scriptsize\setlength{\tabcolsep}{4pt}"
+    small = r"\scriptsize\setlength{\tabcolsep}{3pt}"
     if long:
         return f"{{{small}\\setlength{{\\LTcapwidth}}{{\\textwidth}}\n{text}}}\n"
     return text.replace(r"\begin{tabular}", f"\\centering{small}\n\\begin{{tabular}}")

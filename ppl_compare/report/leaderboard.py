@@ -1,7 +1,7 @@
 """A benchmark's rows beside the stored results of other methods, summarised over the problems."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,33 +14,51 @@ from ppl_compare.report.tables import number, title
 
 GAIN = "log_likelihood_gain"  # a method's test log-likelihood, less the reference's
 STORED = suite.FOLDER / "leaderboard.csv"
+NATS = 0.1  # beyond which a difference in log-likelihood counts by its logarithm
+
+
+class Scale(NamedTuple):
+    """On which values are averaged."""
+
+    to: Callable[[Any], Any]
+    back: Callable[[Any], Any]
+
+
+LINEAR, LOG = Scale(np.positive, np.positive), Scale(lambda x: np.log(x.clip(1e-3)), np.exp)
+ASINH = Scale(lambda x: np.arcsinh(x / NATS), lambda x: NATS * np.sinh(x))
 
 
 class Measure(NamedTuple):
     heading: str
     explained: str
     sign: int  # −1 if more is better
-    logarithmic: bool
+    scale: Scale
     text: Callable[[float], str] = "{:z.2f}".format
 
 
 MEASURES = {
     "distance": Measure(
-        "distance", "Distance is from HMC, in its sds, in the worst region.", 1, True
+        "distance", "Distance is from HMC, in its sds, in the worst region.", 1, LOG
     ),
     "rank_agreement": Measure(
         "rank agreement",
         "Rank agreement is Spearman's correlation of its epistemic uncertainty with HMC's, which "
         "decides what to label or try next.",
         -1,
-        False,
+        LINEAR,
     ),
-    GAIN: Measure("log-lik. less HMC's", "The log-likelihood is per test row.", -1, False),
+    GAIN: Measure(
+        "log-lik. less HMC's",
+        f"The log-likelihood is per test row, and is averaged as asinh(x / {NATS}), since one "
+        "problem would swamp the rest.",
+        -1,
+        ASINH,
+    ),
     "cpu_seconds": Measure(
         "CPU seconds",
-        "Times include tuning and compiling; stored ones are from another machine.",
+        "Times include tuning and compiling; stored ones are from one core of an AMD EPYC.",
         1,
-        True,
+        LOG,
         lambda value: number(value, 2),
     ),
 }
@@ -87,7 +105,7 @@ def by_problem(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     cells, found = cells.assign(rank_agreement=regions.mean(axis=1)), {}
     for name, measure in MEASURES.items():
         if name in cells and (values := cells[name].astype(float)).notna().any():
-            values = np.log(values.clip(1e-3)) if measure.logarithmic else values
+            values = measure.scale.to(values)
             found[name] = values.groupby([cells["problem"], cells["method"]]).mean().unstack()
     distances = found["distance"]
     order = sorted(distances, key=lambda name: (distances[name].hasnans, distances[name].mean()))
@@ -98,7 +116,7 @@ def intervals(values: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     """For each method, the `mean`, and Student's interval from `low` to `high`."""
     mean, half = values.mean(), stats.t.ppf(0.975, values.count() - 1) * values.sem()
     found = pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
-    return np.exp(found) if measure.logarithmic else found
+    return measure.scale.back(found)
 
 
 def ranking(table: pd.DataFrame) -> Table:

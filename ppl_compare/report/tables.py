@@ -11,6 +11,12 @@ from ppl_compare.model.likelihoods.registry import DEFAULTS, LIKELIHOODS
 from ppl_compare.posterior.record import AUDITED, HEAD, NETWORK, PLAIN, REFERENCE, SCALED
 
 Summary = Mapping[str, Any]
+PEERS = {  # other libraries' methods, whose results are stored for benchmarks
+    "laplace_torch": "laplace-torch",
+    "posteriors_sghmc": "posteriors SGHMC",
+    "pyro_autonormal": "Pyro AutoNormal",
+    "blackjax_mclmc": "BlackJAX MCLMC",
+}
 TITLES = {
     "dropout": "MC dropout",
     "meanfield": "Mean-field VI",
@@ -21,11 +27,7 @@ TITLES = {
     "laplace": "Laplace",
     "lowrank": "Low-rank VI",
     "langevin": "Langevin",
-    # The peers on the leaderboard.
-    "laplace_torch": "laplace-torch",
-    "posteriors_sghmc": "posteriors SGHMC",
-    "pyro_autonormal": "Pyro AutoNormal",
-    "blackjax_mclmc": "BlackJAX MCLMC",
+    **PEERS,
     NETWORK: "Your network",
     PLAIN: "Dropout off",
     SCALED: "Rescaled",

@@ -11,7 +11,7 @@ from support import linear
 
 import ppl_compare as pc
 from ppl_compare.methods import hmc, registry
-from ppl_compare.report import grid_tables, leaderboard
+from ppl_compare.report import grid_tables, latex, leaderboard
 
 SCRIPT = """
 import torch
@@ -130,6 +130,13 @@ def test_seeds_are_averaged_before_the_interval_over_problems():
     )
     wanted = stats.ttest_1samp(np.log([1, 2, 4]), 0).confidence_interval()
     assert found.loc["m"].tolist() == pytest.approx([2, *np.exp(wanted)])
+
+
+def test_a_table_wider_than_the_page_is_continued_with_its_labels():
+    wide = pd.DataFrame({"method": ["a"], **{f"score {i}": ["1.000 ± 0.001*"] for i in range(10)}})
+    assert latex.booktabs({"Scores.": wide.iloc[:, :6]}).count("method") == 1
+    tex = latex.booktabs({"Scores.": wide})
+    assert (tex.count("method"), tex.count(r"\textbf")) == (2, 10)
 
 
 def test_a_caption_speaks_only_of_what_its_table_has():

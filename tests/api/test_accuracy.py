@@ -3,7 +3,9 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.datasets import make_moons
 from support import judging, linear, with_last_layer
 
 import ppl_compare as pc
@@ -24,6 +26,15 @@ def judged(result, posterior):
     return judging(*own).entry(posterior, True)
 
 
+def more_moons():
+    """Among the reference's own 20 test rows, each is worth 0.05 of the accuracy."""
+    x, y = make_moons(400, noise=0.2, random_state=1)
+    return pc.Dataset(
+        pd.DataFrame(x, columns=["x1", "x2"]),
+        pd.Series(np.array(["upper", "lower"])[y], name="moon"),
+    )
+
+
 def close_to_hmc(scores, hmc):
     """The stated bounds: RMSE within 25% or accuracy within 0.07, log-likelihood within 0.25."""
     if "rmse" in hmc:
@@ -36,7 +47,7 @@ def close_to_hmc(scores, hmc):
 @pytest.mark.parametrize("method", APPROXIMATIONS)
 @pytest.mark.parametrize("name", [GAP, MOONS])
 def test_approximations_predict_nearly_as_well_as_hmc(name, method):
-    fit, test = fitted(name, method), published(name).test
+    fit, test = fitted(name, method), published(name).test if name == GAP else more_moons()
     hmc = fitted(name, "hmc").score(test)
     assert fit.converged
     assert close_to_hmc(fit.score(test), hmc)

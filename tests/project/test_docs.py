@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from unittest import mock
 
 import pytest
 from support import RELEASED_DOCS, ROOT
@@ -45,10 +46,10 @@ def shared_fits(tmp_path_factory):
 )
 def test_python_examples(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "REGISTERED", {})
-    exec(source, names := {})
-    for name in [name for name in names if name.startswith("test_")]:
-        names[name]()
+    with mock.patch.dict(registry.REGISTERED, clear=True):
+        exec(source, names := {})
+        for name in [name for name in names if name.startswith("test_")]:
+            names[name]()
 
 
 def test_the_commands_of_the_guide_to_files(tmp_path, monkeypatch, call):

@@ -49,7 +49,7 @@ def advance(sampler: Sampler, state: State, iterations: int) -> State:
         adaptation,
         iteration=adaptation.iteration + iterations,
         divergences=adaptation.divergences + adaptation.warm * int(new["diverging"].sum()),
-        halved=adaptation.halved + np.count_nonzero(new["halvings"]).item(),
+        halved=adaptation.halved + int(np.count_nonzero(new["halvings"])),
     )
     return State(after, chains, (*state.pieces[: None if adaptation.elapsed else 0], piece))
 

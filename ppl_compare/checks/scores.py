@@ -1,5 +1,6 @@
 """What is measured of any posterior, with no verdict: its scores, and where its spread lies."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ def repeats(train: Dataset, test: Dataset, encoding: Encoding) -> tuple[int, np.
     """
     if not len(train):
         return 0, np.arange(len(test))
-    same_inputs, same = map(np.isin, hashes(test, encoding), hashes(train, encoding))
+    among = partial(np.isin, kind="sort")  # NumPy 2.0's other way overflows on large hashes
+    same_inputs, same = map(among, hashes(test, encoding), hashes(train, encoding))
     return int(same.sum()), np.flatnonzero(~same_inputs)
 
 

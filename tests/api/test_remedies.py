@@ -139,7 +139,7 @@ def test_the_head_is_certified_and_is_served_by_one_pass_that_exports(tmp_path):
     assert called(served, X[:7]).shape == (400, 7, 3)
     assert len(calls) == 1
     exported = torch.export.export(
-        served, (X[:7],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)
+        served, (X[:7],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
     )
     torch.testing.assert_close(exported.module()(X[:3]), served(x=X[:3]))
     assert by_batches(net, CLASSES, folder=tmp_path).summary["methods"]["head"] == entry

@@ -54,7 +54,7 @@ class Caller:
             scope.callback(torch.set_default_dtype, torch.get_default_dtype())
             double = (states.dtype or self.dtype) == torch.float64
             torch.set_default_dtype(torch.float64 if double else torch.float32)
-            if torch.get_default_device().type != "cpu":
+            if torch.empty(0).device.type != "cpu":  # torch 2.6 tells its default in no other way
                 scope.enter_context(self.device)
             if "torch._dynamo" in sys.modules and not torch.compiler.is_compiling():
                 scope.enter_context(torch.compiler.set_stance("force_eager"))

@@ -161,8 +161,12 @@ class Network(ABC):
 
     def tangent_blocks(self, mode: Weights, weights: Weights, draws: int) -> Blocks:
         """`blocks` for the network that is linear in its weights around `mode`, by differences."""
-        centre = {name: value[None].astype(float) for name, value in mode.items()}
-        nudged = {name: centre[name] + NUDGE * (w - centre[name]) for name, w in weights.items()}
+        centre = {name: value[None].astype(float, order="C") for name, value in mode.items()}
+        # In one layout, whatever the draws' own, since the difference magnifies any rounding.
+        nudged = {
+            name: np.ascontiguousarray(centre[name] + NUDGE * (w - centre[name]))
+            for name, w in weights.items()
+        }
         here, there = (
             self.blocks(centre, (), 1, True),
             self.blocks(centre | nudged, (), draws, True),

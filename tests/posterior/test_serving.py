@@ -70,7 +70,9 @@ def test_the_module_can_be_saved_and_exported(method, traced, line):
     assert not [*module.parameters()]
     torch.save(module, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    exported = torch.export.export(module, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    exported = torch.export.export(
+        module, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},), strict=False
+    )
     for other in (loaded, exported.module(), module.train()):
         torch.testing.assert_close(other(x[:9]), module(x)[:, :9])
 
@@ -104,7 +106,9 @@ def test_a_process_is_served_with_each_rows_own_distribution(activation, line):
     module, wanted = posterior.to_torch(200), posterior.map_predictive(2 * line.x, lambda p, _: p.f)
     np.testing.assert_allclose(module(x), wanted[0], atol=1e-6)
     few = posterior.to_torch(2)
-    exported = torch.export.export(few, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    exported = torch.export.export(
+        few, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
+    )
     torch.testing.assert_close(exported.module()(x[:3]), few(x[:3]))
 
 
@@ -117,7 +121,9 @@ def test_an_exported_recurrent_network_takes_any_number_of_rows(rng):
         pc.Model.from_torch(net, example=x), pc.Dataset(x.numpy(), x[:, 0].numpy())
     )
     module = from_the_prior(problem, rng).to_torch(2)
-    exported = torch.export.export(module, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    exported = torch.export.export(
+        module, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), strict=False
+    )
     torch.testing.assert_close(exported.module()(x[:4]), module(x[:4]))
 
 

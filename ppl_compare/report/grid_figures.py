@@ -119,7 +119,7 @@ def ranking(cells: pd.DataFrame) -> Figure:
             style.log_axis(ax, "x")
         elif each.abs().max(axis=None) > LINEAR_UP_TO:
             ax.set_xscale("symlog", linthresh=leaderboard.NATS)
-            ax.xaxis.set_major_locator(FixedLocator([-1000, -10, -1, -0.1, 0, 0.1, 1]))
+            ax.xaxis.set_major_locator(FixedLocator([-1000, -10, -0.1, 0, 0.1, 10]))
             ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         ax.set_xlabel(measure.heading)
     axes[0].axvline(_tolerance(cells), color=style.INK, lw=0.8, ls="--")

@@ -98,10 +98,8 @@ class Reference(StoredReference):
         if trained_on is not None:
             require_rows_of(self._fit, trained_on)
         added = as_posterior(draws, name, self._fit, self.train, self._points, noise_sd, finite)
-        given, setting = (
-            trained_on is not None or self.provenance["split"] == "given",
-            self._setting,
-        )
+        given = trained_on is not None or self.provenance["split"] == "given"
+        setting = self._setting
         if may_have_seen := is_module(draws) and self.test is not None and not given:
             setting = replace(setting, split=Split(self.train, None, self.seed))
         withheld = Finding("inconclusive", "may_have_seen")

@@ -142,9 +142,8 @@ class RegisteredMethod:
         """A training loop's generators are seeded, so it need not take the seed."""
         if not self.is_training_loop:
             return [given[0], seed], {}
-        return given, {"seed": seed} if "seed" in inspect.signature(
-            self.function
-        ).parameters else {}
+        takes_seed = "seed" in inspect.signature(self.function).parameters
+        return given, {"seed": seed} if takes_seed else {}
 
     def _sites(self, joint: Joint, returned: Any) -> Mapping[str, Any]:
         if (sites := sites_in(returned)) is not None:

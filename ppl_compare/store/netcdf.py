@@ -66,9 +66,15 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
         }
 
 
-def format_of(path: Path) -> int:
+def description_of(path: Path) -> dict[str, Any]:
+    """Without reading its arrays, or checking its seal."""
     with reading(path), xr.open_dataset(path, engine="h5netcdf") as root:
-        return json.loads(root.attrs["ppl_compare"])["format"]
+        return json.loads(root.attrs["ppl_compare"])
+
+
+def format_of(path: Path) -> int:
+    with reading(path):
+        return description_of(path)["format"]
 
 
 def is_ours(path: Path) -> bool:

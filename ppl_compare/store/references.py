@@ -1,6 +1,5 @@
 """A reference as one file, from which anyone can judge draws without its weights or a sampler."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -124,10 +123,7 @@ def write_reference(path: Path, reference: StoredReference, *, rows: bool = True
 
 def describe(path: Path) -> dict[str, Any]:
     """All but its arrays and rows. It is empty for a file that holds no reference."""
-    if not netcdf.is_ours(path):
-        return {}
-    with reading(path), xr.open_dataset(path, engine="h5netcdf") as root:
-        found = json.loads(root.attrs["ppl_compare"])
+    found = netcdf.description_of(path) if netcdf.is_ours(path) else {}
     return found if found.get("kind") == KIND else {}
 
 

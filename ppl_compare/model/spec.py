@@ -158,7 +158,7 @@ class Model:
     def label(self) -> str:
         """A short name for a table. It leaves out a likelihood that follows from the target."""
         widths, kind = "x".join(map(str, self.hidden)), self.likelihood.kind
-        layers = "conv" if self.conv else f"mlp-{widths}" if widths else "linear"
+        layers = f"mlp-{widths}" if widths else "linear"
         name = self.network.get("name", self.network["kind"]) if self.network else layers
         return name + f"-{kind}" * (kind not in (None, *DEFAULTS.values()))
 

@@ -404,3 +404,8 @@ def test_failed_cells_set_the_commands_status(tmp_path, here, capsys):
     assert stop.value.code == 2
     assert "too few" in pd.read_csv(io.StringIO(out))["error"][0]
     assert "1 of 1 cells failed" in err
+
+
+def test_convolutional_models_are_told_apart_by_their_widths():
+    models = [pc.Model([width], conv=[{"channels": 2, "kernel": 3}]) for width in (4, 8)]
+    assert [*runner.axes.models(models)] == ["mlp-4", "mlp-8"]

@@ -202,7 +202,7 @@ class Dataset:
 
 def spaced(length: int, count: int) -> np.ndarray:
     """At most `count` positions below `length`, from the first to the last."""
-    return np.unique(np.linspace(0, length - 1, count).astype(int))
+    return np.unique(np.linspace(0, length - 1, min(count, length)).astype(int))
 
 
 def require_dataset(name: str, rows: object) -> Dataset:

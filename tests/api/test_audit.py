@@ -157,7 +157,7 @@ def overfitted(rng, rows=40):
 @pytest.mark.parametrize("likelihood", ["gaussian", "student-t"])
 def test_the_noise_comes_from_rows_that_the_network_has_not_seen(likelihood, rng):
     net, train, test = overfitted(rng)
-    result = pc.audit(net, train, test=test, likelihood=likelihood, budget=1e-6)
+    result = pc.audit(net, train, test=test, likelihood=likelihood, draws=50, budget=1e-6)
     entry, noise = result.summary["methods"]["network"], result.posteriors["network"].noise()
     assert noise[0, 0, 0] == pytest.approx(
         entry["rmse"], rel=4.5 / 1_000**0.5 + 0.05 * (likelihood != "gaussian")
@@ -178,7 +178,7 @@ def test_the_noise_does_not_depend_on_where_an_outlier_stands():
     test, found = rows(3_000, 1), []
     test.y[0] += 60
     for order in (np.arange(3_000), np.roll(np.arange(3_000), 1)):
-        result = pc.audit(Line(0), rows(50), test=test.take(order), budget=1e-6)
+        result = pc.audit(Line(0), rows(50), test=test.take(order), draws=50, budget=1e-6)
         found.append(result.posteriors["network"].noise()[0, 0, 0])
     assert found == pytest.approx([result.summary["methods"]["network"]["rmse"]] * 2, rel=1e-3)
 
@@ -213,7 +213,8 @@ def test_the_bars_that_people_plot_are_in_the_first_lines(result):
 def test_the_report_says_what_was_held_fixed():
     net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Dropout(0.1), nn.Linear(3, 1))
     net[0].requires_grad_(False)
-    summary = pc.audit(net, rows(30), output=lambda out: out, methods=["map"], budget=1e-6).summary
+    stated = {"weight_decay": 0.01, "likelihood": {"noise_sd": 2.0}, "output": lambda out: out}
+    summary = pc.audit(net, rows(30), methods=["map"], budget=1e-6, **stated).summary
     assert summary["audit"]["reading"]["fixed"] == ["0.weight", "0.bias"]
     assert "with no uncertainty: 0.weight, 0.bias." in " ".join(findings.of_audit(summary))
 
@@ -229,6 +230,7 @@ def test_with_no_reference_there_is_still_a_verdict(kind, noise, verdict, tmp_pa
             test=rows(1_000, 1, 1.5),
             likelihood=noise and {"noise_sd": noise},
             budget=0.01 if kind is Line else 600,
+            draws=1_000,
         )
     entry, network = result.summary["methods"]["network"], result.posteriors["network"]
     assert (entry["calibration_verdict"], entry["verdict"]) == (verdict, "inconclusive")
@@ -253,7 +255,7 @@ def test_what_a_second_head_means_is_found_from_the_training_errors(scale):
             found = sd**2 if "variance" in scale else sd
             return mean, found.log() if "log" in scale else found + 0 * mean.exp()
 
-    result = pc.audit(Heads(0), rows(200, noise=0.3), budget=1e-6)
+    result = pc.audit(Heads(0), rows(200, noise=0.3), draws=50, budget=1e-6)
     assert result.summary["audit"]["reading"]["outputs"]["scale"] == scale
     assert result.posteriors["network"].noise([[0, 0, 0]])[0, 0, 0] == pytest.approx(0.3, rel=1e-4)
 
@@ -274,7 +276,7 @@ def build():
     for name, data in {"train": rows(50), "test": rows(300, 1, noise=9)}.items():
         data.inputs.assign(y=data.y).to_csv(f"{name}.csv", index=False)
     command = "audit net.py:build train.csv --target y --test test.csv --budget 1e-6 --out run"
-    command += " --output net.py:same"
+    command += " --output net.py:same --draws 50"
     assert "fails on 50 rows of shape (3,)" in call(*command.split())[2]
     for _ in range(2):
         status, out, _ = call(

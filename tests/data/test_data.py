@@ -141,3 +141,7 @@ def test_a_split_is_seeded_and_keeps_every_class():
         assert (test.y == "few").sum() in (5, 6)
     assert (split(data, 0.3, 0)[1].x == split(data, 0.3, 0)[1].x).all()
     assert (split(data, 0.3, 0)[1].x != split(data, 0.3, 1)[1].x).any()
+
+
+def test_asking_for_more_rows_than_there_are_costs_nothing(line):
+    assert (line.spaced(10**15).x == line.x).all()

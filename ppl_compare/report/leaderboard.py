@@ -14,6 +14,7 @@ from ppl_compare.report.tables import number, title
 
 GAIN = "log_likelihood_gain"  # a method's test log-likelihood, less the reference's
 STORED = suite.FOLDER / "leaderboard.csv"
+FEWEST = 5  # problems for an interval or a tie; with two, an interval can span ten powers of ten
 NATS = 0.1  # beyond which a difference in log-likelihood counts by its logarithm
 
 
@@ -71,8 +72,8 @@ CAPTION = (
     "Methods over {count} problem{s}, nearest to HMC first; those that could not fit every problem "
     "come last. The counts are of fits that converged, and that are faithful in their functions "
     "and in their predictions. The other columns are means over the problems that were fitted, "
-    "converged or not, with 95% intervals; they are geometric for distances and times. Seeds are "
-    "averaged within a problem."
+    "converged or not; they are geometric for distances and times. Seeds are averaged within a "
+    f"problem. Over {FEWEST} problems or more, a mean has its 95% interval."
 )
 
 
@@ -115,12 +116,14 @@ def by_problem(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def intervals(values: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     """For each method, the `mean`, and Student's interval from `low` to `high`."""
     mean, half = values.mean(), stats.t.ppf(0.975, values.count() - 1) * values.sem()
+    half = half.where(values.count() >= FEWEST)
     found = pd.DataFrame({"mean": mean, "low": mean - half, "high": mean + half})
     return measure.scale.back(found)
 
 
 def ranking(table: pd.DataFrame) -> Table:
     measured, methods = by_problem(table), table.groupby("method")
+    count = table["problem"].nunique()
     text = measured["distance"].count().astype(str).to_frame("problems")
     for heading, (column, value) in COUNTED.items():
         counts = table[column].isin([value]).groupby(table["method"]).sum()
@@ -129,11 +132,10 @@ def ranking(table: pd.DataFrame) -> Table:
         measure = MEASURES[name]
         best = best_and_tied(measure.sign * values, measured["distance"].notna().all())
         text[measure.heading] = {
-            method: _with_interval(measure, *row) + BEST * (method in best)
+            method: _with_interval(measure, *row) + BEST * (method in best and count >= FEWEST)
             for method, *row in intervals(values, measure).itertuples()
         }
     text = text.rename(index=title).reset_index()
-    count = table["problem"].nunique()
     said = [CAPTION.format(count=count, s="s" * (count > 1))]
     said += [MEASURES[name].explained for name in measured]
     return Table(" ".join([*said, *grid_tables.marks_in(text, "problems")]), text)

@@ -88,7 +88,7 @@ def test_one_pair_is_no_test():
 
 
 def test_a_method_cannot_lead_by_failing_on_the_hard_problems():
-    distances = {"fragile": [0.2, 0.21, None, None], "steady": [0.1, 0.1, 5, 9]}
+    distances = {"fragile": [0.2, 0.21, 0.2, None, None], "steady": [0.1, 0.1, 0.1, 5, 9]}
     table = (
         pd.DataFrame(distances)
         .rename_axis("problem")
@@ -104,8 +104,9 @@ def test_a_method_cannot_lead_by_failing_on_the_hard_problems():
         predictive_verdict=words,
     )
     text = leaderboard.ranking(table).text
-    assert [*text["method"], *text["functions"]] == ["steady", "fragile", "4/4", "2/4"]
+    assert [*text["method"], *text["functions"]] == ["steady", "fragile", "5/5", "3/5"]
     assert [cell.endswith("*") for cell in text["distance"]] == [True, False]
+    assert [*leaderboard.ranking(table.query("problem < 2")).text["distance"]] == ["0.10", "0.20"]
 
 
 def test_functions_keep_apart_and_displace_nothing(here, tmp_path):
@@ -124,12 +125,13 @@ def test_functions_keep_apart_and_displace_nothing(here, tmp_path):
 
 
 def test_seeds_are_averaged_before_the_interval_over_problems():
-    table = pd.DataFrame({"problem": [*"aaabc"], "distance": [1, 1, 1, 2, 4], "method": "m"})
+    distances = [1, 1, 1, 2, 4, 8, 16]
+    table = pd.DataFrame({"problem": [*"aaabcde"], "distance": distances, "method": "m"})
     found = leaderboard.intervals(
         leaderboard.by_problem(table)["distance"], leaderboard.MEASURES["distance"]
     )
-    wanted = stats.ttest_1samp(np.log([1, 2, 4]), 0).confidence_interval()
-    assert found.loc["m"].tolist() == pytest.approx([2, *np.exp(wanted)])
+    wanted = stats.ttest_1samp(np.log(distances[2:]), 0).confidence_interval()
+    assert found.loc["m"].tolist() == pytest.approx([4, *np.exp(wanted)])
 
 
 def test_a_table_wider_than_the_page_is_continued_with_its_labels():

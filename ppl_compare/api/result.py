@@ -48,6 +48,12 @@ class Result(Run):
         verdicts = (f"{name}: {standing(self.summary, name)}" for name in self.summary["methods"])
         return f"Result({self.summary['data']['name']!r}, {', '.join(verdicts)})"
 
+    def __str__(self) -> str:
+        """What the command prints."""
+        from ppl_compare.report.terminal import first_screen
+
+        return first_screen(self.summary)
+
     def _repr_html_(self) -> str:
         from ppl_compare.report.page import notebook
 

@@ -1,5 +1,8 @@
 """The answers, a short table, and on request each reason."""
 
+import io
+from typing import TextIO
+
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
@@ -46,21 +49,26 @@ def print_inspection(found: Summary) -> None:
     console.print(printable(f"{task}. The network has {found['network_inputs']:,} inputs."))
 
 
-def print_summary(summary: Summary, verbose: bool = False) -> None:
+def first_screen(summary: Summary) -> str:
+    print_summary(summary, file=(text := io.StringIO()))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def print_summary(summary: Summary, verbose: bool = False, file: TextIO | None = None) -> None:
     """The first screen. A run of several methods has their table; `verbose` adds the reasons."""
-    console, table = _console(), Table.grid(padding=(0, 1))
+    console, table = _console(file), Table.grid(padding=(0, 1))
     table.add_column(style="bold", no_wrap=True)
     for question, verdict, text in answers(summary):
         word = f"{verdict}. " * bool(verdict), STYLES.get(verdict, "")
         table.add_row(question, Text.assemble(word, printable(text)))
     console.print(table)
     if verbose or "audit" not in summary or summary["methods"].keys() - {*AUDITED, REFERENCE}:
-        _print_table(summary, int(console.width >= 90))
+        _print_table(summary, int(console.width >= 90), file)
     if verbose:
         _print_reasons(summary, console)
 
 
-def _print_table(summary: Summary, gap: int) -> None:
+def _print_table(summary: Summary, gap: int, file: TextIO | None) -> None:
     overview = tables.overview(summary).drop(columns="seconds")
     table = Table(
         "method", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, gap, 0, 0), show_edge=False
@@ -69,7 +77,7 @@ def _print_table(summary: Summary, gap: int) -> None:
         table.add_column(heading, justify="left" if heading in tables.VERDICTS else "right")
     for method, *cells in overview.itertuples():
         table.add_row(method, *(Text(cell, STYLES.get(cell, "")) for cell in cells))
-    _console(200).print("", table)  # a verdict is never cut short to fit
+    _console(file, 200).print("", table)  # a verdict is never cut short to fit
 
 
 def _print_reasons(summary: Summary, console: Console) -> None:
@@ -89,7 +97,8 @@ def _print_reasons(summary: Summary, console: Console) -> None:
         console.print(f"{printable(line)}\n", style="dim" if index else "bold")
 
 
-def _console(least: int = 80) -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+def _console(file: TextIO | None = None, least: int = 80) -> Console:
+    plain: dict = {"force_terminal": False, "force_jupyter": False} if file else {}
+    console = Console(file=file, markup=False, highlight=False, emoji=False, **plain)
     console.width = max(min(console.width, 100), least)
     return console

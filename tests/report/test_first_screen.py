@@ -59,6 +59,7 @@ def test_a_matched_posterior_that_is_miscalibrated_is_said_so_first(sites, call)
     ]
     assert all(part in page for part in (*said, "linear baseline", "ppl-compare predict . new.csv"))
     assert "hmc: certified" in repr(result)
+    assert words(str(result).split("\n\n")[0]) == first
     assert result.summary["methods"]["hmc"]["verdict"] == "faithful"
     # The groups are stored, so that what is judged later is tested in them too.
     later = result.judge(result.posteriors["meanfield"]).summary["methods"]["yours"]

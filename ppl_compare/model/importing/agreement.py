@@ -32,8 +32,6 @@ def require_agreement(runner: Runner, trace: Trace, x: np.ndarray, everywhere: b
     def refusal(fault: str) -> UntraceableError:
         return UntraceableError(f"The {runner.name} cannot be traced: {fault}.")
 
-    if runner.foreign:
-        raise refusal("it sets its own seed, or draws random numbers from NumPy or Python")
     rows, wanted, drawn = x[:: -(-len(x) // ROWS)], [], []
     first = np.tile(x[0], (trace.copies, 1))
     run(first, masking := Masking())

@@ -76,6 +76,9 @@ class Trace:
 
 def trace(runner: Runner, row: np.ndarray) -> Trace:
     """On one row; or on two copies of it, for a module that a single row confuses."""
+    if runner.foreign:
+        cause = "it sets its own seed, or draws random numbers from NumPy or Python"
+        raise UntraceableError(f"The {runner.name} cannot be traced: {cause}.")
     errors = []
     for copies in (1, 2):
         x = torch.tensor(np.tile(row, (copies, 1)), dtype=torch.float32, device="cpu")
@@ -224,7 +227,7 @@ def _decompositions() -> Any:
 
 
 class _Modernised(TorchFunctionMode):
-    """Two ways to make a mask, rewritten: alpha dropout, and older code's `new().resize_()`."""
+    """Ways to make a mask, rewritten: alpha dropout, older code's `new().resize_()`, and zeros."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -235,6 +238,10 @@ class _Modernised(TorchFunctionMode):
             return arguments[0].new_empty(arguments[1:] or 0)
         if function is torch.Tensor.resize_ and not arguments[0].numel():
             return arguments[0].new_empty(*arguments[1:])
+        if function is torch.zeros_like and arguments and {*(keywords or {})} <= {"dtype"}:
+            # torch 2.6 cannot export a later change to it in place, as in an attention mask.
+            like = arguments[0]
+            return torch.zeros(like.shape, **{"dtype": like.dtype, **(keywords or {})})
         if function in MASK_AXES and keywords["training"] and 0 < keywords["p"] < 1:
             return _alpha_dropout(arguments[0], keywords["p"], MASK_AXES[function])
         return function(*arguments, **(keywords or {}))

@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/ppl-compare run
 
 # Two workers fill two cores, and their libraries' threads would only wait on each other.
-test test-quick test-slow: export OMP_NUM_THREADS = 1
+test test-quick test-slow check-lowest: export OMP_NUM_THREADS = 1
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not slow'

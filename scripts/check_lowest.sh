@@ -10,5 +10,5 @@ environment=${LOWEST:-build/lowest}
 install=("$environment/bin/uv" pip install --quiet --python "$environment")
 "${install[@]}" --resolution lowest-direct --upgrade --extra cluster --requirement pyproject.toml
 "${install[@]}" --no-deps --editable .
-"${install[@]}" gymnasium hypothesis openpyxl pytest pytest-xdist
-"$environment/bin/pytest" -n 2 --dist loadfile "$@"
+"${install[@]}" gymnasium hypothesis openpyxl pytest "pytest-xdist>=3.8"
+"$environment/bin/pytest" -n 2 --dist loadfile --no-loadscope-reorder "$@"

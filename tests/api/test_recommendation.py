@@ -87,6 +87,9 @@ def test_without_a_certificate_it_is_the_cheapest_that_the_held_out_rows_cannot_
     off = scored(-0.29, calibration="miscalibrated")
     assert named(network=network, plain=off)[0] == "network"
     assert named(network=scored(-0.5), plain=off) == ("plain", "held-out", "all_miscalibrated")
+    for cost in (None, 10):  # a module with no graph cannot `predict`
+        found = of_recommendation({"plain": off | {"prediction_cost": cost}}, "none", {})
+        assert ("--conformal" in found["headline"]) == bool(cost)
 
 
 def test_it_says_which_remedy_serves_which_use():

@@ -46,7 +46,9 @@ def reason(finding: Finding, entries: Mapping[str, Any], brief: bool = False) ->
             f"log-likelihood, it is the {which}."
         ]
     if finding.cause == "all_miscalibrated":
-        said.append("It is still miscalibrated, so predict with --conformal.")
+        predicts = entries[name].get("prediction_cost")  # conformal sets go through `predict`
+        advice = "predict with --conformal" if predicts else "do not rely on its probabilities"
+        said.append(f"It is still miscalibrated, so {advice}.")
     better = defaultdict(list)
     for use, other in details["by_use"].items():
         better[other].append(purpose(use))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import time
@@ -59,9 +60,18 @@ def in_a_new_process(
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def machine() -> str:
+    """A virtual machine may hide its processor's name, but not the family and the model."""
+    if not (path := Path("/proc/cpuinfo")).exists():
+        return platform.processor()
+    lines = path.read_text(encoding="utf-8").splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    return " ".join(facts.get(key, "") for key in ("model name", "cpu family", "model"))
+
+
 def record(name: str, rows: list[dict[str, Any]], by: str) -> pd.DataFrame:
     """Write the rows to results/NAME.csv, in place of those with the same value of `by`."""
-    path, table = RESULTS / f"{name}.csv", pd.DataFrame(rows)
+    path, table = RESULTS / f"{name}.csv", pd.DataFrame(rows).assign(machine=machine())
     if path.exists():
         earlier = pd.read_csv(path)
         table = pd.concat([earlier[~earlier[by].isin(table[by])], table], ignore_index=True)

@@ -1,4 +1,4 @@
-"""Can HMC be certified on yacht and energy, whose learned noise is very low?
+"""Can HMC be certified on yacht, whose learned noise is very low?
 
     python benchmarks/hard_posteriors.py [DATA:MODEL[:SEED[:BUDGET]] ...]
 
@@ -13,7 +13,7 @@ from common import posed, record
 import ppl_compare as pc
 from ppl_compare.data.probes import make_probes
 
-CASES = [f"{data}:{model}" for model in ("mlp-50-tanh", "mlp-50") for data in ("yacht", "energy")]
+CASES = ["yacht:mlp-50-tanh", "yacht:mlp-50"]
 
 
 def measure(data: str, model: str, seed: str = "0", budget: str = "1200") -> dict:

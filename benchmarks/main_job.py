@@ -2,8 +2,7 @@
 
     python benchmarks/main_job.py [DATA ...]
 
-Each run follows the same one by release 0.1.0, which is taken from git. Rows go to
-benchmarks/results/main_job.csv. Run nothing else meanwhile. Linux only.
+Rows go to benchmarks/results/main_job.csv. Run nothing else meanwhile. Linux only.
 """
 
 import json
@@ -15,19 +14,18 @@ import time
 from pathlib import Path
 
 from common import record
-from scipy.stats import gmean
 
 DATA = ("gap", "diabetes", "breast-cancer", "concrete")
-RELEASE, ROOT = "b6c09bd", Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 
 
-def timed(source: Path, name: str, folder: Path) -> tuple[float, float | None, float]:
+def timed(name: str, folder: Path) -> tuple[float, float | None, float]:
     """Seconds to the end and to the first verdict, and the largest process's gigabytes."""
     command = [sys.executable, "-m", "ppl_compare", "run", name, "--out", str(folder)]
-    subprocess.run([sys.executable, "-m", "compileall", "-q", source / "ppl_compare"], check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", ROOT / "ppl_compare"], check=True)
     with tempfile.TemporaryDirectory() as compiled:
         env, began = {**os.environ, "JAX_COMPILATION_CACHE_DIR": compiled}, time.monotonic()
-        process = subprocess.Popen(command, cwd=source, env=env, stderr=subprocess.PIPE)
+        process = subprocess.Popen(command, cwd=ROOT, env=env, stderr=subprocess.PIPE)
         told = [time.monotonic() - began for line in process.stderr or () if b"functions:" in line]
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
@@ -36,18 +34,16 @@ def timed(source: Path, name: str, folder: Path) -> tuple[float, float | None, f
     return seconds, min(told, default=None), usage.ru_maxrss * 1024 / 1e9
 
 
-def measure(name: str, release: Path) -> list[dict]:
+def measure(name: str) -> list[dict]:
     """One row for each method. The run stays under runs/, to be looked at."""
     (ROOT / "runs").mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=ROOT / "runs"))
-    before = timed(release, name, release / name)[0]
-    seconds, first, peak = timed(ROOT, name, folder)
+    seconds, first, peak = timed(name, folder)
     summary = json.loads((folder / "summary.json").read_text())
     return [
         {
             "data": name,
             "run_seconds": seconds,
-            "release_seconds": before,
             "first_verdict_seconds": first,
             "peak_gb": peak,
             "certified": summary["reference"]["certified"],
@@ -77,9 +73,5 @@ def measure(name: str, release: Path) -> list[dict]:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        for name in sys.argv[1:] or DATA:
-            table = record("main_job", measure(name, Path(release)), by="data")
-    print(f"{gmean(table['run_seconds'] / table['release_seconds']):.2f} of the release's time")
+    for name in sys.argv[1:] or DATA:
+        record("main_job", measure(name), by="data")

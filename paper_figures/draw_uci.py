@@ -12,13 +12,11 @@ CAPTION = f"""Each approximation's test log-likelihood minus HMC's on the same s
 distance from HMC at the test rows. There is a mark for each split that has an HMC fit. The floor is
 {look.FLOOR}, shown as its median over those splits. ρ is the rank correlation between distance and
 log-likelihood among the methods of a split, averaged over splits; it is negative where methods
-closer to HMC score better. The value in brackets leaves out weight averaging, which has no
-uncertainty about the function. Beyond {grid_figures.LINEAR_UP_TO} nats the vertical axis is
+closer to HMC score better. Beyond {grid_figures.LINEAR_UP_TO} nats the vertical axis is
 logarithmic. {look.HOLLOW}"""
 MARKS = {
     "meanfield": (plotting.colour("meanfield"), "^"),
     "dropout": (plotting.colour("dropout"), "s"),
-    "dropout-tuned": ("#E69F00", "D"),
     "weight-averaging": (INK, "X"),
 }
 tables = uci_tables.tables
@@ -33,9 +31,7 @@ def draw(table: pd.DataFrame) -> Figure:
     }
     figure = grid_figures.gain_against_distance(cells, looks)
     for ax, (name, own) in zip(figure.axes, cells.groupby("dataset", sort=False), strict=False):
-        sampled = own[own["method"] != "weight-averaging"]
-        title = f"{name}, ρ = {_correlation(own):.2f} ({_correlation(sampled):.2f})"
-        ax.set_title(title.replace("-", "−"))
+        ax.set_title(f"{name}, ρ = {_correlation(own):.2f}".replace("-", "−"))
     return figure
 
 

@@ -23,8 +23,8 @@ RESULTS = HERE.parent / "studies" / "results"
 INTRODUCTION = """# Figures
 
 `make figures` redraws these, their tables and this page from `studies/results`, and fits nothing.
-Those that show observations load them from the [named data](../docs/data.md#public-sets). The PDFs
-are 3.25 or 6.75 inches wide, with embedded fonts. The LaTeX needs booktabs, and longtable for UCI.
+Those that show observations load them from the [named data](../docs/reference/data.md#public-sets).
+The PDFs are 3.25 or 6.75 inches wide, with embedded fonts. The LaTeX needs booktabs and longtable.
 
 The paper's claims, each as a number over seeds: [Markdown](claims.md), [LaTeX](claims.tex).
 """

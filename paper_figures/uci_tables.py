@@ -11,18 +11,16 @@ TITLES = {
     "hmc": "HMC",
     "meanfield": "Mean-field VI",
     "dropout": "MC dropout",
-    "dropout-tuned": "MC dropout, tuned freely",
     "weight-averaging": "Weight averaging",
 }
 PAIRS = {
     "dropout − VI": ("dropout", "meanfield"),
     "dropout − averaging": ("dropout", "weight-averaging"),
-    "tuned − dropout": ("dropout-tuned", "dropout"),
     "HMC − dropout": ("hmc", "dropout"),
     "HMC − VI": ("hmc", "meanfield"),
 }
 # Our counterpart of each published column, in their order.
-COUNTERPARTS = {"meanfield": "VI", "dropout-tuned": "tuned dropout", "hmc": "HMC"}
+COUNTERPARTS = {"meanfield": "VI", "dropout": "dropout", "hmc": "HMC"}
 SCORES = (
     "Means over splits, with standard errors. Done counts certified splits for HMC, and converged "
     "ones for the rest. Distance is from HMC in the worst region, on the splits that have HMC, "
@@ -37,8 +35,8 @@ and in brackets the splits that the two methods share."""
 AGAINST = """Our test log-likelihood less the published one, with the standard error of ours, and
 our splits in brackets. The published means are over 20 splits, or 5 for protein; with fewer, a
 difference is partly one between splits."""
-VERSIONS = """The version of ppl-compare behind each split's rows, and the grades of those splits'
-references. Version 0.1.0 had no provisional grade."""
+VERDICTS = """The grades of the references, and the verdicts against them in function space and on
+predictions. A provisional reference can show that a method is unfaithful, but not the reverse."""
 
 
 def as_grid(table: pd.DataFrame) -> pd.DataFrame:
@@ -61,25 +59,23 @@ def tables(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
             for name, own in by_set
             if name in published.UCI
         ],
-        VERSIONS: [*_versions(table)],
+        VERDICTS: [*_verdicts(table)],
     }
     return {caption: pd.DataFrame(each) for caption, each in rows.items() if each}
 
 
-def _versions(table: pd.DataFrame) -> Iterator[dict[str, str]]:
-    for (name, version), own in table.groupby(["dataset", "version"]):
-        splits = {*own["split"]}
-        grades = own[own["method"] == "hmc"]["grade"].replace("none", "ungraded").value_counts()
-        runs = zip(
-            sorted(each for each in splits if each - 1 not in splits),
-            sorted(each for each in splits if each + 1 not in splits),
-            strict=True,
-        )
+def _verdicts(table: pd.DataFrame) -> Iterator[dict[str, str]]:
+    def counted(values: pd.Series) -> str:
+        return ", ".join(f"{count} {value}" for value, count in values.value_counts().items())
+
+    judged = table[table["grade"].notna() & table["method"].isin(["dropout", "meanfield"])]
+    for (name, method), own in judged.groupby(["dataset", "method"]):
         yield {
             "data": str(name),
-            "version": str(version),
-            "splits": ", ".join(" to ".join(map(str, sorted({*ends}))) for ends in runs),
-            "references": ", ".join(f"{count} {grade}" for grade, count in grades.items()),
+            "method": TITLES[str(method)],
+            "references": counted(own["grade"].replace("none", "ungraded")),
+            "functions": counted(own["verdict"]),
+            "predictions": counted(own["predictive_verdict"]),
         }
 
 

@@ -46,7 +46,7 @@ PATHS: dict[str, dict[str, Any]] = {
 
 
 def too_long_a_step(state: Any) -> Any:
-    return replace(state, clock=replace(state.clock, step=2.5 * state.clock.step))
+    return replace(state, adaptation=replace(state.adaptation, step=2.5 * state.adaptation.step))
 
 
 def with_a_frozen_chain(state: Any) -> Any:
@@ -118,9 +118,8 @@ def replicates(path: str, count: int, draws: int) -> list[dict[str, Any]]:
 
 def run(study: Study) -> None:
     sizes = (2, 20) if study.quick else (REPLICATES, DRAWS)
-    found = study.each(
-        replicates, ((path, *sizes) for path in [*PATHS][: 2 if study.quick else None])
-    )
+    paths = FORCED if study.quick else PATHS  # those lean most on the package's internals
+    found = study.each(replicates, ((path, *sizes) for path in paths))
     study.write("calibration_paths", [row for rows in found for row in rows])
 
 

@@ -1,4 +1,4 @@
-"""The steps of docs/mathematics.md that no fit needs, as functions that can be checked."""
+"""The steps of docs/science/mathematics.md that no fit needs, as functions that can be checked."""
 
 from collections.abc import Mapping
 

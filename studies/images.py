@@ -25,9 +25,3 @@ def rotated(x: np.ndarray, degrees: float) -> np.ndarray:
     """Clockwise about the centre, with blank corners."""
     turned = ndimage.rotate(squares(x), -degrees, (1, 2), False, order=1, mode="grid-constant")
     return turned.reshape(x.shape)
-
-
-def pooled(x: np.ndarray, size: int) -> np.ndarray:
-    """The mean of each square of `size` pixels a side."""
-    side = math.isqrt(x.shape[1]) // size
-    return x.reshape(len(x), side, size, side, size).mean((2, 4)).reshape(len(x), -1)

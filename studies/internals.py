@@ -68,8 +68,7 @@ from ppl_compare.model.divergence import SAVINGS
 # `series` scores draws of f under the noise of their residuals, which is not the model's.
 from ppl_compare.model.likelihoods.gaussian import GaussianMixture
 
-# `calibration`, `derivation`, `best_case` and `reinforcement` run the package's own network on
-# weights that no fit gave.
+# `derivation`, `best_case` and `reinforcement` run the package's network on weights of their own.
 from ppl_compare.model.namespace import NUMPY, Array, Namespace
 from ppl_compare.model.networks.layers import Layers
 from ppl_compare.model.torch_namespace import TORCH, array, tensor

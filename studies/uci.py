@@ -21,30 +21,17 @@ import ppl_compare as pc
 
 # For each set: its splits, those of them that get HMC, and HMC's seconds on each.
 SETS = {
-    "boston": (20, 20, 240),
-    "concrete": (20, 20, 240),
-    "energy": (20, 20, 240),
-    "wine": (20, 20, 240),
-    "yacht": (20, 20, 240),
-    "kin8nm": (20, 2, 600),
-    "naval": (20, 2, 600),
-    "power": (20, 2, 600),
-    "protein": (5, 1, 600),
+    **dict.fromkeys(("boston", "wine", "concrete", "yacht", "energy"), (20, 5, 240)),
+    **dict.fromkeys(("power", "kin8nm", "naval", "protein"), (5, 1, 600)),
     "year": (1, 0, 0),  # only when it is named
 }
 WIDE = ("protein", "year")
-METHODS: dict[str, dict] = {
-    "hmc": {},
-    "dropout": {},
-    "meanfield": {},
-    "dropout-tuned": {"method": "dropout", "tune_freely": True},
-}
+METHODS = ("hmc", "dropout", "meanfield")
 AVERAGED = "weight-averaging"  # of the fit of `dropout`
 COLUMNS = (
     "dataset", "split", "method", "rmse", "log_likelihood", "certified", "converged", "coverage",
     "cpu_seconds", "distance", "floor", "distance_test", "floor_test", "grade", "verdict",
-    "predictive_verdict", "drop_rate", "input_drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS,
-    "past_warm_up", "version",
+    "predictive_verdict", "drop_rate", "weight_sd", "noise_sd", *DIAGNOSTICS, "version",
 )  # fmt: skip
 
 
@@ -67,7 +54,9 @@ def run(
         model = pc.Model.load("mlp-100-learned" if name in WIDE else "mlp-50-learned")
         seconds = SETS[name][2] or 1
         seconds *= 1 if study.scheduler else math.ceil(2 * study.workers / cores())
-        for needed, todo in to_do(table(study), name, numbers(splits), labels, again).items():
+        with lock(study):
+            rows = table(study)
+        for needed, todo in to_do(rows, name, numbers(splits), labels, again).items():
             for some in study.batches(todo):
                 write(study, some_splits(study, name, model, some, needed, seconds))
 
@@ -106,7 +95,7 @@ def some_splits(
     labels: Sequence[str],
     seconds: float,
 ) -> pd.DataFrame:
-    chosen = {label: METHODS[label] for label in labels}
+    chosen: dict[str, dict] = {label: {} for label in labels}
     cells = study.grid(name, model, chosen, splits=splits, seeds=1, budget=seconds)
     rows, data = [], pc.load_data(name)
     for split, group in cells.groupby("split"):
@@ -127,13 +116,8 @@ def some_splits(
 
 
 def chosen_values(fit: pc.Posterior) -> dict[str, Any]:
-    settings = fit.record.settings
-    return diagnostics(fit) | {
-        "noise_sd": np.median(fit.noise()),
-        "weight_sd": settings.get("weight_sd"),
-        "input_drop_rate": settings.get("drop_rate", [None])[0],
-        "past_warm_up": settings["draws"] > 0 if fit.method == "hmc" else None,
-    }
+    weight_sd = fit.record.settings.get("weight_sd")
+    return diagnostics(fit) | {"noise_sd": np.median(fit.noise()), "weight_sd": weight_sd}
 
 
 def averaged(
@@ -152,8 +136,7 @@ def averaged(
 
 def table(study: Study) -> pd.DataFrame:
     path: Path = study.results / "uci.csv"
-    with lock(study):
-        return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
+    return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
 
 
 def write(study: Study, rows: pd.DataFrame) -> None:
@@ -165,7 +148,7 @@ def write(study: Study, rows: pd.DataFrame) -> None:
 
 def lock(study: Study) -> filelock.BaseFileLock:
     """Pieces that run at the same time share the table."""
-    return filelock.FileLock(study.work / "uci.lock", is_singleton=True)
+    return filelock.FileLock(study.work / "uci.lock")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import draw_wine
 import harness
 import numpy as np
 import pandas as pd
@@ -14,12 +13,10 @@ import pytest
 import redraw
 import typeset
 import uci_tables
-import wine
-from calibration import DRAWS, uniformity
 from claims import Claim
 from curves import yearly_cycle
 from digits import referrals
-from images import pooled, rotated
+from images import rotated
 from uci import to_do, write
 
 import ppl_compare as pc
@@ -108,26 +105,19 @@ def test_a_study_and_its_figure(name, tmp_path, monkeypatch):
 
 
 def test_a_figure_is_not_given_the_table_of_a_study_whose_name_begins_alike(tmp_path):
-    for name in ("calibration.csv", "calibration_tests.csv"):
-        (tmp_path / name).write_bytes((redraw.RESULTS / name).read_bytes())
-    (tmp_path / "calibration_controls.csv").touch()
-    redraw.redraw("calibration", tmp_path, tmp_path)
-    assert (tmp_path / "calibration.pdf").exists()
-
-
-def test_calibration_passes_uniform_ranks_and_fails_overconfident_ones(rng):
-    truth, draws = rng.normal(size=(210, 1)), rng.normal(size=(210, DRAWS))
-    for spread, passes in ((1, True), (0.6, False)):
-        assert uniformity(pd.Series((spread * draws < truth).sum(axis=1)))["passes"] == passes
+    (tmp_path / "uses.csv").write_bytes((redraw.RESULTS / "uses.csv").read_bytes())
+    (tmp_path / "uses_controls.csv").touch()
+    redraw.redraw("uses", tmp_path, tmp_path)
+    assert (tmp_path / "uses.pdf").exists()
 
 
 def test_a_figure_whose_data_cannot_be_had_is_named_and_the_rest_is_done(tmp_path, monkeypatch):
     monkeypatch.setenv("PPL_COMPARE_DATA", str(tmp_path))
-    for path in [*redraw.RESULTS.glob("small_series*"), redraw.RESULTS / "between.csv"]:
+    for path in [*redraw.RESULTS.glob("series*"), redraw.RESULTS / "kl.csv"]:
         (tmp_path / path.name).write_bytes(path.read_bytes())
-    assert "The figure small_series is left as it was" in redraw.main(tmp_path, tmp_path)
-    assert {path.name for path in tmp_path.glob("*.pdf")} == {"between.pdf"}
-    assert "small_series.png" in (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert "The figure series is left as it was" in redraw.main(tmp_path, tmp_path)
+    assert {path.name for path in tmp_path.glob("*.pdf")} == {"kl.pdf"}
+    assert "series.png" in (tmp_path / "README.md").read_text(encoding="utf-8")
 
 
 def test_a_claim_counts_its_seeds_and_has_students_interval():
@@ -143,11 +133,10 @@ def test_the_yearly_cycle_is_found_under_a_trend():
     assert abs(yearly_cycle(trend)) < 1e-9
 
 
-def test_images_turn_clockwise_and_are_pooled_by_squares():
+def test_images_turn_clockwise():
     image = np.arange(16.0).reshape(4, 4)
     turned = rotated(image.reshape(1, -1), 90)
     np.testing.assert_allclose(turned.reshape(4, 4), np.rot90(image, -1), atol=1e-9)
-    assert pooled(image.reshape(1, -1), 2).tolist() == [[2.5, 4.5, 10.5, 12.5]]
 
 
 def test_handing_on_cases_helps_only_if_doubt_follows_error():
@@ -169,15 +158,15 @@ def test_lenet_has_the_papers_size_and_weight_decay(rng):
 
 
 def test_the_benchmark_resumes_and_keeps_hmc_beside_the_other_methods():
-    done = [("power", 0, "hmc"), ("power", 1, "dropout"), ("power", 2, "dropout")]
+    done = [("wine", 3, "hmc"), ("wine", 4, "dropout"), ("wine", 5, "dropout")]
     rows = pd.DataFrame(done, columns=["dataset", "split", "method"])
 
     def wanted(label, again=False):
-        return to_do(rows, "power", [0, 1, 2, 3, 20], [label], again)
+        return to_do(rows, "wine", [3, 4, 5, 6, 20], [label], again)
 
-    assert wanted("dropout") == {("hmc", "dropout"): [0], ("dropout",): [3]}
-    assert wanted("dropout", again=True) == {("hmc", "dropout"): [0], ("dropout",): [1, 2, 3]}
-    assert wanted("hmc") == {("hmc", "dropout"): [1]}
+    assert wanted("dropout") == {("hmc", "dropout"): [3], ("dropout",): [6]}
+    assert wanted("dropout", again=True) == {("hmc", "dropout"): [3], ("dropout",): [4, 5, 6]}
+    assert wanted("hmc") == {("hmc", "dropout"): [4]}
 
 
 def test_splits_run_a_few_at_a_time_but_all_at_once_on_a_cluster(tmp_path):
@@ -195,13 +184,22 @@ def test_the_benchmark_compares_methods_on_the_splits_that_they_share():
         for method, each in scores.items()
         for split, score in enumerate(each)
     ).assign(rmse=1.0, converged=True, coverage=0.9, cpu_seconds=1.0, distance=1.0)
-    rows = rows.assign(version=np.where(rows["split"] == 1, "2", "1"), grade="certified")
+    grades = rows["split"].map({0: "certified", 1: "none"})
+    rows = rows.assign(grade=grades, verdict="unfaithful", predictive_verdict="faithful")
     found = uci_tables.tables(rows)
-    assert [*found[uci_tables.VERSIONS]["splits"]] == ["0, 2", "1"]
-    assert [*found[uci_tables.VERSIONS]["references"]] == ["1 certified"] * 2
+    assert [*found[uci_tables.VERDICTS].iloc[0]][2:] == [
+        "1 certified, 1 ungraded",
+        "2 unfaithful",
+        "2 faithful",
+    ]
     assert [*found[uci_tables.SHARED]["log-lik."]] == ["-3.00 ± 1.00", "-3.20 ± 1.10"]
     assert found[uci_tables.DIFFERENCES]["HMC − dropout"].item() == "0.200 ± 0.100 (2)"
-    assert [*found[uci_tables.AGAINST].iloc[0]] == ["power", "", "", "-0.300 ± 1.000 (2)"]
+    assert [*found[uci_tables.AGAINST].iloc[0]] == [
+        "power",
+        "",
+        "-2.400 ± 2.098 (3)",
+        "-0.300 ± 1.000 (2)",
+    ]
     assert found[uci_tables.SCORES].query("data == 'year'")["method"].item() == "not run"
     assert uci_tables.SHARED not in uci_tables.tables(rows.query("split < 2"))
 
@@ -219,45 +217,6 @@ def test_pieces_of_the_benchmark_that_run_at_once_lose_no_rows(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(partial(write, study), pieces))
     assert [*pd.read_csv(tmp_path / "uci.csv")["split"]] == [*range(16)]
-
-
-def test_a_repeated_row_has_the_same_inputs_and_target():
-    train = pc.Dataset(np.array([[1.0, 2], [3, 4]]), np.array([5.0, 6]))
-    test = pc.Dataset(np.array([[3.0, 4], [1, 2], [1, 4], [1, 2]]), np.array([6.0, 6, 5, 5]))
-    assert [*wine.repeated(train, test)] == [True, False, False, True]
-
-
-def test_repeated_and_new_rows_make_up_the_grids_score(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "Processes", InThisProcess)
-    monkeypatch.setattr(wine, "repeated", lambda _, test: np.arange(len(test.x)) < 11)
-    study = harness.Study(True, tmp_path / "work", tmp_path)
-    (row,) = wine.some_splits(study, "diabetes", pc.Model([2]), [0]).itertuples()
-    share = row.repeated_share
-    whole = share * row.log_likelihood_repeated + (1 - share) * row.log_likelihood_new
-    assert row.log_likelihood_repeated != row.log_likelihood_new
-    assert whole == pytest.approx(row.log_likelihood)
-
-
-def test_the_wine_study_goes_on_from_its_table(tmp_path, monkeypatch):
-    study, asked = harness.Study(True, tmp_path / "work", tmp_path), []
-
-    def some_splits(_, name, model, splits):
-        asked.append(model)
-        return pd.DataFrame({"split": splits, "rmse": len(asked)})
-
-    monkeypatch.setattr(wine, "some_splits", some_splits)
-    study.write("wine", [{"model": "learned scales", "split": 0, "rmse": 0}])
-    for again, expected in ((False, [0, 1, 2, 3]), (False, [0, 1, 2, 3]), (True, [4, 5, 6, 7])):
-        wine.run(study, again)
-        assert [*pd.read_csv(tmp_path / "wine.csv")["rmse"]] == expected
-
-
-def test_a_models_gain_on_wine_is_taken_split_by_split():
-    scores = {"model": [*"aabb"], "split": [0, 1, 1, 0], "log_likelihood": [-1, -3, -2.7, -0.9]}
-    rest = dict.fromkeys(["rmse", "log_likelihood_repeated", "log_likelihood_new"], 1.0)
-    table = pd.DataFrame(scores).assign(certified=True, repeated_share=0.2, **rest)
-    (found,) = draw_wine.tables(table).values()
-    assert found["gain"].iloc[1] == "0.200 ± 0.100"
 
 
 def test_a_value_is_rounded_as_its_margin_is():

@@ -23,6 +23,6 @@ def fit(model: Model, data: Dataset, method: str, *, seed: int = 0, **options: A
         options: the method's own; any other is refused. All take `device`.
             "dropout" and "mixture" take `drop_rate` and `drop_inputs`; they and "meanfield" take
             `restarts` and `max_steps`; "hmc" takes `chains` and a `budget` in seconds.
-            docs/python.md lists the rest.
+            docs/reference/python.md lists the rest.
     """
     return Plan.of(Problem.pose(model, data), method, seed, options).run()

@@ -86,7 +86,7 @@ GITHUB = "https://raw.githubusercontent.com"
 PAPER = f"{GITHUB}/yaringal/DropoutUncertaintyCaffeModels/afd0b1c72ecf4669c0823a2458d645c2683159a3"
 GPSS = f"{GITHUB}/jamesrobertlloyd/gpss-research/2a64958a018f1668f7b8eedf33c4076a63af7868"
 
-# docs/data.md gives the licences and credits.
+# docs/reference/data.md gives the licences and credits.
 SOURCES = {
     "boston": Source(
         "uci/housing.data",

@@ -1,4 +1,4 @@
-"""summary.json, from findings. docs/format.md lists its keys."""
+"""summary.json, from findings. docs/reference/format.md lists its keys."""
 
 import json
 import platform

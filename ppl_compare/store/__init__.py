@@ -1,1 +1,1 @@
-"""What is kept on disk. docs/format.md describes it."""
+"""What is kept on disk. docs/reference/format.md describes it."""

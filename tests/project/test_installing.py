@@ -27,6 +27,6 @@ def test_only_a_platform_with_a_torch_wheel_passes(python, platform, message):
 
 def test_nothing_installs_the_project_by_name():
     """It is not on PyPI, where anyone may take the name."""
-    paths = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("ppl_compare/**/*.py")]
+    paths = [*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md"), *ROOT.glob("ppl_compare/**/*.py")]
     by_name = re.compile(r"""pip install ["']?ppl[-_]compare""")
     assert not [path for path in paths if by_name.search(path.read_text(encoding="utf-8"))]

@@ -1,1 +1,1 @@
-"""Whether stated probabilities hold on held-out rows. See docs/calibration.md."""
+"""Whether stated probabilities hold on held-out rows. See docs/science/calibration.md."""

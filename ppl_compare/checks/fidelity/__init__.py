@@ -1,1 +1,1 @@
-"""How far a posterior is from the reference, and the verdict. See docs/verdict.md."""
+"""How far a posterior is from the reference, and the verdict. See docs/science/verdicts.md."""

@@ -1,1 +1,1 @@
-"""Whether draws of the weights have the shape that dropout assumes. See docs/mixture.md."""
+"""Whether draws of the weights have the shape that dropout assumes. See docs/science/mixture.md."""

@@ -14,7 +14,7 @@ WHITESPACE = "whitespace"
 
 @dataclass(frozen=True)
 class Reading:
-    """Each is worked out from the file unless it is given. docs/files.md describes them."""
+    """Each is worked out from the file unless it is given; see docs/reference/files.md."""
 
     encoding: str | None = None
     separator: str | None = None

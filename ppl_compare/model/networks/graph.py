@@ -48,7 +48,7 @@ def unpacked(text: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Graph(Network):
-    """Its last node is the output. docs/format.md describes the JSON."""
+    """Its last node is the output. docs/reference/format.md describes the JSON."""
 
     program: str = field(default="{}", repr=False)  # text, so that equal graphs hash alike
 

@@ -18,7 +18,7 @@ from ppl_compare.model.likelihoods.base import Likelihood
 from ppl_compare.model.serving.draws import Buffers
 from ppl_compare.model.torch_namespace import TORCH
 
-Facts = Mapping[str, Any]  # of an audited module; docs/format.md lists them
+Facts = Mapping[str, Any]  # of an audited module; docs/reference/format.md lists them
 
 
 def members_of(net: Any, facts: Facts) -> list[Any]:

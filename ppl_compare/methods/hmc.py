@@ -114,8 +114,13 @@ def least_seconds(
     exact, pace, fewest = run.exact, run.pace, run.exact.fewest_left()
     pooled = forecast.POOL_OVERHEAD + pools * (run.pool_seconds - forecast.POOL_OVERHEAD)
     if pools > 1 and pace * fewest <= options.budget < pooled:
+        began = clock()
         while exact.state.adaptation.iteration < WINDOW + 2:  # the first are short, for they anneal
-            exact.advance(2)
+            exact.advance(PILOT)
+            spent = clock() - began
+            least = spent / exact.state.adaptation.iteration * fewest
+            if spent > WORTH_TELLING and least > options.budget:  # the pilot alone can take minutes
+                return min(least, pooled)
         began = clock()
         exact.advance(PILOT)
         pace = max(pace, (clock() - began) / PILOT)

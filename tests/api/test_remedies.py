@@ -236,3 +236,4 @@ def test_chains_are_timed_where_no_pool_could_decide_within_the_budget(wave, mon
     options = hmc.Options(budget=600).checked(problem)
     assert hmc.least_seconds(problem, 0, options, 1, clock) == pytest.approx(3.6)
     assert hmc.least_seconds(problem, 0, options, POOLS_TO_DECIDE, clock) == 720
+    assert clock() == 4 * 6  # two starts, and a pilot that ended after its first transitions

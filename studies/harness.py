@@ -106,12 +106,8 @@ def with_test_rows(rows: int) -> int:
     return next(total for total in range(rows + 1, 2 * rows) if round(0.9 * total) == rows)
 
 
-def at_rates(rates: Iterable[float], **options: Any) -> dict[str, dict[str, Any]]:
-    suffix = " with inputs" if options.get("drop_inputs") else ""
-    return {
-        f"dropout at {rate}{suffix}": {"method": "dropout", "drop_rate": rate, **options}
-        for rate in rates
-    }
+def at_rates(rates: Iterable[float]) -> dict[str, dict[str, Any]]:
+    return {f"dropout at {rate}": {"method": "dropout", "drop_rate": rate} for rate in rates}
 
 
 def verdict_columns(table: pd.DataFrame) -> pd.DataFrame:

@@ -115,3 +115,18 @@ def test_a_default_device_and_a_modules_own_are_no_obstacle(with_train):
     with torch.device("meta"):
         result = audited(net, Y, with_train)
     assert is_like(result, loop(net.train()))
+
+
+def test_a_network_that_was_trained_in_parallel_runs_without_its_processes(with_train):
+    net = fitted(mlp(2, 1, 0.2), lambda out, y: F.mse_loss(out[:, 0], y), Y)
+    net.register_buffer("shared_at_each_call", torch.zeros(1))
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        wrapped = nn.parallel.DistributedDataParallel(net).eval()
+    finally:
+        torch.distributed.destroy_process_group()
+    result = audited(wrapped, Y, with_train)
+    assert is_like(result, loop(net.train()))
+    assert not with_train or result.posteriors["network"].weights()

@@ -65,7 +65,8 @@ class Caller:
             scope.callback(Distribution.set_default_validate_args, Distribution._validate_args)
             Distribution.set_default_validate_args(False)
             scope.enter_context(generators_kept(self.device))
-            scope.enter_context(torch.autocast("cpu", enabled=False))
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                scope.enter_context(torch.autocast(kind, enabled=False))
             scope.enter_context(torch.inference_mode(False))
             scope.enter_context(torch.no_grad())
             scope.enter_context(warnings.catch_warnings(action="ignore"))

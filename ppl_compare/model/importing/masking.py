@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -87,10 +87,22 @@ class Masking(TorchDispatchMode):
 
 def seed_all(seed: int, device: torch.device | None = None) -> None:
     """Those that `generators_kept` restores."""
-    on_cpu = device is None or device.type == "cpu"
-    (torch.default_generator if on_cpu else torch).manual_seed(seed)
+    for generator in _generators():
+        generator.manual_seed(seed)
+    if _is_other(device):
+        torch.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def _generators() -> list[torch.Generator]:
+    """With those of all GPUs once CUDA is in use, for a function does not say where it draws."""
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *on_gpus]
+
+
+def _is_other(device: torch.device | None) -> TypeGuard[torch.device]:
+    return device is not None and device.type not in ("cpu", "cuda")
 
 
 def sd_of(name: str, arguments: Sequence[Any]) -> Any:
@@ -119,14 +131,14 @@ def range_of(name: str, arguments: Sequence[Any]) -> tuple[float, float]:
 
 @contextmanager
 def generators_kept(device: torch.device | None = None) -> Iterator[None]:
-    own, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        kind = device.type if device and device.type != "cpu" else None
-        with torch.random.fork_rng([device] if kind else [], device_type=kind or "cuda"):
-            yield
-    finally:
-        random.setstate(own)
-        np.random.set_state(numpy)  # noqa: NPY002
+    with ExitStack() as scope:
+        scope.callback(random.setstate, random.getstate())
+        scope.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        for generator in _generators():
+            scope.callback(generator.set_state, generator.get_state())
+        if _is_other(device):
+            scope.enter_context(torch.random.fork_rng([device], device_type=device.type))
+        yield
 
 
 def foreign_state() -> tuple:

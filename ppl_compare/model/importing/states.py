@@ -14,6 +14,8 @@ from torch import nn
 from ppl_compare.errors import InputError
 
 IDENTITY = "_identity"  # an attribute, by which a tracer's stand-in for a module is known too
+# They would send the rows to GPUs of their own, and wait for other processes.
+WRAPPERS = nn.DataParallel, nn.parallel.DistributedDataParallel
 
 
 class States:
@@ -78,6 +80,8 @@ class States:
                     self._own(each)
             else:
                 self._states[id(value)] = {k: self._own(v) for k, v in vars(value).items()}
+            if isinstance(value, WRAPPERS):
+                self._states[id(value)]["forward"] = value.module.__call__
         elif isinstance(value, torch.Tensor):
             self.tensors.append(found := self._tensor(value))
         elif isinstance(value, dict):

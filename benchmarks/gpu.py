@@ -1,12 +1,13 @@
 """A GPU beside the processor of the same machine, on generated data.
 
-    python benchmarks/gpu.py [steps] [comparison] [reference]
+    python benchmarks/gpu.py [steps] [comparison] [reference] [audit]
 
 It needs CUDA builds of torch and JAX. Run nothing else meanwhile.
 """
 
 import json
 import sys
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +24,7 @@ from ppl_compare.methods.training.options import Candidate, TrainingOptions
 from ppl_compare.parallel import cores, thread_map
 
 DEVICES, CHAINS = ("cpu", "gpu"), 4
-REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 300
+REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 200
 
 
 def problems() -> Iterator[tuple[str, Problem]]:
@@ -99,7 +100,46 @@ def reference() -> Iterator[dict]:
     return compared("gpu", REFERENCE_ROWS, ["hmc"], REFERENCE_BUDGET)
 
 
-PARTS = {"steps": steps, "comparison": comparison, "reference": reference}
+def sentences(count: int) -> dict[str, torch.Tensor]:
+    """The more of the first 50 tokens there are, the likelier is the label 1."""
+    is_low = torch.rand(count, 64) < (share := torch.rand(count, 1))
+    ids = 1 + torch.randint(50, (count, 64)) + 50 * ~is_low
+    return {"input_ids": ids, "labels": torch.bernoulli(share[:, 0]).long()}
+
+
+def audit() -> Iterator[dict]:
+    """A DistilBERT, trained here, beside its own MC-dropout loop with as many draws."""
+    from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+    torch.manual_seed(0)
+    net = DistilBertForSequenceClassification(DistilBertConfig()).cuda().train()
+    optimiser = torch.optim.AdamW(net.parameters(), 5e-5)
+    for _ in range(100):
+        optimiser.zero_grad()
+        net(**{key: values.cuda() for key, values in sentences(64).items()}).loss.backward()
+        optimiser.step()
+    batches, draws = [sentences(100) for _ in range(10)], 50
+
+    @torch.no_grad()
+    def loop() -> float:
+        found = []
+        for batch in batches:
+            ids = batch["input_ids"].cuda()
+            chances = torch.stack([net(ids).logits.softmax(-1) for _ in range(draws)]).mean(0)
+            found.append(chances.cpu()[range(len(ids)), batch["labels"]].log())
+        return torch.cat(found).mean().item()
+
+    def audited() -> float:
+        summary = pc.audit(net, test=batches, draws=draws).summary
+        return summary["methods"]["network"]["log_likelihood"]
+
+    for method, run in {"loop": loop, "audit": audited}.items():
+        began = time.monotonic()
+        found = {"log_likelihood": run(), "seconds": time.monotonic() - began}
+        yield {"model": "distilbert", "rows": 1_000, "device": "gpu", "method": method, **found}
+
+
+PARTS = {"steps": steps, "comparison": comparison, "reference": reference, "audit": audit}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:

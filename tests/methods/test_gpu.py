@@ -6,7 +6,15 @@ import jax
 import numpy as np
 import pytest
 import torch
-from support import VARIANTS, exact_linear, linear, matches, one_weight, random_problem
+from support import (
+    OTHER_LIKELIHOODS,
+    VARIANTS,
+    exact_linear,
+    linear,
+    matches,
+    one_weight,
+    random_problem,
+)
 from torch import nn
 
 import ppl_compare as pc
@@ -22,7 +30,12 @@ from ppl_compare.model.torch_namespace import TORCH, array, tensor
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test workers share the GPU
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-TRAINED = ["dropout", "meanfield", "mixture"]
+MODELS = VARIANTS | OTHER_LIKELIHOODS
+BRIEFLY = {
+    **{name: {"draws": 5} for name in ("dropout", "meanfield", "mixture", "lowrank", "laplace")},
+    "ensemble": {"members": 2},
+    "langevin": {"batch_size": 8, "chains": 2},
+}
 # Wide enough for the units of a GPU that round their products to 10 bits.
 WIDE_CONV = pc.Model([64], conv=[{"channels": 32, "kernel": 3, "pool": 2}] * 2, image=[8, 14, 14])
 
@@ -36,6 +49,10 @@ def images(rng):
     [
         ("hmc", {}, 1.905, 0.218),
         ("meanfield", {}, 1.905, 0.218),
+        ("lowrank", {}, 1.905, 0.218),
+        ("laplace", {}, 1.905, 0.218),
+        ("langevin", {}, 1.905, 0.218),
+        ("map", {}, 1.905, 0),
         ("dropout", {"drop_rate": 0.2, "drop_inputs": True}, 0.8 * 1.905, 0.762),
     ],
 )
@@ -81,16 +98,16 @@ def test_products_keep_single_precision_whatever_the_caller_has_set(library, rng
     assert np.linalg.norm(np.asarray(found) - exact) < 1e-5 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("method", TRAINED)
-@pytest.mark.parametrize("variant", [*VARIANTS, "wide-conv"])
+@pytest.mark.parametrize("method", BRIEFLY)
+@pytest.mark.parametrize("variant", [*MODELS, "wide-conv"])
 def test_a_seed_gives_one_fit(variant, method, rng, monkeypatch):
-    problem = random_problem(rng, *VARIANTS[variant]) if variant in VARIANTS else images(rng)
+    problem = random_problem(rng, *MODELS[variant]) if variant in MODELS else images(rng)
     monkeypatch.setattr(loop, "FULL_DATA_ROWS", 1)
     for name in ("HALVING_DRAWS", "FINAL_DRAWS"):
         monkeypatch.setattr(tuning, name, 2)
     state, fits = torch.cuda.get_rng_state(), []
     for _ in range(2):
-        options = {"max_steps": 12, "draws": 5, "device": "gpu"}
+        options = {"max_steps": 12, "device": "gpu", **BRIEFLY[method]}
         fits.append(dict(pc.fit(problem.bound.spec, problem.data, method, **options).take().draws))
     np.testing.assert_equal(*fits)
     assert torch.equal(torch.cuda.get_rng_state(), state)
@@ -119,9 +136,9 @@ def test_a_comparison_is_saved_and_judges_a_network_that_is_on_the_gpu(line, tmp
     assert pc.load(tmp_path / "run").summary == result.summary
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", MODELS)
 def test_the_joint_takes_arrays_that_are_on_the_gpu(variant, rng):
-    joint = Joint._of(random_problem(rng, *VARIANTS[variant]))
+    joint = Joint._of(random_problem(rng, *MODELS[variant]))
     z = rng.normal(size=(2, joint.size)).astype(np.float32)
     expected = joint.log_density(z.astype(float))
     np.testing.assert_allclose(joint.log_density(torch.tensor(z).cuda()).cpu(), expected, 1e-3)

@@ -2,6 +2,7 @@
 
 import types
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -191,3 +192,9 @@ def made(kind, rows=6):
             x[:, 2] = torch.randint(9, (rows,))
         net(x)
     return net.eval(), x
+
+
+def targets(kind, rows=6):
+    if kind in (images, text):
+        return np.arange(rows) % 3
+    return np.eye(rows)[:, :2] if kind is signals else np.random.default_rng(0).normal(size=rows)

@@ -30,11 +30,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 L = nn.Linear
-TARGETS = {
-    modules.images: np.arange(6) % 3,
-    modules.text: np.arange(6) % 3,
-    modules.signals: np.eye(6)[:, :2],
-}
 
 
 def as_posterior(net, x, y, likelihood=None):
@@ -55,7 +50,7 @@ def test_a_module_of_each_kind_is_traced_and_has_its_own_distribution(kind, rng)
     """The import itself compares one set of weights with the module, under the module's masks."""
     net, x = made(kind)
     before = copy.deepcopy(net.state_dict())
-    trained, posterior = as_posterior(net, x, TARGETS.get(kind, rng.normal(size=6)))
+    trained, posterior = as_posterior(net, x, modules.targets(kind))
     network, rows = posterior.network, trained.problem.x
     assert not trained.untraced
     assert isinstance(network, Layers) == (kind is modules.perceptron)

@@ -24,7 +24,7 @@ from ppl_compare.methods.training.options import Candidate, TrainingOptions
 from ppl_compare.parallel import cores, thread_map
 
 DEVICES, CHAINS = ("cpu", "gpu"), 4
-REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 200
+REFERENCE_ROWS, REFERENCE_BUDGET = 100_000, 300
 
 
 def problems() -> Iterator[tuple[str, Problem]]:

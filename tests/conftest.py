@@ -20,6 +20,7 @@ def pytest_configure(config):
     # The workers, and the programs that tests start, then compile each sampler once between them.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".pytest_cache/jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # they share any GPU
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -11,6 +11,7 @@ import torch
 from ppl_compare import parallel
 from ppl_compare.methods.devices import Device
 from ppl_compare.model.networks.base import Network
+from ppl_compare.model.torch_namespace import without_autocast_or_inference_mode
 
 THREADS_PAY_FROM = 20_000  # parameters; below this, waking a second thread costs what it saves
 MOST_THREADS = 8
@@ -113,7 +114,5 @@ def usual_execution(network: Network) -> Iterator[None]:
     with ExitStack() as scope:
         scope.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(min(parallel.cores(), MOST_THREADS) if threaded else 1)
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            scope.enter_context(torch.autocast(device, enabled=False))
-        scope.enter_context(torch.inference_mode(False))
+        scope.enter_context(without_autocast_or_inference_mode())
         yield

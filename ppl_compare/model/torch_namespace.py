@@ -1,5 +1,7 @@
 """The array namespace in torch."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +17,15 @@ def tensor(values: object) -> torch.Tensor:
 
 def array(values: torch.Tensor) -> np.ndarray:
     return values.numpy(force=True)
+
+
+@contextmanager
+def without_autocast_or_inference_mode() -> Iterator[None]:
+    with ExitStack() as scope:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            scope.enter_context(torch.autocast(device, enabled=False))
+        scope.enter_context(torch.inference_mode(False))
+        yield
 
 
 def _convolve(

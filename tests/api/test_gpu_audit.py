@@ -1,7 +1,6 @@
 """Audits of networks that are on a CUDA GPU. Without one, all of these are skipped."""
 
 import copy
-import os
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ import ppl_compare as pc
 from ppl_compare.methods.sampling import cost
 
 GPU = "cuda"
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test workers share the GPU
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
     pytest.mark.usefixtures("one_torch_thread"),

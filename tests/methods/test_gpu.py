@@ -1,7 +1,5 @@
 """Fits on a CUDA GPU. Without one, all of these are skipped."""
 
-import os
-
 import jax
 import numpy as np
 import pytest
@@ -27,7 +25,6 @@ from ppl_compare.model.jax_namespace import JAX
 from ppl_compare.model.namespace import NUMPY
 from ppl_compare.model.torch_namespace import TORCH, array, tensor
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test workers share the GPU
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 MODELS = VARIANTS | OTHER_LIKELIHOODS

@@ -17,6 +17,7 @@ from ppl_compare.model.importing import outputs
 from ppl_compare.model.importing.masking import generators_kept
 from ppl_compare.model.importing.states import States
 from ppl_compare.model.importing.switches import Switches
+from ppl_compare.model.torch_namespace import without_autocast_or_inference_mode
 
 Output = Callable[[Any], Any] | None  # the user's, from what the module returns to what it means
 _one_at_a_time = threading.RLock()  # the swap of attributes, and torch's settings, are shared
@@ -65,9 +66,7 @@ class Caller:
             scope.callback(Distribution.set_default_validate_args, Distribution._validate_args)
             Distribution.set_default_validate_args(False)
             scope.enter_context(generators_kept(self.device))
-            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-                scope.enter_context(torch.autocast(kind, enabled=False))
-            scope.enter_context(torch.inference_mode(False))
+            scope.enter_context(without_autocast_or_inference_mode())
             scope.enter_context(torch.no_grad())
             scope.enter_context(warnings.catch_warnings(action="ignore"))
             yield

@@ -7,10 +7,8 @@ by the other half.
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from best_case import best_cases
-from enumeration import every_mask
 from harness import RATES, Study, at_rates, labels, main, verdict_columns
 from internals import generator, halves, judging, make_probes
 
@@ -56,19 +54,6 @@ def best_case(path: Path, row: dict, seconds: float, drop_inputs: bool, steps: i
     return rows
 
 
-def enumerated(dropout: pc.Posterior, x: np.ndarray) -> dict[str, float]:
-    """The sampled mean and variance of f against the exact ones, in standard errors."""
-    listed, chance = every_mask(dropout)
-    exact, sampled = (each.functions(x).to_numpy()[0, ..., 0] for each in (listed, dropout))
-    centre, found = chance @ exact, {"masks": float(len(chance))}
-    for name, power in (("mean", 1), ("variance", 2)):
-        each = (exact - centre) ** power
-        error = np.sqrt(chance @ (each - chance @ each) ** 2 / len(sampled))
-        gap = ((sampled - centre) ** power).mean(axis=0) - chance @ each
-        found[f"{name}_largest_z"] = float(np.abs(gap / error)[error > 1e-12].max())
-    return found
-
-
 def run(study: Study) -> None:
     data, model, rates = (
         (DATA[:1], pc.Model([5]), RATES[4:5]) if study.quick else (DATA, "mlp-50", RATES)
@@ -81,11 +66,6 @@ def run(study: Study) -> None:
     ]
     best = [row for rows in study.each(best_case, jobs) for row in rows]
     study.write("fault", pd.concat([verdict_columns(table), pd.DataFrame(best)]))
-
-    small = study.grid("gap", pc.Model([6, 6]), at_rates([0.2] if study.quick else [0.02, 0.2]))
-    x = np.linspace(-3, 3, 25)
-    rows = [{**labels(row), **enumerated(study.fit(row), x)} for row in small.itertuples()]
-    study.write("enumeration", pd.DataFrame(rows).drop(columns="certified"))
 
 
 if __name__ == "__main__":

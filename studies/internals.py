@@ -1,8 +1,7 @@
 """All that the studies and figures import from below the public interface, and why.
 
 None of it is promised to stay the same, so a script of your own should not copy these imports.
-`best_case` and `enumeration` build members of dropout's family, so they also read a posterior's
-network, encoding and means.
+`best_case` builds members of dropout's family, so it also reads a posterior's network and encoding.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

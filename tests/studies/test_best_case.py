@@ -1,11 +1,11 @@
 """The best case of dropout's family, and the sum over every mask."""
 
-from dataclasses import replace
+import itertools
 
 import numpy as np
 import pytest
 from best_case import best_cases
-from enumeration import every_mask
+from internals import with_masks
 from scipy.stats import norm
 from support import STANDARD_ERRORS
 
@@ -26,6 +26,16 @@ def test_the_best_case_finds_a_reference_that_is_in_the_family(line):
     assert found[800] < 0.25 < found[1]
 
 
+def every_mask(dropout, rates):
+    """A posterior with one draw for each mask, and the probability of each."""
+    widths = dropout.network.widths[:-1]
+    by_unit = np.repeat(rates, widths)
+    masks = np.array([*itertools.product((1, 0), repeat=len(by_unit))])
+    means = dropout.means | {name: values[0, 0] for name, values in dropout.draws.items()}
+    listed = with_masks(dropout, means, np.split(masks, np.cumsum(widths)[:-1], axis=1))
+    return listed, np.where(masks, 1 - by_unit, by_unit).prod(axis=1)
+
+
 def test_sampled_masks_match_the_sum_over_every_mask(line):
     model, options = pc.Model([4, 3]), {"drop_rate": 0.3, "drop_inputs": True, "max_steps": 200}
     fit = pc.fit(model, line, "dropout", **options)
@@ -36,8 +46,7 @@ def test_sampled_masks_match_the_sum_over_every_mask(line):
         return np.hstack([f, f**2, norm.pdf(y, f, posterior.noise()[..., 0])])
 
     def matches(rates):
-        record = replace(fit.record, settings={"drop_rate": rates})
-        listed, chance = every_mask(replace(fit, record=record))
+        listed, chance = every_mask(fit, rates)
         assert (len(chance), chance.sum()) == (2**9, pytest.approx(1))
         each, sampled = quantities(listed), quantities(fit)
         error = np.sqrt(chance @ (each - chance @ each) ** 2 / len(sampled))
@@ -45,8 +54,3 @@ def test_sampled_masks_match_the_sum_over_every_mask(line):
 
     assert matches([0.3, 0.3, 0.3])
     assert not matches([0.3, 0.3, 0.4])
-
-
-def test_too_many_masks_are_refused(line):
-    with pytest.raises(pc.InputError, match="17 units are dropped"):
-        every_mask(pc.fit(pc.Model([17]), line, "dropout", drop_rate=0.1, max_steps=1))

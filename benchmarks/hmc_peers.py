@@ -5,7 +5,8 @@
 Each sampler runs in a process of its own, until it has that ESS or has sampled for `LONGEST`
 seconds. Its sampling time is then scaled to an ESS of exactly 400, and its warm-up is added. The
 clock covers tracing and warm-up, but no diagnosis; compilation is timed apart. nutpie runs if it
-is installed. A process is stopped after `LIMIT` seconds, and its row is left blank.
+is installed. A process is stopped after `LIMIT` seconds, and its row is left blank. The least ESS
+varies much with the seed, so ppl-compare and NumPyro take five; the other peers take the first.
 Run nothing else meanwhile.
 """
 
@@ -31,7 +32,7 @@ from ppl_compare.posterior.evaluation import Evaluator
 from ppl_compare.reference import diagnostics
 
 CASES = ("two-clusters:mlp-50", "boston:mlp-50", "wine:mlp-50", "diabetes:mlp-50x2")
-OURS, GOAL, LONGEST, LIMIT = "ppl-compare", 400, 20, 150
+OURS, GOAL, LONGEST, LIMIT, SEEDS = "ppl-compare", 400, 20, 150, range(5)
 
 
 def by_product(problem: Problem, seed: int) -> Iterator[Any]:
@@ -87,7 +88,7 @@ def main(cases: list[str]) -> None:
     peers = [name for name in PEERS if name != "nutpie" or importlib.util.find_spec(name)]
     for case in cases:
         (data, model, seed), rows = [*case.split(":"), "0"][:3], []
-        for sampler in (OURS, *peers):
+        for sampler in (OURS, *(peers if seed == "0" else ["numpyro"])):
             # A device for each chain, so that the peers' chains run in parallel too.
             env = {} if sampler in (OURS, "nutpie") else {"JAX_NUM_CPU_DEVICES": str(CHAINS)}
             try:
@@ -112,4 +113,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         print(json.dumps(measure(*sys.argv[2:]), default=float))
     else:
-        main(sys.argv[1:] or list(CASES))
+        main(sys.argv[1:] or [f"{case}:{seed}" for seed in SEEDS for case in CASES])

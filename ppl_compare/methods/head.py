@@ -29,7 +29,9 @@ from ppl_compare.reference.monitor import Quantity
 from ppl_compare.seeds import generator, stratified_normal
 
 REVISION = 1
-MOST_FEATURES, MOST_PRODUCTS = 4_096, 6e8  # the latter are rows × weights, for HMC
+MOST_FEATURES, MOST_WEIGHTS = 4_096, 500_000
+# For HMC: rows × weights, and rows × outputs², since its curvature is a matrix for each row.
+MOST_OUTPUTS, MOST_PRODUCTS, MOST_CURVATURES = 200, 6e8, 1.2e8
 # Its limit is on multiplications, a few minutes' worth, so that no draw depends on a clock.
 MOST_WORK, MOST_TRANSITIONS, FIRST_CHECK, CHECK_GROWTH = 5e12, 3_000, 200, 1.15
 KEPT, KEPT_VALUES = (400, 1_000), 1_000_000  # draws, of the largest heads and of the smallest
@@ -67,10 +69,8 @@ class Design(NamedTuple):
 def fit(rows: Rows, plain: Posterior, seed: int) -> tuple[np.ndarray, Parameters, Record]:
     """The weights (chain, draw, feature and bias, output), and any noise that came with them."""
     began, likelihood, outputs = time.monotonic(), plain.likelihood, plain.likelihood.outputs
-    if (count := rows.features.shape[1]) > MOST_FEATURES:
-        raise InputError(
-            f"Its last layer has {count:,} inputs, and the limit is {MOST_FEATURES:,}."
-        )
+    count, is_exact = rows.features.shape[1], likelihood.quadratic or likelihood.functions > outputs
+    _require_small(*rows.features.shape, outputs, is_exact)
     design, rng = Design.of(rows.features), generator(seed, HEAD)
     _require_linear(design, likelihood.identified(rows.f[:, :outputs]))
     draws = int(np.clip(KEPT_VALUES // (count * outputs), *KEPT))
@@ -78,18 +78,13 @@ def fit(rows: Rows, plain: Posterior, seed: int) -> tuple[np.ndarray, Parameters
     y = np.exp(rows.y) if likelihood.quadratic and not likelihood.is_signed() else rows.y
     mean, sd = map(np.array, likelihood.standard_units(y) or ([0.0], [1.0]))
     sd, noise = np.where(sd > 0, sd, 1), {}
-    if likelihood.quadratic or likelihood.functions > outputs:
+    if is_exact:
         own = np.exp(rows.f[:, outputs:]) / sd if likelihood.functions > outputs else np.ones(1)
         fixed = np.divide(likelihood.fixed[NOISE], sd) if NOISE in likelihood.fixed else None
         w, log_scale, sds = gaussian(design, (rows.y - mean) / sd, own, fixed, draws, rng)
         noise = {NOISE: sd * np.median(sds, axis=0)} if likelihood.has_noise else {}
         w, converged, status, settings = w[None], True, "Drawn from the closed form.", {}
     else:
-        if (products := design.x.size * outputs) > MOST_PRODUCTS:
-            raise InputError(
-                f"Its training rows times its last weights are {products:.1e}, and the limit is "
-                f"{MOST_PRODUCTS:.0e}; give fewer of the rows."
-            )
         basis = likelihood.contrasts if len(likelihood.contrasts) < outputs else np.eye(outputs)
         basis = np.diff(np.eye(2), axis=0) / math.sqrt(2) if likelihood.width < outputs else basis
         own = {name: values[0, 0] for name, values in plain.likelihood_parameters().items()}
@@ -105,6 +100,22 @@ def fit(rows: Rows, plain: Posterior, seed: int) -> tuple[np.ndarray, Parameters
     settings |= {"features": count, "weight_sd": float(np.exp(np.median(log_scale)))}
     record = Record(HEAD, seed, converged, status, settings, time.monotonic() - began)
     return weights.astype(np.float32), noise, record
+
+
+def _require_small(rows: int, features: int, outputs: int, is_exact: bool) -> None:
+    for name, size, most in (
+        ("inputs", features, MOST_FEATURES),
+        ("outputs", outputs, math.inf if is_exact else MOST_OUTPUTS),
+        ("weights", features * outputs, MOST_WEIGHTS),
+    ):
+        if size > most:
+            raise InputError(f"Its last layer has {size:,} {name}, and the limit is {most:,}.")
+    most = int(min(MOST_PRODUCTS / (features + 1), MOST_CURVATURES / outputs) / outputs)
+    if not is_exact and rows > most:
+        raise InputError(
+            f"A last layer of its size is sampled on at most {most:,} training rows, and there "
+            f"are {rows:,}; give fewer of them."
+        )
 
 
 def _require_linear(design: Design, f: np.ndarray) -> None:

@@ -69,3 +69,38 @@ def test_it_is_what_plain_hmc_finds(kind, rng, monkeypatch):
     assert record.settings["weight_sd"] == pytest.approx(
         np.median(reference.draws["weight_sd0"]), rel=0.15
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "features", "classes", "said"),
+    [
+        (2, 4_097, 2, "4,097 inputs, and the limit is 4,096"),
+        (600, 8, 201, "201 outputs, and the limit is 200"),
+        (400, 4_000, 200, "800,000 weights, and the limit is 500,000"),
+        (3_001, 8, 200, "at most 3,000 training rows, and there are 3,001"),
+        (3_001, 1_999, 100, "at most 3,000 training rows, and there are 3,001"),
+    ],
+)
+def test_too_large_a_layer_is_refused_before_any_work(rows, features, classes, said, monkeypatch):
+    monkeypatch.delattr(head, "Design")
+    y = np.arange(rows) % classes
+    data = pc.Dataset(np.arange(rows)[:, None], y, task="classification")
+    like = posterior_of(pc.Model([], likelihood="categorical"), data, {})
+    given = head.Rows(np.zeros((rows, features)), np.zeros((rows, classes)), y[:, None])
+    with pytest.raises(pc.InputError, match=said):
+        head.fit(given, like, 0)
+
+
+def test_many_outputs_take_their_curvature_from_few_draws(rng, monkeypatch):
+    """It takes two slopes for each output, so it costs draws × rows × outputs²."""
+    rows, classes, draws = 30, 6, 8
+    y = np.arange(rows) % classes
+    data = pc.Dataset(np.arange(rows)[:, None], y, task="classification")
+    likelihood = posterior_of(pc.Model([], likelihood="categorical"), data, {}).likelihood
+    x, w = rng.normal(size=(rows, 3)), rng.normal(size=(draws, 3, classes))
+    given = head.Linear(x, np.eye(classes)[y], likelihood, {}, np.eye(classes), np.zeros(1))
+    of_all, of_two = (linear.Coordinates.around(given, each, 0.0) for each in (w, w[-2:]))
+    monkeypatch.setattr(linear, "MOST_NUDGED", 2 * rows * classes**2)
+    found = linear.Coordinates.around(given, w, 0.0).curvature
+    assert found == pytest.approx(of_two.curvature)
+    assert found != pytest.approx(of_all.curvature)

@@ -32,6 +32,7 @@ NEGLIGIBLE = 2e-4  # the total slope of the rows that trajectories leave out
 FEWEST_ROWS = 2_000  # that they take; leaving out more would save little
 VALUE_COST, STEP_COST = 200, 1e7  # in multiplications: of each value's slope, and of all the rest
 NUDGE = 0.01  # of f, for its curvature
+MOST_NUDGED = 2e8  # draws × rows × outputs², over which the curvature is averaged
 LIGHT = 2  # times its sd given z, by which log s moves; it is the slowest coordinate
 DIVERGENT_ENERGY = 1_000
 
@@ -93,7 +94,8 @@ class Coordinates:
         kept = np.sort(order[-max(needed, FEWEST_ROWS, 4 * rows.x.shape[1]) :])
         rows, f = rows.take(kept), f.take(kept, axis=2)
         nudges = NUDGE * np.eye(rows.outputs, dtype=f.dtype)[..., None, None]
-        changes = [(rows.slope(f - nudge) - rows.slope(f + nudge)).mean(axis=1) for nudge in nudges]
+        few = f[:, -max(int(MOST_NUDGED / len(kept) / rows.outputs**2), 1) :]
+        changes = [(rows.slope(few - by) - rows.slope(few + by)).mean(axis=1) for by in nudges]
         each = (np.transpose(changes, (2, 0, 1)) / (2 * NUDGE)).astype(f.dtype, order="C")
         diagonal = np.einsum("nkk->nk", each).clip(0)
         lead, rest = np.split(rows.x, [max(DENSE // rows.outputs, 1)], axis=1)

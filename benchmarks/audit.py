@@ -1,6 +1,6 @@
 """Time traced graphs beside the same networks written by hand, and whole audits.
 
-    python benchmarks/audit.py [gradient] [draws] [audit] [large] [provisional] [classes]
+    python benchmarks/audit.py [gradient] [draws] [audit] [large] [medium] [classes]
 
 Rows go to benchmarks/results/audit.csv. Run nothing else meanwhile.
 """
@@ -186,7 +186,7 @@ def one(job: str) -> dict[str, Any]:
     if job == "large":
         net, x = Perceptron(784, 2_048, 10, 3), np.random.default_rng(0).random((20_000, 784))
         train, test = (pc.Dataset(part, part[:, :10].argmax(axis=1)) for part in np.split(x, 2))
-    if job == "provisional":
+    if job == "medium":
         net, train, test = Perceptron(38, 204, 1, 2), rows((38,), 5_000), rows((38,), 500, 1)
     loss: Any = F.mse_loss
     if job == "classes":
@@ -222,8 +222,8 @@ def one(job: str) -> dict[str, Any]:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         sys.exit(print(json.dumps(one(sys.argv[2]))))
-    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large", "provisional", "classes"):
-        if part in ("large", "provisional", "classes"):
+    for part in sys.argv[1:] or ("gradient", "draws", "audit", "large", "medium", "classes"):
+        if part in ("large", "medium", "classes"):
             found = [{"part": part, "network": "perceptron"} | in_a_new_process(__file__, part)]
         else:
             found = [

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import (
     OTHER_LIKELIHOODS,
+    STANDARD_ERRORS,
     VARIANTS,
     exact_linear,
     linear,
@@ -46,7 +47,6 @@ def images(rng):
     [
         ("hmc", {}, 1.905, 0.218),
         ("meanfield", {}, 1.905, 0.218),
-        ("lowrank", {}, 1.905, 0.218),
         ("laplace", {}, 1.905, 0.218),
         ("langevin", {}, 1.905, 0.218),
         ("map", {}, 1.905, 0),
@@ -56,6 +56,17 @@ def images(rng):
 def test_one_weight(method, options, mean, sd):
     f = pc.fit(*one_weight(20), method, device="gpu", **options).functions([[1.0]])
     assert (f.mean().item(), f.std().item()) == pytest.approx((mean, sd), abs=0.02)
+
+
+def test_lowrank_finds_one_weight_on_average():
+    """Its gradient stays noisy at the optimum, so one fit's sd is about 5% off, on any device."""
+    fits = (pc.fit(*one_weight(20), "lowrank", seed=seed, device="gpu") for seed in range(10))
+    means, sds = np.transpose(
+        [(f.mean(), f.std()) for f in (fit.functions([[1.0]]) for fit in fits)]
+    )
+    margin = STANDARD_ERRORS * sds.std(ddof=1) / np.sqrt(len(sds))
+    assert means == pytest.approx(1.905, abs=0.02)
+    assert abs(sds.mean() - 0.218) < margin < abs(sds.mean() - 1.25 * 0.218)
 
 
 def test_hmc_finds_a_linear_posterior(line):

@@ -70,7 +70,7 @@ def fit(rows: Rows, plain: Posterior, seed: int) -> tuple[np.ndarray, Parameters
     """The weights (chain, draw, feature and bias, output), and any noise that came with them."""
     began, likelihood, outputs = time.monotonic(), plain.likelihood, plain.likelihood.outputs
     count, is_exact = rows.features.shape[1], likelihood.quadratic or likelihood.functions > outputs
-    _require_small(*rows.features.shape, outputs, is_exact)
+    _require_small(len(rows.features), count, outputs, is_exact)
     design, rng = Design.of(rows.features), generator(seed, HEAD)
     _require_linear(design, likelihood.identified(rows.f[:, :outputs]))
     draws = int(np.clip(KEPT_VALUES // (count * outputs), *KEPT))
